@@ -56,6 +56,12 @@ class StoreUnavailableError(TarryError):
     code = "store_unavailable"
 
 
+class StoreRejectedError(TarryError):
+    """The store refused a change for what it holds, so trying it again cannot work."""
+
+    code = "store_rejected"
+
+
 class NotDurableError(TarryError):
     """A write is not on disk. `receipt.kept` says whether the host holds it in memory."""
 

@@ -187,6 +187,10 @@ class Withdraw(Operation[None]):
     address: str
     id: str
 
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
+
     def apply(self, tx: Transaction) -> None:
         address = tx.address(self.address)
         stored = queue.find(tx, self.address, self.id)

@@ -14,6 +14,9 @@ class Database(Protocol):
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Run any one statement, and return its rows if it has some."""
 
+    def run_script(self, script: str) -> None:
+        """Run any number of statements, which take no parameters, inside the open transaction."""
+
     def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
     def query_in(self, sql: str, values: Collection[str]) -> list[Row]:

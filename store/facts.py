@@ -12,14 +12,30 @@ def fact(db: Database, name: str) -> str | None:
     return rows[0][0] if rows else None
 
 
+def lock_of(name: str) -> str:
+    """The name that guards a fact. No address starts with a space."""
+    return f" fact {name}"
+
+
+def set_fact(db: Database, name: str, body: str | None) -> None:
+    """Store JSON, or forget the fact if `body` is None. The caller holds a lock that guards it."""
+    if body is None:
+        db.query("DELETE FROM facts WHERE name = ?", (name,))
+    else:
+        sql = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = ?"
+        db.query(sql, (name, body, body))
+
+
 @attrs.frozen
 class SetFact(Operation[None]):
+    """`set_fact`, under the fact's own lock."""
+
     name: str
-    body: str | None  # JSON. None forgets the fact.
+    body: str | None
+
+    def locks(self, db: Database) -> tuple[str]:
+        return (lock_of(self.name),)
 
     def apply(self, tx: Transaction) -> None:
-        if self.body is None:
-            tx.db.query("DELETE FROM facts WHERE name = ?", (self.name,))
-        else:
-            sql = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = ?"
-            tx.db.query(sql, (self.name, self.body, self.body))
+        tx.require_lock(lock_of(self.name))
+        set_fact(tx.db, self.name, self.body)

@@ -1,7 +1,10 @@
 """The form of every change to the store other than a write."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Generic, TypeVar
+
+from tarry.store.database import Database
 
 if TYPE_CHECKING:
     from tarry.store.transaction import Transaction
@@ -14,18 +17,21 @@ class Operation(ABC, Generic[T_co]):
 
     `apply` runs on the commit thread, and again if that commit fails, so it changes nothing
     but the transaction. Its caller sees the result once, after the sync that covers it.
+
+    A commit takes all its locks before it applies anything, in one order, so that two hosts cannot
+    deadlock. The transaction refuses an operation that reaches for something it has not declared,
+    on SQLite too, so an omission fails in any test.
     """
 
     __slots__ = ()
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """The addresses that it will touch, so that a batch can lock and load them at once."""
+        """The addresses that it will touch. The batch locks and loads them all at once."""
         return ()
 
-    @property
-    def locks(self) -> tuple[str, ...]:
-        """Other names to keep from other hosts. Taking all at the start rules out deadlock."""
+    def locks(self, db: Database) -> Iterable[str]:
+        """The other names that it must lock, which it may have to look up first."""
         return ()
 
     @abstractmethod

@@ -64,8 +64,7 @@ class Claim(Operation[Outgoing | None]):
 
     line: str
 
-    @property
-    def locks(self) -> tuple[str, ...]:
+    def locks(self, db: Database) -> tuple[str, ...]:
         return (f" outbox {self.line}",)
 
     def apply(self, tx: Transaction) -> Outgoing | None:

@@ -58,6 +58,9 @@ class PostgresDatabase:
         cursor = self._cursor.execute(_translate(sql), parameters)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
+    def run_script(self, script: str) -> None:
+        self._cursor.execute(script.encode(), prepare=False)
+
     def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) == 1:
             self.query(sql, rows[0])

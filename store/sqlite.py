@@ -47,6 +47,17 @@ class SqliteDatabase:
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return self.connection.execute(sql, parameters).fetchall()
 
+    def run_script(self, script: str) -> None:
+        # `executescript` would commit the open transaction, so SQLite is asked where each
+        # statement ends. A semicolon in a comment, a string or a trigger does not end one.
+        statement = ""
+        for piece in script.split(";"):
+            statement += f"{piece};"
+            if sqlite3.complete_statement(statement):
+                self.query(statement)
+                statement = ""
+        self.query(statement.removesuffix(";"))
+
     def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         self.connection.executemany(sql, rows)
 

@@ -8,7 +8,7 @@ from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
 from tarry.store import admission, alarms, queue
 from tarry.store.address import Address, Turn
-from tarry.store.database import Row
+from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
 from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
@@ -90,6 +90,9 @@ class Step(Operation[Stepped]):
     def addresses(self) -> tuple[str, ...]:
         return (self.address, *[name for other in self.also for name in other.addresses])
 
+    def locks(self, db: Database) -> list[str]:
+        return [name for other in self.also for name in other.locks(db)]
+
     def apply(self, tx: Transaction) -> Stepped:
         address = tx.address(self.address)
         agenda, turn = address.agenda, address.agenda.turn
@@ -137,6 +140,10 @@ class Cancel(Operation[bool]):
     """Mark an open turn as cancelled, so that no host takes it further. False if there is none."""
 
     address: str
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
 
     def apply(self, tx: Transaction) -> bool:
         turn = tx.address(self.address).agenda.turn

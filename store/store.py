@@ -114,10 +114,11 @@ class Store:
     def _apply(self, db: Database, batch: Batch) -> Committed:
         tx = Transaction(db, batch, self.host, shared=self.backend.shared)
         addresses = {write.address for write in batch.writes}
+        other_locks: set[str] = set()
         for operation in batch.operations:
             addresses.update(operation.addresses)
-        if tx.shared:
-            db.lock(addresses.union(*(operation.locks for operation in batch.operations)))
+            other_locks.update(operation.locks(db))
+        tx.lock(addresses | other_locks if other_locks else addresses)
         if addresses:
             tx.load(sorted(addresses))
         if batch.writes:

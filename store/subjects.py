@@ -10,7 +10,8 @@ from tarry.messages.writes import Keyed, Wake, Write
 from tarry.store import coalescing, queue
 from tarry.store.address import Address
 from tarry.store.coalescing import NoticeBatch, Subject
-from tarry.store.facts import SetFact, fact
+from tarry.store.database import Database
+from tarry.store.facts import fact, set_fact
 from tarry.store.operation import Operation
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
@@ -51,7 +52,7 @@ def begin(tx: Transaction, address: Address, keyed: Keyed) -> Subject:
         pool = _Pool(_sweep(tx, address, prefix), address.read_mark)
     has_room = pool.count < keyed.most_subjects
     pool.count += has_room
-    SetFact(name, to_json(pool).decode()).apply(tx)
+    set_fact(tx.db, name, to_json(pool).decode())
     return coalescing.untracked(keyed) if has_room else Subject("unknown", tracked=False)
 
 
@@ -80,19 +81,30 @@ def save(tx: Transaction, address: Address, name: str, subject: Subject) -> None
     )
 
 
+def _audience(db: Database, name: str) -> list[str]:
+    """The addresses that track a subject."""
+    return [row[0] for row in db.query("SELECT address FROM subjects WHERE name = ?", (name,))]
+
+
 def _recipients(tx: Transaction, name: str) -> Iterator[Address]:
-    for (address,) in tx.db.query("SELECT address FROM subjects WHERE name = ?", (name,)):
-        yield tx.address(address)
+    """An address that joined after the commit took its locks has no part in the batch at hand."""
+    return map(tx.address, filter(tx.has_lock, _audience(tx.db, name)))
 
 
 def _read_by_anyone(tx: Transaction, name: str, write_id: str) -> bool:
     """Later renders build on one that any agent has read, so then every recipient keeps it."""
     return any(
-        (stored := queue.find(tx, address.name, write_id))
+        (stored := queue.find(tx, address, write_id))
         and stored.seq is not None
-        and stored.seq <= address.read_mark
-        for address in _recipients(tx, name)
+        and stored.seq <= tx.read_mark(address)
+        for address in _audience(tx.db, name)
     )
+
+
+def batched(db: Database, address: str) -> list[str]:
+    """The subjects of an address that have notices to render."""
+    sql = "SELECT name FROM subjects WHERE address = ? AND batched = 1 ORDER BY name"
+    return [name for (name,) in db.query(sql, (address,))]
 
 
 @attrs.frozen
@@ -108,11 +120,17 @@ class Freeze(Operation[list[Frozen]]):
 
     address: str
 
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
+
+    def locks(self, db: Database) -> list[str]:
+        return [each for name in batched(db, self.address) for each in _audience(db, name)]
+
     def apply(self, tx: Transaction) -> list[Frozen]:
         address = tx.address(self.address)
-        sql = "SELECT name FROM subjects WHERE address = ? AND batched = 1 ORDER BY name"
         frozen = []
-        for (name,) in tx.db.query(sql, (self.address,)):
+        for name in batched(tx.db, self.address):
             own = load(tx, address, name)
             assert own
             if own.rendering:
@@ -133,6 +151,9 @@ class Materialize(Operation[None]):
     subject: str
     batch_id: str
     content: tuple[Block, ...] | None  # None takes the fallback. Empty drops the batch.
+
+    def locks(self, db: Database) -> list[str]:
+        return _audience(db, self.subject)
 
     def apply(self, tx: Transaction) -> None:
         for address in _recipients(tx, self.subject):

@@ -10,7 +10,7 @@ from tarry.messages.work import NextRun, Reminder
 from tarry.messages.writes import Write
 from tarry.store.admission import Accept
 from tarry.store.database import Database
-from tarry.store.facts import SetFact, fact
+from tarry.store.facts import fact, lock_of, set_fact
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
 
@@ -41,6 +41,9 @@ class Advance(Operation[float]):
     def addresses(self) -> tuple[str, ...]:
         return (self.address,)
 
+    def locks(self, db: Database) -> tuple[str]:
+        return (lock_of(f"schedule:{self.name}"),)
+
     def apply(self, tx: Transaction) -> float:
         stored = next_run(tx.db, self.name)
         is_other = stored and stored.rhythm == self.next_run.rhythm and stored.due != self.fired
@@ -48,7 +51,7 @@ class Advance(Operation[float]):
             return stored.due
         if self.write:
             Accept(self.write).apply(tx)
-        SetFact(f"schedule:{self.name}", to_json(self.next_run).decode()).apply(tx)
+        set_fact(tx.db, f"schedule:{self.name}", to_json(self.next_run).decode())
         return self.next_run.due
 
 

@@ -57,10 +57,23 @@ class Transaction:
         self.passed: set[str] = set()
         self.known_ids: dict[str, set[str]] = {}  # The addresses that have each id looked up.
         self.signals: set[str] = set()  # Rung on every host once this commits.
+        self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
         self._entries: list[Row] = []
         self._survey: list[Address] | None = None
         self._working_hosts: set[str] | None = None if shared else set()
+
+    def lock(self, names: Collection[str]) -> None:
+        """Take all the locks of this commit."""
+        self.db.lock(names)
+        self._locked = names
+
+    def has_lock(self, name: str) -> bool:
+        return name in self._locked
+
+    def require_lock(self, name: str) -> None:
+        if name not in self._locked:
+            raise RuntimeError(f"An operation uses {name!r} without declaring it among its locks")
 
     def load(self, names: Collection[str]) -> None:
         for row in self.db.query_in(f"SELECT {COLUMNS} FROM addresses WHERE name IN ?", names):
@@ -72,9 +85,16 @@ class Transaction:
     def address(self, name: str) -> Address:
         """The address, locked. Changes to it are stored when the transaction ends."""
         if name not in self._addresses:
-            self.db.lock((name,))
+            self.require_lock(name)
             self.load((name,))
         return self._addresses[name]
+
+    def read_mark(self, name: str) -> int:
+        """The read mark of any address that exists. Only looking needs no lock."""
+        if name in self._addresses:
+            return self._addresses[name].read_mark
+        mark: int = self.db.query("SELECT read_mark FROM addresses WHERE name = ?", (name,))[0][0]
+        return mark
 
     def add_entry(self, row: Row) -> None:
         self._entries.append(row)

@@ -91,10 +91,10 @@ class Journal:
             return await self.commit(operation)
         raise StoreUnavailableError("The store is away. The change may be made when it is back.")
 
-    def commit_nowait(self, operation: Operation[T]) -> Slot[T] | None:
-        """Put it in line now. None if the mailbox is full."""
+    def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> Slot[T] | None:
+        """Put it in line now, at the front if it is `urgent`. None if the mailbox is full."""
         slot: Slot[T] = Slot()
-        return slot if self.mailbox.put_nowait(Commit(operation, slot)) else None
+        return slot if self.mailbox.put_nowait(Commit(operation, slot, urgent)) else None
 
     async def _put_in_line(self, write: Write) -> Slot[Receipt]:
         slot: Slot[Receipt] = Slot()

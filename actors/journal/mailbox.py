@@ -27,6 +27,7 @@ class Offer:
 class Commit:
     operation: Operation[Any]
     reply_to: Slot[Any]
+    urgent: bool = False  # It goes ahead of every operation that is not yet stored.
 
 
 @attrs.frozen
@@ -47,6 +48,7 @@ class Mailbox:
         self._send, self.inbox = trio.open_memory_channel[Request](CAPACITY)
         self.offers: deque[Offer] = deque()
         self.commits: deque[Commit] = deque()
+        self.urgent_commits: list[Commit] = []  # They join the front of `commits` between batches.
         self.secures: list[Secure] = []
 
     def put_nowait(self, request: Request) -> bool:
@@ -94,7 +96,7 @@ class Mailbox:
         self._send.close()
         while self.inbox.statistics().current_buffer_used:
             self._sort(self.inbox.receive_nowait())
-        requests: list[Request] = [*self.offers, *self.commits, *self.secures]
+        requests: list[Request] = [*self.offers, *self.commits, *self.urgent_commits, *self.secures]
         for request in requests:
             if request.reply_to:
                 request.reply_to.fail(HostStoppedError("The host stopped before it could answer."))
@@ -104,7 +106,7 @@ class Mailbox:
             case Offer():
                 self.offers.append(request)
             case Commit():
-                self.commits.append(request)
+                (self.urgent_commits if request.urgent else self.commits).append(request)
             case Secure():
                 self.secures.append(request)
             case _:

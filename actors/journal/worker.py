@@ -20,13 +20,19 @@ from tarry.actors.journal.mailbox import BATCH_WRITES, Commit, Mailbox, Offer
 from tarry.actors.journal.paths import Paths
 from tarry.actors.retry import retrying
 from tarry.actors.slot import Bell, Slot
-from tarry.messages.errors import BootError
+from tarry.messages.errors import BootError, StoreRejectedError
 from tarry.messages.writes import Write
 from tarry.store.admission import Withdraw
 from tarry.store.transaction import Committed
 
 _GLANCE_SECONDS = 0.05  # How long intake waits for a store that is probably still down.
 _HELD_PER_BATCH = 256  # For each address.
+
+
+def _rejection(cause: Exception) -> StoreRejectedError:
+    error = StoreRejectedError(f"The store rejected it: {cause!r}")
+    error.__cause__ = cause
+    return error
 
 
 class Worker:
@@ -70,7 +76,9 @@ class Worker:
         mailbox, paths = self._mailbox, self._paths
         if mailbox.offers or mailbox.secures:
             return True
-        return paths.link.up and bool(mailbox.commits or paths.spool.count)
+        return paths.link.up and bool(
+            mailbox.commits or mailbox.urgent_commits or paths.spool.count
+        )
 
     def _is_troubled(self) -> bool:
         return bool(not self._paths.link.up or self._held or self._paths.spool.owes_tidying)
@@ -130,6 +138,8 @@ class Worker:
 
     async def _commit_next(self) -> None:
         mailbox, held = self._mailbox, self._held
+        while mailbox.urgent_commits:
+            mailbox.commits.appendleft(mailbox.urgent_commits.pop())
         offers = mailbox.next_offers(1 if self._singly else BATCH_WRITES)
         most = BATCH_WRITES if not self._singly else 0 if offers else 1
         commits = list(islice(mailbox.commits, most))
@@ -189,7 +199,7 @@ class Worker:
             return
         self._singly = 0
         if commits:
-            self._mailbox.commits.popleft().reply_to.fail(error)
+            self._mailbox.commits.popleft().reply_to.fail(_rejection(error))
         else:
             self._answers.reject(self._mailbox.offers.popleft(), error)
 

@@ -44,8 +44,9 @@ class Features:
         self.schedules: dict[str, Schedule] = {}
         self._guards: list[Guard] = []
         agents = core.config.agents.values()
+        # Even a host with nowhere to post stores the reply to a channel, for a host that has.
+        core.on_reply.append(self.outbox.on_reply)
         if core.config.servers or any(agent.reply_url for agent in agents):
-            core.on_reply.append(self.outbox.on_reply)
             self.services.append(Service("outbox", self.outbox.run))
         if any(agent.approve for agent in agents):  # Before any tool is added.
             self._guards = self.approvals.guards

@@ -9,6 +9,7 @@ import trio
 from tarry.actors.events import Watcher
 from tarry.actors.hostmode.controller import Quiesce, Resume
 from tarry.actors.slot import Slot
+from tarry.api import installation
 from tarry.api.wiring import Wiring
 from tarry.messages import limits
 from tarry.messages.errors import InvalidInputError, NotDurableError, TooLargeError
@@ -192,6 +193,8 @@ class Host:
             servers=tuple(wiring.fleet.report()),
             spend=tuple(wiring.roster.report_spend()),
             hosts=tuple(wiring.cluster.hosts),
+            version=installation.VERSION,
+            location=installation.LOCATION,
         )
 
     def events(self, *names: str, address: str | None = None) -> AbstractContextManager[Watcher]:

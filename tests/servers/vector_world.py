@@ -38,6 +38,10 @@ def debounce(tags, quiet_ms):
 class DropWakes(Operation):
     address: str
 
+    @property
+    def addresses(self):
+        return (self.address,)
+
     def apply(self, tx):
         tx.address(self.address).agenda.alarms.clear()
         tx.entries("UPDATE entries SET wake = NULL WHERE address = ?", (self.address,))

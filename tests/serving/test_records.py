@@ -183,7 +183,7 @@ async def test_a_backup_keeps_the_mode_and_the_recovery_file(folder, tarry):
 def test_a_migration_leaves_a_snapshot_and_the_older_code_refuses_its_result(folder, monkeypatch):
     store, version = folder / ".tarry" / "store.db", len(schema.MIGRATIONS)
     with monkeypatch.context() as newer:
-        newer.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DROP TABLE facts"])
+        newer.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["DROP TABLE facts"]])
         SqliteBackend(store).connect(write=True).close()
     migrated = store.read_bytes()
     ran = make_host(folder).tarry("run")
@@ -195,6 +195,6 @@ def test_a_migration_leaves_a_snapshot_and_the_older_code_refuses_its_result(fol
 def test_a_migration_that_fails_changes_nothing(folder, monkeypatch):
     backend = SqliteBackend(folder / ".tarry" / "store.db")
     with monkeypatch.context() as newer, pytest.raises(sqlite3.OperationalError):
-        newer.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DROP TABLE entries; FAIL"])
+        newer.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["DROP TABLE entries; FAIL"]])
         backend.connect(write=True)
     assert audit(backend).ok

@@ -1,0 +1,5 @@
+"""Format 2: webhook deliveries."""
+
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = []
