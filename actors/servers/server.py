@@ -57,6 +57,7 @@ class Server:
         self.log = ServerLog(name)
         self.link: Link | None = None  # Once it has started.
         self.has_listed = False
+        self.changed = Bell()  # Rings whenever it connects or lists its tools.
         self._core = core
         self._toolboxes = toolboxes
         self._tools: list[Tool] = []
@@ -65,10 +66,14 @@ class Server:
         self._restarts = 0
         self._calls = 0  # In flight.
         self._tried = trio.Event()  # Its first start has ended, one way or the other.
-        self._connected = Bell()
         self._abandoned = Bell()
         for toolbox in toolboxes:
             toolbox.starting.append(self.wait_started)
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether it has listed its tools on a connection that is still open."""
+        return self.link is not None and not self.link.ended.answered
 
     def report(self) -> dict[str, Any]:
         state = "ready" if self.link else "retrying" if self._error else "starting"
@@ -106,7 +111,7 @@ class Server:
     async def wait_for_link(self) -> "Link":
         with trio.move_on_after(WAIT_SECONDS):
             while not self.link or self.link.ended.answered:
-                await self._connected.wait()
+                await self.changed.wait()
             return self.link
         raise NotSentError(f"it is not connected: {self._error or 'it is still starting'}")
 
@@ -150,7 +155,7 @@ class Server:
     def _note_ready(self, link: "Link") -> None:
         self.link, self._error = link, None
         self.log.state(f"ready, with {len(self._tools)} tools")
-        self._connected.ring()
+        self.changed.ring()
         self._tried.set()
         self._stop_holding_turns()
 
@@ -213,6 +218,7 @@ class Server:
         self._tools = [tool for each in listed if (tool := self._tool(each))]
         for toolbox in self._toolboxes:
             toolbox.set(f"server:{self.name}", self._tools)
+        self.changed.ring()
 
     def _tool(self, listed: Any) -> Tool | None:
         match listed:
