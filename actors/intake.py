@@ -18,7 +18,7 @@ from tarry.messages.errors import (
     TooLargeError,
     UnknownAgentError,
 )
-from tarry.messages.history import Block, Image, Message, Text
+from tarry.messages.history import Block, Message, Text, check_content
 from tarry.messages.text import clean
 from tarry.messages.writes import AT_ONCE, Coalesce, Draft, Keyed, Write
 
@@ -65,8 +65,7 @@ def _content(draft: Draft) -> tuple[Block, ...]:
         return (Text(draft.text),) if draft.text and not draft.text.isspace() else ()
     if draft.text is not None:
         raise InvalidInputError("give text or content, not both")
-    if not all(isinstance(block, Text | Image) for block in draft.content):
-        raise InvalidInputError("content may hold only text and image blocks")
+    check_content(draft.content)
     return tuple(b for b in draft.content if not isinstance(b, Text) or b.text.strip())
 
 
@@ -144,7 +143,6 @@ class Intake:
             when = AT_ONCE if wake else None
         else:
             raise InvalidInputError(f"wake must be true or false, not {wake!r}")
-        channel = message.channel
-        lane = subject_name(channel.server, channel.id) if channel else None
+        lane = message.channel.lane if message.channel else None
         size = len(body) + len(id)
         return Write(address, id, self._now(), body.decode(), size, when, keyed, lane, keep)

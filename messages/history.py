@@ -1,9 +1,12 @@
 """What a history is made of, in a form that belongs to no provider."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
+import orjson
 
+from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean, clean_json
 
 
@@ -36,6 +39,21 @@ class ToolCall:
 
 Block = Text | Image | Thinking | ToolCall
 
+
+def check_content(blocks: Iterable[object]) -> None:
+    """Raises `InvalidInputError` unless a user's code has given blocks that can be stored."""
+    for block in blocks:
+        if isinstance(block, Image):
+            parts = block.media_type, block.data
+            if not all(isinstance(part, str) and part.isascii() for part in parts):
+                raise InvalidInputError(
+                    "an Image takes its media type and its data as text, with the data in base64, "
+                    "as from base64.b64encode(data).decode()"
+                )
+        elif not isinstance(block, Text) or not isinstance(block.text, str):
+            raise InvalidInputError("content may hold only text and image blocks")
+
+
 # A notice is the host speaking. A summary stands in for older entries.
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
 Ending = Literal["replied", "silent", "cancelled", "stopped"]
@@ -49,6 +67,17 @@ class Channel:
     id: str
     message_id: str | None = None
     thread_id: str | None = None
+
+    @property
+    def lane(self) -> str:
+        """One string for all that decides who sees a reply. A turn answers one lane."""
+        thread = [self.thread_id] if self.thread_id else []
+        return orjson.dumps([self.server, self.id, *thread]).decode()
+
+    @classmethod
+    def of_lane(cls, lane: str) -> "Channel":
+        server, id, *thread = orjson.loads(lane)
+        return cls(server, id, thread_id=thread[0] if thread else None)
 
 
 @attrs.frozen
@@ -73,7 +102,8 @@ class Message:
     tags: tuple[str, ...] = ()
     channel: Channel | None = None
     hops: int = 0  # How many agents passed it on.
-    approved: ToolCall | None = None  # A call that a person allowed. Reading the write runs it.
+    approved: ToolCall | None = None  # A call that a person allowed. Reading the write runs it,
+    approval_id: str | None = None  # unless this approval has been withdrawn by then.
     # Of a tool's result:
     call_id: str | None = None
     is_error: bool = False

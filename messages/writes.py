@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import attrs
 
-from tarry.messages.history import Block, Channel, Ending
+from tarry.messages.codec import from_json, to_json
+from tarry.messages.history import Block, Channel, Ending, Message
 
 WriteState = Literal["held", "queued", "landed", "read", "replaced", "retracted"]
 CoalesceOutcome = Literal["first", "replaced", "appended", "retracted", "noted", "consumed"]
@@ -68,6 +69,20 @@ class Keyed:
     target: Channel | None = None  # Without a message id, it inherits the subject's last one.
     context: dict[str, Any] | None = None  # What the renderer of a deferred write needs.
     most_subjects: int | None = None  # Caps those of its source, at each address.
+    recipients: tuple[str, ...] = ()  # All who get this event, if its source writes to several.
+
+
+@attrs.frozen
+class LatestState:
+    """Marks a write that reports a state, from a sender that repeats itself without an id.
+
+    The write is a duplicate if the address's latest write under `key` had the same `digest`, and
+    came less than `window_seconds` before.
+    """
+
+    key: str
+    digest: str
+    window_seconds: float
 
 
 @attrs.frozen
@@ -81,8 +96,22 @@ class Write:
     size: int  # What it counts against the cap.
     wake: Wake | None = None
     keyed: Keyed | None = None
-    lane: str | None = None  # Names its channel. A turn answers in one lane.
+    lane: str | None = None  # The `Channel.lane` that it came from, if it came from a channel.
     keep: bool = True  # Hold it in memory if no disk takes it.
+    state: LatestState | None = None
+
+    @classmethod
+    def of(cls, address: str, id: str, at: float, message: Message, wake: Wake | None) -> "Write":
+        """A write that the host itself makes, which needs none of intake's checks."""
+        body, channel = to_json(message), message.channel
+        size, lane = len(body) + len(id), channel.lane if channel else None
+        return cls(address, id, at, body.decode(), size, wake, lane=lane)
+
+    def differs_from(self, body: str) -> bool:
+        """Whether another write's body has other content. A retry may differ in all else."""
+        if body == self.body:
+            return False
+        return from_json(body, Message).content != from_json(self.body, Message).content
 
 
 @attrs.frozen
@@ -104,6 +133,8 @@ class Receipt:
     # Of a write that is not durable:
     kept: bool | None = None
     problem: str | None = None
+    # Of a duplicate:
+    content_differs: bool = False  # The id is that of other content, and this was not stored.
 
 
 def agent_of(address: str) -> str:

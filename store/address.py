@@ -1,5 +1,7 @@
 """One row of `addresses`: all that a commit needs to know of an address, at a fixed size."""
 
+from typing import Literal
+
 import attrs
 
 from tarry.messages.codec import from_json, to_json
@@ -7,8 +9,13 @@ from tarry.messages.history import View
 from tarry.store.alarms import Alarms, next_due
 from tarry.store.database import Row
 
-COLUMNS = "name, head, read_mark, queued, queued_bytes, since, busy, agenda"
+COLUMNS = "name, head, read_mark, queued, queued_bytes, since, busy, agenda, gaps"
 WHOLE_HISTORY = View()
+
+# What a crash in mid-call leaves. atomic: nothing, as all that the call does is committed with its
+# result. idempotent: perhaps its effect, which a second run does not double. once: perhaps its
+# effect, so it must not run again.
+CallKind = Literal["atomic", "idempotent", "once"]
 
 
 @attrs.define
@@ -20,7 +27,11 @@ class Turn:
     steps: int = 0
     calls_started: bool = False
     cancelled: bool = False
-    lane: str | None = None
+    lane: str | None = None  # Where its reply goes. None stands for no channel.
+    running: dict[str, CallKind] = attrs.Factory(dict)  # The started calls that have no result.
+    recoveries: int = 0  # How often it was taken up after a crash in mid-call.
+    times_held: int = 0  # How often its calls were held back for a write that had just come.
+    must_read: bool = False  # It has not yet had the chance to read that write.
 
 
 @attrs.define
@@ -29,6 +40,8 @@ class Agenda:
     turn: Turn | None = None
     unrendered: int = 0
     view: View = WHOLE_HISTORY
+    lane: str | None = None  # That of the waking writes that have landed unread, if there are any.
+    blocked: bool = False  # The first queued write wakes in another lane, so it waits for a turn.
 
 
 @attrs.frozen
@@ -42,13 +55,15 @@ class Backlog:
     in_turn: bool
     elsewhere: bool  # Another host is running that turn.
     cancelled: bool  # That turn is to end.
+    blocked: bool  # Nothing can land before a turn has run.
+    set_at: float  # What the clock said when `due` was last worked out.
 
     def wait_seconds(self, now: float) -> float | None:
         """How long until this host has something to do for it, or None if it has nothing."""
         if self.elsewhere:
             return None
-        if self.queued or self.in_turn:
-            return 0.0
+        if (self.queued and not self.blocked) or self.in_turn or now < self.set_at:
+            return 0.0  # After the clock has been put back, a flush corrects the alarms.
         return None if self.due is None else max(0.0, self.due - now)
 
 
@@ -62,10 +77,12 @@ class Address:
     since: float = 0.0
     was_busy: bool = False
     agenda: Agenda = attrs.Factory(Agenda)
+    gaps: int = 0  # How many writes their senders have taken out of the history again.
 
     @classmethod
     def from_row(cls, row: Row) -> "Address":
-        return cls(*row[:7], from_json(row[7], Agenda) if row[7] else Agenda())  # type: ignore[call-arg]
+        *counts, agenda, gaps = row
+        return cls(*counts, from_json(agenda, Agenda) if agenda else Agenda(), gaps)  # type: ignore[call-arg]
 
     def to_row(self) -> Row:
         agenda = self.agenda
@@ -79,6 +96,7 @@ class Address:
             self.since,
             int(self.busy),
             None if plain and agenda.view is WHOLE_HISTORY else to_json(agenda).decode(),
+            self.gaps,
         )
 
     @property
@@ -89,10 +107,17 @@ class Address:
         )
 
     def backlog(self, *, elsewhere: bool) -> Backlog:
-        due, turn = next_due(self.agenda.alarms), self.agenda.turn
-        in_turn, cancelled = turn is not None, turn is not None and turn.cancelled
+        alarms, turn = self.agenda.alarms, self.agenda.turn
         return Backlog(
-            self.queued, self.queued_bytes, self.since, due, in_turn, elsewhere, cancelled
+            self.queued,
+            self.queued_bytes,
+            self.since,
+            due=next_due(alarms),
+            in_turn=turn is not None,
+            elsewhere=elsewhere,
+            cancelled=turn is not None and turn.cancelled,
+            blocked=self.agenda.blocked,
+            set_at=max([alarm.set_at for alarm in alarms.values()], default=0.0),
         )
 
     def enqueue(self, size: int, at: float) -> None:

@@ -6,8 +6,8 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import Message
-from tarry.messages.writes import Coalesced, Keyed, Receipt, Write, WriteState
-from tarry.store import alarms, coalescing, queue, subjects
+from tarry.messages.writes import Keyed, Receipt, Write, WriteState
+from tarry.store import alarms, audience, coalescing, queue, repeats, subjects
 from tarry.store.address import Address
 from tarry.store.operation import Operation
 from tarry.store.schema import Place
@@ -64,38 +64,40 @@ def _admit(
     tx: Transaction, write: Write, cap_bytes: float, *, behind: bool = False
 ) -> Receipt | None:
     address = tx.address(write.address)
-    if receipt := _repeat(tx, address, write):
+    if receipt := repeats.by_id(tx, address, write):
         return receipt
-    if write.keyed:
-        receipt = _admit_keyed(tx, address, write, write.keyed, cap_bytes, behind)
-    elif not behind and _make_room(tx, address, write.size, cap_bytes):
-        if write.wake:
-            alarms.add_cause(address.agenda.alarms, write.wake, tx.now)
-        state = _place(tx, address, write, None, cap_bytes)
-        receipt = Receipt(write.id, write.address, state, True, False)
+    if write.state and not behind:
+        receipt = repeats.by_state(tx, address, write, write.state)
+    receipt = receipt or _admit_new(tx, address, write, cap_bytes, behind)
+    if receipt and write.state and not receipt.duplicate:
+        repeats.note_state(tx, write, write.state)
     if receipt and write.id in tx.known_ids:
         tx.known_ids[write.id].add(write.address)
     return receipt
 
 
-def _repeat(tx: Transaction, address: Address, write: Write) -> Receipt | None:
-    """The receipt of the write that has this id already, with the answer that it first got."""
-    holders = tx.known_ids.get(write.id)
-    if holders is not None and write.address not in holders:
+def _admit_new(
+    tx: Transaction, address: Address, write: Write, cap_bytes: float, behind: bool
+) -> Receipt | None:
+    if write.keyed:
+        return _admit_keyed(tx, address, write, write.keyed, cap_bytes, behind)
+    if behind or not _make_room(tx, address, write.size, cap_bytes):
         return None
-    stored = queue.find(tx, write.address, write.id)
-    if stored is None:
-        return None
-    state = queue.state_of(stored.place, stored.seq, address.read_mark)
-    answer = from_json(stored.outcome, Coalesced) if stored.outcome else None
-    return Receipt(write.id, write.address, state, True, True, answer)
+    if write.wake:
+        alarms.add_cause(address.agenda.alarms, write.wake, tx.now)
+    state = _place(tx, address, write, None, cap_bytes)
+    return Receipt(write.id, write.address, state, True, False)
 
 
 def _make_room(tx: Transaction, address: Address, size: int, cap_bytes: float) -> bool:
     """The cap does not limit landing, so an idle address takes what its queue cannot."""
     if address.queued_bytes + size <= cap_bytes:
         return True
-    return queue.is_idle(tx, address) and address.queued < queue.FLUSH_WRITES
+    return (
+        queue.is_idle(tx, address)
+        and not address.agenda.blocked
+        and address.queued < queue.FLUSH_WRITES
+    )
 
 
 def _place(
@@ -103,7 +105,7 @@ def _place(
 ) -> WriteState:
     state = queue.place(tx, address, write, outcome)
     if address.queued_bytes > cap_bytes and queue.is_idle(tx, address):
-        queue.land(tx, address, math.inf, None)
+        queue.land(tx, address, math.inf)
         return "queued" if address.queued else "landed"
     return state
 
@@ -111,7 +113,11 @@ def _place(
 def _admit_keyed(
     tx: Transaction, address: Address, write: Write, keyed: Keyed, cap_bytes: float, behind: bool
 ) -> Receipt | None:
-    subject = subjects.load(tx, address, keyed.subject) or subjects.begin(tx, address, keyed)
+    subject = subjects.load(tx, address.name, keyed.subject)
+    if subject is None and (answer := audience.answer_if_left_out(tx, write, keyed)):
+        queue.add_row(tx, write, Place.RETRACTED, None, to_json(answer).decode())
+        return Receipt(write.id, write.address, "retracted", True, False, answer)
+    subject = subject or subjects.begin(tx, address, keyed)
     decision = coalescing.decide(subject, write.id, keyed)
     displaced = [row for old in decision.displaced if (row := queue.find(tx, address.name, old))]
     freed = sum(row.size for row in displaced if row.place == Place.QUEUE)
@@ -129,7 +135,7 @@ def _admit_keyed(
         subject = attrs.evolve(subject, target=keyed.target)
     elif keyed.target and subject.target:
         message = attrs.evolve(from_json(write.body, Message), channel=subject.target)
-        write = attrs.evolve(write, body=to_json(message).decode())
+        write = attrs.evolve(write, body=to_json(message).decode(), lane=subject.target.lane)
     subjects.save(tx, address, keyed.subject, subject)
 
     # The new cause comes first, so that replacing a write does not restart its longest wait.
@@ -194,5 +200,5 @@ class Withdraw(Operation[None]):
     def apply(self, tx: Transaction) -> None:
         address = tx.address(self.address)
         stored = queue.find(tx, self.address, self.id)
-        if stored and stored.outcome is None and stored.is_unread(address):
+        if stored and stored.outcome is None and stored.is_unread(address.read_mark):
             queue.remove(tx, address, stored, Place.RETRACTED)

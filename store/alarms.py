@@ -17,6 +17,7 @@ class Alarm:
     landed: int = 0  # Causes in the history, past the read mark.
     interval: float = 0.0
     rest_until: float = 0.0
+    set_at: float = 0.0  # What the clock said when these dates were worked out.
 
 
 Alarms = dict[str, Alarm]
@@ -28,8 +29,22 @@ def add_cause(alarms: Alarms, wake: Wake, now: float) -> None:
         if not (alarm.waiting or alarm.landed):
             alarm.latest = now + wake.longest_seconds
         alarm.due = max(min(now + wake.quiet_seconds, alarm.latest), alarm.rest_until)
-        alarm.interval = wake.interval_seconds
+        alarm.interval, alarm.set_at = wake.interval_seconds, now
     alarm.waiting += 1
+
+
+def follow_clock(alarms: Alarms, now: float) -> None:
+    """If the clock has been put back, move the dates back too, so that no wait grows longer."""
+    for alarm in alarms.values():
+        if (jump := alarm.set_at - now) > 0:
+            alarm.set_at = now
+            alarm.due -= jump
+            alarm.latest -= jump
+            alarm.rest_until = max(0.0, alarm.rest_until - jump)
+
+
+def has_landed_cause(alarms: Alarms) -> bool:
+    return any(alarm.landed for alarm in alarms.values())
 
 
 def land_cause(alarms: Alarms, group: str) -> None:
@@ -45,11 +60,16 @@ def drop_cause(alarms: Alarms, group: str, *, landed: bool) -> None:
         del alarms[group]
 
 
-def read_causes(alarms: Alarms, now: float) -> None:
-    """A model is about to read all that has landed."""
+def read_causes(alarms: Alarms, now: float, *, blocked: bool = False) -> None:
+    """A model is about to read all that has landed.
+
+    That starts a rate limit's pause, unless some of its causes are `blocked` behind a write of
+    another lane. A pause for each of them would let the queue fall further and further behind.
+    """
     for group, alarm in list(alarms.items()):
-        if alarm.landed and alarm.interval and alarm.due <= now:
+        if alarm.landed and alarm.interval and alarm.due <= now and not (blocked and alarm.waiting):
             alarm.due = alarm.rest_until = now + alarm.interval
+            alarm.set_at = now
         alarm.landed = 0
         if not alarm.waiting and alarm.rest_until <= now:
             del alarms[group]

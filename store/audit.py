@@ -60,10 +60,10 @@ def audit(
         _check_files(folder, found)
     with closing(Store(backend, "audit")) as store:
         try:
-            store.read(lambda db: schema.check_version(db, backend.name))
+            version = store.read(lambda db: schema.check_version(db, backend.name))
             for damage in store.read(_damage):
                 found.note(f"the database is damaged: {damage}")
-            _Walk(store, found, progress).run()
+            _Walk(store, version, found, progress).run()
         except StoreUnavailableError as error:
             found.note(str(error))
     return found
@@ -123,11 +123,13 @@ class _History:
 
 
 class _Walk:
-    def __init__(self, store: Store, found: Audit, progress: Progress | None) -> None:
+    def __init__(self, store: Store, version: int, found: Audit, progress: Progress | None) -> None:
+        # A backup of format 1 is audited as it is. It has no counts of gaps or of addresses.
+        self._has_counts = version > 1
+        self._missing: Counter[str] = Counter()  # The gaps in each history that nothing explains.
         self._store = store
         self._found = found
         self._progress = progress
-        self._gaps: Counter[str] = Counter()  # In each history, less the writes removed from it.
         self._last_row: int = self._query("SELECT max(n) FROM entries")[0][0] or 0
 
     def run(self) -> None:
@@ -136,13 +138,17 @@ class _Walk:
             if address := self._store.read(lambda db: self._check_counts(db, name)):  # noqa: B023
                 self._check_history(address)
         self._check_rows()
-        for name, gaps in (+self._gaps).items():
-            self._found.note(f"{name}: {gaps} entries are missing from its history")
+        for name, missing in (+self._missing).items():
+            self._found.note(f"{name}: {missing} entries are missing from its history")
+        sql = "SELECT (SELECT coalesce(sum(created), 0) FROM address_counts) - count(*)"
+        if self._has_counts and (missing := self._query(f"{sql} FROM addresses")[0][0]) > 0:
+            self._found.note(f"{missing} addresses are missing from the store")
 
     def _check_counts(self, db: Database, name: str) -> Address | None:
         note = self._found.note
         try:
-            row = db.query(f"SELECT {COLUMNS} FROM addresses WHERE name = ?", (name,))[0]
+            columns = COLUMNS if self._has_counts else COLUMNS.replace("gaps", "0")
+            row = db.query(f"SELECT {columns} FROM addresses WHERE name = ?", (name,))[0]
             address = Address.from_row(row)
         except _UNREADABLE:
             note(f"{name}: its record cannot be read")
@@ -154,21 +160,22 @@ class _Walk:
                 f"{name}: its queue holds {queued} writes of {size or 0} bytes, and its record "
                 f"says {address.queued} of {address.queued_bytes}"
             )
-        newest = db.query(f"SELECT max(seq) {of_address} seq > 0", (name,))[0][0] or 0
-        if max(newest, address.read_mark) > address.head:
+        [(count, newest)] = db.query(f"SELECT count(*), max(seq) {of_address} seq > 0", (name,))
+        if (missing := address.head - address.gaps - count) > 0:
+            self._missing[name] = missing
+        if max(newest or 0, address.read_mark) > address.head:
             note(f"{name}: its history or read mark goes past its head, {address.head}")
         if address.busy and not address.was_busy:
             note(f"{name}: it has work waiting, and is not marked so that a host finds it")
         return address
 
     def _check_history(self, address: Address) -> None:
-        name, found, history, count = address.name, self._found, _History(), 0
+        name, found, history = address.name, self._found, _History()
         sql = (
             f"SELECT seq, n, id, closes_turn, outcome, {_BODY} FROM entries "
             "WHERE seq > ? AND seq <= ? AND address = ? ORDER BY seq"
         )
         for row in self._pages(sql, 0, address.head, name):
-            count += 1
             found.entries += 1
             self._report(found.entries)
             message = self._parse(row[1], row[-1])
@@ -176,8 +183,6 @@ class _Walk:
                 found.note(f"{name}: entry {row[0]} {fault}")
         if history.in_turn and not address.agenda.turn:
             found.note(f"{name}: its last turn has no end, and no host will take it up")
-        if count < address.head:
-            self._gaps[name] = address.head - count
 
     def _check_rows(self) -> None:
         """This comes after the histories, so that it sees every removal that they showed."""
@@ -198,8 +203,8 @@ class _Walk:
                 found.note(f"{what} cannot be read")
             elif write_id is not None:
                 found.writes[state_of(place, seq, read_mark)] += 1
-            if place in (Place.REPLACED, Place.RETRACTED) and name in self._gaps:
-                self._gaps[name] -= 1
+            if not self._has_counts and place in (Place.REPLACED, Place.RETRACTED):
+                self._missing[name] -= 1
 
     def _parse(self, n: int, body: str | None) -> Message | None:
         with suppress(*_UNREADABLE):

@@ -38,6 +38,7 @@ class Subject:
     rendering: NoticeBatch | None = None
     last_read: str | None = None
     target: Channel | None = None
+    since: float = 0.0  # When its first event came.
     tracked: bool = True  # False if there is no room for it, so that nothing of it is stored.
 
 
@@ -49,8 +50,8 @@ class Decision:
     keeps: Literal["content", "notice", "nothing"]  # What is kept of the new write.
 
 
-def untracked(keyed: Keyed) -> Subject:
-    return Subject("none" if keyed.initial else "unknown")
+def untracked(keyed: Keyed, now: float) -> Subject:
+    return Subject("none" if keyed.initial else "unknown", since=now)
 
 
 def after_reading(subject: Subject) -> Subject:

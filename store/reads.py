@@ -2,7 +2,7 @@
 
 from tarry.messages.codec import from_json
 from tarry.messages.history import Entry, Message, Reply
-from tarry.messages.writes import Coalesced, Receipt
+from tarry.messages.writes import Coalesced, Receipt, Write
 from tarry.store.database import Database, Row
 from tarry.store.queue import state_of
 
@@ -58,6 +58,12 @@ def find_write(db: Database, address: str, write_id: str) -> tuple[Receipt | Non
         return Receipt(write_id, address, state, True, False, answer), None
     reply = reply_of(address, last.message, (write_id,))
     return Receipt(write_id, address, state, True, False, answer, reply.text, reply.ending), reply
+
+
+def content_differs(db: Database, write: Write) -> bool:
+    """Whether the write's id is stored with other content."""
+    sql = "SELECT body FROM entries WHERE id = ? AND address = ?"
+    return any(write.differs_from(body) for (body,) in db.query(sql, (write.id, write.address)))
 
 
 def closing_entry(db: Database, address: str, after: int) -> Entry | None:

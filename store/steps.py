@@ -26,17 +26,15 @@ class Stepped:
     entries: list[Entry] = attrs.Factory(list)  # What it added to the end of the history.
 
 
-def _land(
-    tx: Transaction, address: Address, budget_bytes: int, lane: str | None
-) -> tuple[list[Row], str | None]:
+def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
     if tx.over_cap:
         admission.admit_for_landing(tx, address, budget_bytes)
-    return queue.land(tx, address, budget_bytes, lane)
+    return queue.land(tx, address, budget_bytes)
 
 
 def _mark_read(tx: Transaction, address: Address) -> None:
     address.read_mark = address.head
-    alarms.read_causes(address.agenda.alarms, tx.now)
+    alarms.read_causes(address.agenda.alarms, tx.now, blocked=address.agenda.blocked)
 
 
 @attrs.frozen
@@ -61,10 +59,12 @@ class Flush(Operation[Stepped]):
             return Stepped("resumed", address.head, agenda.view, agenda.turn)
         if agenda.unrendered and not self.rendered and alarms.is_due(agenda.alarms, tx.now):
             return Stepped("unrendered", address.head, agenda.view)
-        rows, lane = _land(tx, address, self.budget_bytes, None)
-        if not alarms.owes_turn(agenda.alarms, tx.now):
+        rows = _land(tx, address, self.budget_bytes)
+        # Writes land in order, so a wake that is due makes the lane ahead of it take its turn now.
+        is_in_the_way = agenda.blocked and alarms.is_due(agenda.alarms, tx.now)
+        if not is_in_the_way and not alarms.owes_turn(agenda.alarms, tx.now):
             return Stepped("idle", address.head, agenda.view)
-        agenda.turn = Turn(tx.host, address.read_mark, lane=lane)
+        agenda.turn = Turn(tx.host, address.read_mark, lane=agenda.lane)
         _mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
         return Stepped("done", address.head, agenda.view, agenda.turn, entries)
@@ -107,14 +107,14 @@ class Step(Operation[Stepped]):
         if self.then == "act":
             turn.calls_started = True
         elif self.then == "end":
-            agenda.turn = None
+            agenda.turn, agenda.blocked = None, False
             if tx.shared:
                 tx.signals.add(f"reply {self.address}")
         elif self.then == "think" and tx.serving and not turn.cancelled:
             if agenda.unrendered and not self.rendered:
                 status = "unrendered"
             else:
-                rows, turn.lane = _land(tx, address, self.budget_bytes, turn.lane)
+                rows = _land(tx, address, self.budget_bytes)
                 entries += map(entry_from_row, rows)
                 _mark_read(tx, address)
         return Stepped(status, address.head, agenda.view, turn, entries)

@@ -17,16 +17,16 @@ from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
 
-def load(tx: Transaction, address: Address, name: str) -> Subject | None:
+def load(tx: Transaction, address: str, name: str) -> Subject | None:
     """The subject as of now. Reading costs subjects nothing, so this is where they learn of it."""
     sql = "SELECT state FROM subjects WHERE name = ? AND address = ?"
-    rows = tx.db.query(sql, (name, address.name))
+    rows = tx.db.query(sql, (name, address))
     if not rows:
         return None
     subject = from_json(rows[0][0], Subject)
     if occupant := subject.occupant:
-        stored = queue.find(tx, address.name, occupant.id)
-        unread = stored and stored.is_unread(address)
+        stored = queue.find(tx, address, occupant.id)
+        unread = stored and stored.is_unread(tx.read_mark(address))
         if not unread or (occupant.rendered and _read_by_anyone(tx, name, occupant.id)):
             return coalescing.after_reading(subject)
     return subject
@@ -43,7 +43,7 @@ class _Pool:
 def begin(tx: Transaction, address: Address, keyed: Keyed) -> Subject:
     """A subject that the store does not have. At its source's cap, it is not tracked."""
     if keyed.most_subjects is None:
-        return coalescing.untracked(keyed)
+        return coalescing.untracked(keyed, tx.now)
     prefix = keyed.subject.partition('",')[0] + '",'
     name = f"subjects {prefix} {address.name}"
     pool = from_json(fact(tx.db, name) or "{}", _Pool)
@@ -53,7 +53,7 @@ def begin(tx: Transaction, address: Address, keyed: Keyed) -> Subject:
     has_room = pool.count < keyed.most_subjects
     pool.count += has_room
     set_fact(tx.db, name, to_json(pool).decode())
-    return coalescing.untracked(keyed) if has_room else Subject("unknown", tracked=False)
+    return coalescing.untracked(keyed, tx.now) if has_room else Subject("unknown", tracked=False)
 
 
 def _sweep(tx: Transaction, address: Address, prefix: str) -> int:
@@ -63,7 +63,7 @@ def _sweep(tx: Transaction, address: Address, prefix: str) -> int:
     idle = [
         (name, address.name)
         for name in names
-        if (each := load(tx, address, name))
+        if (each := load(tx, address.name, name))
         and not (each.occupant or each.pending or each.rendering)
     ]
     tx.db.execute_many("DELETE FROM subjects WHERE name = ? AND address = ?", idle)
@@ -81,14 +81,14 @@ def save(tx: Transaction, address: Address, name: str, subject: Subject) -> None
     )
 
 
-def _audience(db: Database, name: str) -> list[str]:
+def audience(db: Database, name: str) -> list[str]:
     """The addresses that track a subject."""
     return [row[0] for row in db.query("SELECT address FROM subjects WHERE name = ?", (name,))]
 
 
 def _recipients(tx: Transaction, name: str) -> Iterator[Address]:
     """An address that joined after the commit took its locks has no part in the batch at hand."""
-    return map(tx.address, filter(tx.has_lock, _audience(tx.db, name)))
+    return map(tx.address, filter(tx.has_lock, audience(tx.db, name)))
 
 
 def _read_by_anyone(tx: Transaction, name: str, write_id: str) -> bool:
@@ -97,7 +97,7 @@ def _read_by_anyone(tx: Transaction, name: str, write_id: str) -> bool:
         (stored := queue.find(tx, address, write_id))
         and stored.seq is not None
         and stored.seq <= tx.read_mark(address)
-        for address in _audience(tx.db, name)
+        for address in audience(tx.db, name)
     )
 
 
@@ -105,6 +105,17 @@ def batched(db: Database, address: str) -> list[str]:
     """The subjects of an address that have notices to render."""
     sql = "SELECT name FROM subjects WHERE address = ? AND batched = 1 ORDER BY name"
     return [name for (name,) in db.query(sql, (address,))]
+
+
+def has_waking_notice(tx: Transaction, address: Address, lane: str | None) -> bool:
+    """Whether a notice that wakes in this lane waits to be rendered."""
+    for name in batched(tx.db, address.name) if address.agenda.unrendered else ():
+        subject = load(tx, address.name, name)
+        batch = subject and (subject.pending or subject.rendering)
+        stored = batch and queue.find(tx, address.name, batch.id)
+        if stored and stored.wake is not None and stored.lane == lane:
+            return True
+    return False
 
 
 @attrs.frozen
@@ -125,20 +136,20 @@ class Freeze(Operation[list[Frozen]]):
         return (self.address,)
 
     def locks(self, db: Database) -> list[str]:
-        return [each for name in batched(db, self.address) for each in _audience(db, name)]
+        return [each for name in batched(db, self.address) for each in audience(db, name)]
 
     def apply(self, tx: Transaction) -> list[Frozen]:
         address = tx.address(self.address)
         frozen = []
         for name in batched(tx.db, self.address):
-            own = load(tx, address, name)
+            own = load(tx, address.name, name)
             assert own
             if own.rendering:
                 frozen.append(Frozen(name, own.rendering, fresh=False))
             elif own.pending:
                 frozen.append(Frozen(name, own.pending, fresh=True))
                 for recipient in _recipients(tx, name):
-                    theirs = load(tx, recipient, name)
+                    theirs = load(tx, recipient.name, name)
                     if theirs and not theirs.rendering and theirs.pending == own.pending:
                         save(tx, recipient, name, coalescing.freeze(theirs))
         return frozen
@@ -153,11 +164,11 @@ class Materialize(Operation[None]):
     content: tuple[Block, ...] | None  # None takes the fallback. Empty drops the batch.
 
     def locks(self, db: Database) -> list[str]:
-        return _audience(db, self.subject)
+        return audience(db, self.subject)
 
     def apply(self, tx: Transaction) -> None:
         for address in _recipients(tx, self.subject):
-            subject = load(tx, address, self.subject)
+            subject = load(tx, address.name, self.subject)
             if subject and subject.rendering and subject.rendering.id == self.batch_id:
                 empty = not self._fill(tx, address)
                 save(tx, address, self.subject, coalescing.complete(subject, empty=empty))
@@ -165,8 +176,8 @@ class Materialize(Operation[None]):
     def _fill(self, tx: Transaction, address: Address) -> bool:
         stored = queue.find(tx, address.name, self.batch_id)
         assert stored
-        sql = "SELECT at, lane, body FROM entries WHERE n = ?"
-        [(at, lane, fallback)] = tx.db.query(sql, (stored.n,))
+        sql = "SELECT at, body FROM entries WHERE n = ?"
+        [(at, fallback)] = tx.db.query(sql, (stored.n,))
         message = from_json(fallback, Message)
         if self.content is not None:
             message = attrs.evolve(message, content=self.content)
@@ -176,8 +187,7 @@ class Materialize(Operation[None]):
         # The write keeps its id and its alarm, and moves to the end of the queue.
         tx.db.query("DELETE FROM entries WHERE n = ?", (stored.n,))
         address.agenda.unrendered -= 1
-        body = to_json(message)
         wake = None if stored.wake is None else Wake(stored.wake)
-        write = Write(address.name, self.batch_id, at, body.decode(), len(body), wake, lane=lane)
+        write = Write.of(address.name, self.batch_id, at, message, wake)
         queue.place(tx, address, write, stored.outcome)
         return True

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from tarry.messages.writes import Receipt, Write
-from tarry.store import leases
+from tarry.store import alarms, leases
 from tarry.store.address import COLUMNS, Address, Backlog
 from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
@@ -20,6 +20,11 @@ _ENTRIES = f"entries ({ENTRY_COLUMNS})"
 _ADDRESSES = f"addresses ({COLUMNS})"
 _UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in COLUMNS.split(", ")[1:]
+)
+# The audit compares this count with the addresses that it finds. Each host has a row of its own.
+_COUNT_ADDRESSES = (
+    "INSERT INTO address_counts VALUES (?, ?) "
+    "ON CONFLICT (host) DO UPDATE SET created = address_counts.created + excluded.created"
 )
 
 
@@ -59,6 +64,7 @@ class Transaction:
         self.signals: set[str] = set()  # Rung on every host once this commits.
         self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
+        self._new_addresses = 0
         self._entries: list[Row] = []
         self._survey: list[Address] | None = None
         self._working_hosts: set[str] | None = None if shared else set()
@@ -77,10 +83,13 @@ class Transaction:
 
     def load(self, names: Collection[str]) -> None:
         for row in self.db.query_in(f"SELECT {COLUMNS} FROM addresses WHERE name IN ?", names):
-            self._addresses[row[0]] = Address.from_row(row)
+            address = self._addresses[row[0]] = Address.from_row(row)
+            if address.agenda.alarms:
+                alarms.follow_clock(address.agenda.alarms, self.now)
         for name in names:
             if name not in self._addresses:
                 self._addresses[name] = Address(name)
+                self._new_addresses += 1
 
     def address(self, name: str) -> Address:
         """The address, locked. Changes to it are stored when the transaction ends."""
@@ -121,6 +130,8 @@ class Transaction:
         self._insert_entries()
         touched = self._addresses.values()
         self.db.insert(_ADDRESSES, [address.to_row() for address in touched], _UPSERT)
+        if self._new_addresses:
+            self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", self._new_addresses))
         backlog: dict[str, Backlog | None] = {}
         for address in (*(self._survey or ()), *touched):
             if address.busy:

@@ -36,7 +36,8 @@ class Steps:
         self.head = opened.head
         self.view = opened.view
         self.write_ids: deque[str] = deque(maxlen=REPLY_IDS)
-        self.channel: Channel | None = None  # Of the newest write that asked for an answer.
+        # Where the reply goes. The newest write that asks for an answer adds its message's id.
+        self.channel = Channel.of_lane(opened.turn.lane) if opened.turn.lane else None
         self.hops = 0
         self.open_calls: dict[str, ToolCall] = {}  # Stored, and without a result.
         self.approved: list[ToolCall] = []  # Allowed by a person, and not yet stored as calls.

@@ -201,7 +201,7 @@ class Controller:
 
         def is_landing(address: str) -> bool:
             backlog = journal.backlog.get(address)
-            return bool(backlog and backlog.queued and not backlog.in_turn)
+            return bool(backlog and backlog.queued and not (backlog.in_turn or backlog.blocked))
 
         await journal.secure()
         with trio.move_on_after(LANDING_SECONDS):

@@ -83,7 +83,7 @@ def test_a_backlog_lands_in_bounded_batches_that_show_their_age(store):
 
 
 def test_a_turn_takes_the_waking_writes_of_one_channel(store):
-    lanes = ["x", None, "x", "y", "x"]
+    lanes = ["x", "x", "x", None, "x"]
     commit(store, *(write(str(n), wake=AT_ONCE, lane=lane) for n, lane in enumerate(lanes)))
     commit(store, Flush("a", 1_000), Step("a", "think", budget_bytes=1_000))
     assert texts(store) == ["0", "1", "2"]

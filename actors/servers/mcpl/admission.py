@@ -158,6 +158,7 @@ class Admission:
             event_id=event_id,
             target=channel,
             most_subjects=config.max_subjects,
+            recipients=tuple(self.agents),
         )
 
     def _deferred(self, keyed: Keyed, push: forms.Push, coalesce: forms.Coalesce) -> Keyed:

@@ -1,0 +1,68 @@
+"""Telling that a write has come before: by its id, or by the state that it reports."""
+
+import hashlib
+
+import attrs
+import orjson
+
+from tarry.messages.codec import from_json, to_json
+from tarry.messages.writes import Coalesced, LatestState, Receipt, Write
+from tarry.store import queue, reads
+from tarry.store.address import Address
+from tarry.store.facts import fact, set_fact
+from tarry.store.schema import Place
+from tarry.store.transaction import Transaction
+
+
+@attrs.frozen
+class _Reported:
+    """The latest state that an address has had under one key."""
+
+    digest: str
+    write_id: str
+    at: float
+
+
+def by_id(tx: Transaction, address: Address, write: Write) -> Receipt | None:
+    """The receipt of the write that has this id already, with the answer that it first got."""
+    holders = tx.known_ids.get(write.id)
+    if holders is not None and write.address not in holders:
+        return None
+    receipt = _receipt_of(tx, address, write.id)
+    is_rendered = write.keyed and write.keyed.notice  # Its stored content is the render's.
+    if receipt and not is_rendered and reads.content_differs(tx.db, write):
+        return attrs.evolve(receipt, content_differs=True)
+    return receipt
+
+
+def by_state(tx: Transaction, address: Address, write: Write, state: LatestState) -> Receipt | None:
+    """The receipt of the latest write under the state's key, if this one says the same."""
+    body = fact(tx.db, _fact_name(write, state))
+    latest = from_json(body, _Reported) if body else None
+    if not latest or latest.digest != state.digest:
+        return None
+    if abs(write.at - latest.at) >= state.window_seconds:
+        return None
+    # The repeat keeps its own id too. If the recovery file were imported a second time, it would
+    # otherwise be judged against a later state.
+    queue.add_row(tx, attrs.evolve(write, wake=None), Place.REPLACED, None, None)
+    return _receipt_of(tx, address, latest.write_id)
+
+
+def note_state(tx: Transaction, write: Write, state: LatestState) -> None:
+    latest = _Reported(state.digest, write.id, write.at)
+    set_fact(tx.db, _fact_name(write, state), to_json(latest).decode())
+
+
+def _fact_name(write: Write, state: LatestState) -> str:
+    """The address's lock guards this fact."""
+    return f"state {hashlib.sha256(orjson.dumps([write.address, state.key])).hexdigest()[:32]}"
+
+
+def _receipt_of(tx: Transaction, address: Address, write_id: str) -> Receipt | None:
+    stored = queue.find(tx, address.name, write_id)
+    if stored is None:
+        return None
+    state = queue.state_of(stored.place, stored.seq, address.read_mark)
+    answer = from_json(stored.outcome, Coalesced) if stored.outcome else None
+    return Receipt(write_id, address.name, state, durable=True, duplicate=True, coalesce=answer)
