@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import attrs
 
-from tarry.messages.errors import StoreUnavailableError
+from tarry.messages.errors import BootError, StoreUnavailableError
 from tarry.store import admission, leases
 from tarry.store.database import Backend, Database
 from tarry.store.operation import Operation
@@ -144,10 +144,19 @@ class Store:
             self.waiting = True
             db.commit()
         except Exception as error:
-            self._discard(self._writer)
-            self._writer = None
+            if self.backend.outage(error) or isinstance(error, BootError) or not self._roll_back():
+                self._discard(self._writer)
+                self._writer = None
             self._raise_outage(error)
             raise
+
+    def _roll_back(self) -> bool:
+        """Whether the connection can be used again, which spares a rejected batch a new one."""
+        with suppress(Exception):
+            if self._writer:
+                self._writer.rollback()
+                return True
+        return False
 
     def _raise_outage(self, error: Exception) -> None:
         if code := self.backend.outage(error):

@@ -92,9 +92,16 @@ class Journal:
         raise StoreUnavailableError("The store is away. The change may be made when it is back.")
 
     def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> Slot[T] | None:
-        """Put it in line now, at the front if it is `urgent`. None if the mailbox is full."""
+        """Put it in line now. None if the mailbox is full.
+
+        An `urgent` operation always finds room, and goes ahead of every other that is not yet
+        stored. Only a commit that has already started can still come before it.
+        """
         slot: Slot[T] = Slot()
-        return slot if self.mailbox.put_nowait(Commit(operation, slot, urgent)) else None
+        if urgent:
+            self.mailbox.put_urgent(Commit(operation, slot, urgent=True))
+            return slot
+        return slot if self.mailbox.put_nowait(Commit(operation, slot)) else None
 
     async def _put_in_line(self, write: Write) -> Slot[Receipt]:
         slot: Slot[Receipt] = Slot()

@@ -1,6 +1,7 @@
 """The journal's messages, and the lines that they wait in once it has taken them."""
 
 from collections import deque
+from itertools import islice
 from typing import Any, assert_never
 
 import attrs
@@ -17,20 +18,24 @@ BATCH_WRITES = 1_024
 BATCH_BYTES = 8 << 20
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Offer:
+    """Put a write on disk."""
+
     write: Write
     reply_to: Slot[Receipt] | None  # None if nobody waits, as after `send_nowait`.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Commit:
+    """Apply an operation to the store."""
+
     operation: Operation[Any]
     reply_to: Slot[Any]
     urgent: bool = False  # It goes ahead of every operation that is not yet stored.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Secure:
     """Retry the ack and every held write, and say what is still not on disk."""
 
@@ -48,7 +53,7 @@ class Mailbox:
         self._send, self.inbox = trio.open_memory_channel[Request](CAPACITY)
         self.offers: deque[Offer] = deque()
         self.commits: deque[Commit] = deque()
-        self.urgent_commits: list[Commit] = []  # They join the front of `commits` between batches.
+        self.urgent_commits: deque[Commit] = deque()
         self.secures: list[Secure] = []
 
     def put_nowait(self, request: Request) -> bool:
@@ -59,6 +64,11 @@ class Mailbox:
         except trio.ClosedResourceError:
             raise HostStoppedError("The host has stopped.") from None
         return True
+
+    def put_urgent(self, commit: Commit) -> None:
+        """It joins its line at once, so that a batch already being planned sees it."""
+        self.put_nowait(commit)  # This only wakes the journal, which a full inbox does as well.
+        self.urgent_commits.append(commit)
 
     async def put(self, request: Request) -> None:
         """Waits only if the mailbox is full, so that requests made together stay together."""
@@ -83,14 +93,26 @@ class Mailbox:
         for _ in range(min(arrived, CAPACITY - len(self.offers))):
             self._sort(self.inbox.receive_nowait())
 
-    def next_offers(self, most: int = BATCH_WRITES) -> list[Offer]:
+    def next_offers(self) -> list[Offer]:
         offers, size = [], 0
         for offer in self.offers:
             offers.append(offer)
             size += offer.write.size
-            if len(offers) == most or size > BATCH_BYTES:
+            if len(offers) == BATCH_WRITES or size > BATCH_BYTES:
                 break
         return offers
+
+    def next_batch(self) -> list[Offer | Commit]:
+        """The requests of the next commit, in the order in which the store applies them."""
+        offers = self.next_offers()
+        return [*offers, *self.urgent_commits, *islice(self.commits, BATCH_WRITES)]
+
+    def remove(self, request: Offer | Commit) -> None:
+        """Take a request out of its line. It is at or near the front, so the search is short."""
+        if isinstance(request, Offer):
+            self.offers.remove(request)
+        else:
+            (self.urgent_commits if request.urgent else self.commits).remove(request)
 
     def close(self) -> None:
         self._send.close()
@@ -106,7 +128,8 @@ class Mailbox:
             case Offer():
                 self.offers.append(request)
             case Commit():
-                (self.urgent_commits if request.urgent else self.commits).append(request)
+                if not request.urgent:
+                    self.commits.append(request)
             case Secure():
                 self.secures.append(request)
             case _:

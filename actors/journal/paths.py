@@ -11,6 +11,7 @@ from tarry.actors.hostmode.gate import Gate
 from tarry.actors.journal.backlogs import Backlogs
 from tarry.actors.journal.link import Link
 from tarry.actors.journal.mailbox import BATCH_WRITES
+from tarry.actors.journal.rejections import Rejected, store_by_halves
 from tarry.actors.journal.shortfall import code_of
 from tarry.actors.journal.spool import Spool
 from tarry.actors.platform import Platform
@@ -38,7 +39,6 @@ class Paths:
         self._gate = gate
         self._alerts = alerts
         self._outage_alerted = False
-        self._singly = 0  # How many more writes to import one by one, to find an offender.
 
     @property
     def store_available(self) -> bool:
@@ -47,8 +47,8 @@ class Paths:
 
     async def to_store(
         self, writes: Sequence[Write], operations: Sequence[Operation[Any]] = ()
-    ) -> Committed | Exception | None:
-        """None if the store is away, and the error if it rejects the content."""
+    ) -> Committed | Rejected | None:
+        """None if the store is away, and the outcome therefore unknown."""
         cap_bytes = self._config.queue_cap_bytes
         committed = await self._commit(
             Batch(self._now(), self._gate.is_open, cap_bytes, writes, operations)
@@ -93,34 +93,38 @@ class Paths:
 
     async def import_next(self, set_aside: Callable[[Write, Exception], Awaitable[bool]]) -> None:
         """Move one batch from the file to the store. Intake goes on between batches."""
+
+        async def attempt(lines: Sequence[tuple[Write, int]]) -> Rejected | bool:
+            writes = [write for write, _ in lines]
+            # They were acknowledged, so the cap has had its say.
+            outcome = await self._commit(Batch(self._now(), False, math.inf, writes))
+            if isinstance(outcome, Committed):
+                self.spool.imported(lines)
+                return True
+            return outcome if isinstance(outcome, Rejected) else False
+
+        async def reject(line: tuple[Write, int], error: Exception) -> bool:
+            if kept := await set_aside(line[0], error):
+                self.spool.imported([line])
+            else:
+                self._give_up(error)
+            return kept
+
         try:
-            batch = await self.spool.next_batch(1 if self._singly else BATCH_WRITES)
+            batch = await self.spool.next_batch(BATCH_WRITES)
         except (OSError, BootError) as error:
             self._give_up(error)
             return
-        writes = [write for write, _ in batch]
-        # They were acknowledged, so the cap has had its say.
-        committed = await self._commit(Batch(self._now(), False, math.inf, writes))
-        if committed is None:
-            return
-        if isinstance(committed, Exception):
-            if len(writes) > 1:
-                self._singly = len(writes)
-                return
-            if not await set_aside(writes[0], committed):
-                self._give_up(committed)
-                return
-        self._singly = max(0, self._singly - 1)
-        self.spool.imported(batch)
+        await store_by_halves(batch, attempt, reject)
         if not self.spool.count:
             self._end_outage()
             await self.spool.tidy()
 
-    async def _commit(self, batch: Batch) -> Committed | Exception | None:
+    async def _commit(self, batch: Batch) -> Committed | Rejected | None:
         try:
             committed = await self.link.commit(batch)
         except Exception as error:
-            return error
+            return Rejected(error)
         if committed is None:
             self._alert_outage()
         else:

@@ -8,7 +8,6 @@ again. It then treats the commit that was in flight like any other of unknown ou
 """
 
 from collections.abc import Sequence
-from itertools import islice
 
 import tenacity
 import trio
@@ -16,8 +15,9 @@ import trio
 from tarry.actors.hostmode.gate import Gate
 from tarry.actors.journal.answers import Answers
 from tarry.actors.journal.link import COMMIT_SECONDS
-from tarry.actors.journal.mailbox import BATCH_WRITES, Commit, Mailbox, Offer
+from tarry.actors.journal.mailbox import Commit, Mailbox, Offer
 from tarry.actors.journal.paths import Paths
+from tarry.actors.journal.rejections import Rejected, store_by_halves
 from tarry.actors.retry import retrying
 from tarry.actors.slot import Bell, Slot
 from tarry.messages.errors import BootError, StoreRejectedError
@@ -36,6 +36,8 @@ def _rejection(cause: Exception) -> StoreRejectedError:
 
 
 class Worker:
+    """Takes requests from the mailbox to disk, a batch at a time, and answers them."""
+
     def __init__(
         self, mailbox: Mailbox, paths: Paths, answers: Answers, gate: Gate, *, store_only: bool
     ) -> None:
@@ -48,8 +50,8 @@ class Worker:
         self._troubled = Bell()
         self._in_doubt: list[Commit] = []  # The operations of the commit in flight, or failed.
         self._suspects: set[str] = set()  # The ids of its writes that would not be held.
-        self._withdrawals: list[Withdraw] = []  # Those whose senders were told they are gone.
-        self._singly = 0  # How many more requests to commit one by one, to find an offender.
+        # Writes that a failed commit may have stored, though their senders were refused.
+        self._withdrawals: list[Withdraw] = []
 
     async def boot(self) -> None:
         """Raises `BootError` for a store that will never open. One that is away is no error."""
@@ -137,38 +139,69 @@ class Worker:
             await self._paths.import_next(self._answers.set_aside)
 
     async def _commit_next(self) -> None:
+        if batch := self._mailbox.next_batch():
+            await store_by_halves(batch, self._attempt, self._reject)
+
+    async def _attempt(self, requests: Sequence[Offer | Commit]) -> Rejected | bool:
+        """Commit some requests and answer them. False if the store has gone away."""
         mailbox, held = self._mailbox, self._held
-        while mailbox.urgent_commits:
-            mailbox.commits.appendleft(mailbox.urgent_commits.pop())
-        offers = mailbox.next_offers(1 if self._singly else BATCH_WRITES)
-        most = BATCH_WRITES if not self._singly else 0 if offers else 1
-        commits = list(islice(mailbox.commits, most))
-        if not offers and not commits:
-            return
+        offers = [request for request in requests if isinstance(request, Offer)]
+        commits = [request for request in requests if isinstance(request, Commit)]
+        urgent = mailbox.urgent_commits
+        if urgent and commits and not commits[-1].urgent and urgent[-1] not in commits:
+            return await self._attempt_behind_urgent(requests)
+        if not self._paths.store_available:
+            return False
         retried, passing = self._line_up(offers, commits) if held else ([], offers)
+        outcome = await self._commit(retried, passing, offers, commits)
+        if isinstance(outcome, Rejected) and retried:  # A held write may be the one at fault.
+            count = len(held)
+            await self._write_held()
+            if len(held) < count or not self._paths.store_available:
+                return await self._attempt(requests)
+        return outcome
+
+    async def _attempt_behind_urgent(self, requests: Sequence[Offer | Commit]) -> bool:
+        """Let in the urgent operations that came while a rejected batch was being narrowed down."""
+        offers = [request for request in requests if isinstance(request, Offer)]
+        others = [each for each in requests if isinstance(each, Commit) and not each.urgent]
+        batch: list[Offer | Commit] = [*offers, *self._mailbox.urgent_commits, *others]
+        return await store_by_halves(batch, self._attempt, self._reject)
+
+    async def _commit(
+        self, retried: list[Write], passing: list[Offer], offers: list[Offer], commits: list[Commit]
+    ) -> Rejected | bool:
         writes = retried + [offer.write for offer in passing]
         self._in_doubt = commits
         committed = await self._paths.to_store(writes, [commit.operation for commit in commits])
         if committed is None:
             self._suspects = {write.id for write in writes if not write.keep}
-            return
+            return False
         self._in_doubt = []
-        if isinstance(committed, Exception):
-            await self._isolate(committed, retried, offers, commits)
-            return
-        self._singly = max(0, self._singly - 1)
+        if isinstance(committed, Rejected):
+            return committed
         self._answer_commits(commits, committed)
         progress = retried and self._answers.release(retried, committed.receipts)
         receipts = committed.receipts[len(retried) :]
         if passing is not offers:
-            by_offer = dict(zip(map(id, passing), receipts, strict=True))
-            receipts = [by_offer.get(id(offer)) for offer in offers]
-        for receipt in receipts:
-            self._answers.answer(mailbox.offers.popleft(), receipt)
+            by_offer = dict(zip(passing, receipts, strict=True))
+            receipts = [by_offer.get(offer) for offer in offers]
+        for offer, receipt in zip(offers, receipts, strict=True):
+            self._mailbox.offers.remove(offer)
+            self._answers.answer(offer, receipt)
         if self._answers.runs.active and any(committed.receipts):
             self._answers.runs.succeeded()
         if progress:
             await self._write_held()
+        return True
+
+    async def _reject(self, request: Offer | Commit, error: Exception) -> bool:
+        self._mailbox.remove(request)
+        if isinstance(request, Commit):
+            request.reply_to.fail(_rejection(error))
+        else:
+            self._answers.reject(request, error)
+        return True
 
     def _line_up(
         self, offers: list[Offer], commits: list[Commit]
@@ -182,26 +215,8 @@ class Worker:
 
     def _answer_commits(self, commits: Sequence[Commit], committed: Committed) -> None:
         for commit, result in zip(commits, committed.results, strict=True):
-            self._mailbox.commits.popleft()
+            self._mailbox.remove(commit)
             commit.reply_to.answer(result)
-
-    async def _isolate(
-        self, error: Exception, retried: list[Write], offers: list[Offer], commits: list[Commit]
-    ) -> None:
-        """The store rejected a batch for its content. Narrow it down to one request."""
-        count = len(self._held)
-        if retried:
-            await self._write_held()
-        if len(self._held) < count:
-            return
-        if len(offers) + len(commits) > 1:
-            self._singly = len(offers) + len(commits)
-            return
-        self._singly = 0
-        if commits:
-            self._mailbox.commits.popleft().reply_to.fail(_rejection(error))
-        else:
-            self._answers.reject(self._mailbox.offers.popleft(), error)
 
     async def _spill_next(self) -> None:
         answers, held = self._answers, self._held
@@ -223,24 +238,34 @@ class Worker:
     async def _write_held(self) -> None:
         """Try every held write, up to the first failure, or to each queue's cap."""
         answers, paths = self._answers, self._paths
-        for address in list(self._held.addresses):
-            most = _HELD_PER_BATCH
-            while writes := self._held.first(address, most):
-                if not paths.store_available:
-                    receipts = await paths.to_file(writes)
-                    if isinstance(receipts, Exception):
-                        answers.failure = receipts
-                        return
-                elif isinstance(committed := await paths.to_store(writes), Committed):
-                    receipts = committed.receipts
-                else:  # The store has gone away, or one of these is an offender.
-                    most = 1 if committed else most
-                    alone = committed and len(writes) == 1
-                    if committed and alone and not await answers.set_aside(writes[0], committed):
-                        answers.failure = committed
-                        return
-                    continue
-                if not answers.release(writes, receipts):
-                    break
+        failure: Exception | None = None
+
+        async def attempt(writes: Sequence[Write]) -> Rejected | bool:
+            nonlocal failure
+            outcome = await paths.to_store(writes) if paths.store_available else None
+            if isinstance(outcome, Rejected):
+                return outcome
+            receipts = outcome.receipts if outcome else await paths.to_file(writes)
+            if isinstance(receipts, Exception):
+                failure = receipts
+                return False
+            if answers.release(writes, receipts):
                 answers.runs.succeeded()
+            return all(receipts)
+
+        async def reject(write: Write, error: Exception) -> bool:
+            nonlocal failure
+            if not await answers.set_aside(write, error):
+                failure = error
+            return failure is None
+
+        for address in list(self._held.addresses):
+            while writes := self._held.first(address, _HELD_PER_BATCH):
+                count = len(self._held)
+                await store_by_halves(writes, attempt, reject)
+                if failure:
+                    answers.failure = failure
+                    return
+                if len(self._held) == count:
+                    break
         answers.failure = None
