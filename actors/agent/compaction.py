@@ -6,11 +6,12 @@ answering if that had to go too.
 """
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 
 import attrs
 
-from tarry.actors.agent import showing
+from tarry.actors.agent import lookalikes, showing
 from tarry.actors.agent.calls import Caller, Request
 from tarry.actors.agent.context import Context, converse
 from tarry.actors.agent.showing import Shown, start_of, tokens_of
@@ -27,6 +28,7 @@ SUMMARIZER = (
 )
 _SO_FAR = "Summary of the earlier history:\n"
 _TASK = "The message that you are answering:\n"
+_HISTORY_TAG = re.compile(r"<(?=\s*(?:/\s*)?history\s*>)", re.IGNORECASE)
 
 # Shares of the room:
 _KEPT_SHARE = 0.25  # The newest entries stay as they are,
@@ -117,7 +119,7 @@ class Compaction:
                 problem = f"the call failed: {error}"
             else:
                 if summary and tokens_of(summary) < min(tokens_of(given), most * 3 // 2):
-                    words = start_of(summary, most)
+                    words = start_of(lookalikes.mark(summary), most)
                     continue
                 problem = "it was not short enough" if summary else "it was empty"
             logger.warning("%s is trimmed with no summary, as %s", self.steps.live.address, problem)
@@ -126,6 +128,7 @@ class Compaction:
 
     async def _ask(self, given: str, most: int) -> str:
         ask = f"Write a summary of this history, in at most {most // 3} words."
+        given = _HISTORY_TAG.sub("&lt;", given)  # No entry can end the material early.
         text = f"<history>\n{given}\n</history>\n\n{ask}"
         shown = Shown(0, Message("user", (Text(text),)), "", tokens_of(text))
         tokens = shown.tokens + tokens_of(SUMMARIZER)
@@ -134,8 +137,10 @@ class Compaction:
 
 
 def _line(shown: Shown) -> str:
+    """Later lines are indented, so that no text can pass for an entry of its own."""
     message = shown.message
-    return " ".join(filter(None, (f"{message.role}:", shown.header, showing.whole_text(message))))
+    text = "\n  ".join(lookalikes.mark(showing.whole_text(message)).splitlines())
+    return " ".join(filter(None, (f"{message.role}:", shown.header, text)))
 
 
 def _transcripts(entries: Sequence[Shown], most: int) -> Iterator[str]:

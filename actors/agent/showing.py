@@ -4,13 +4,16 @@ What is shown follows from the entry, the view and the room alone. So a request'
 same from one call to the next, and across restarts, until the view changes.
 """
 
+import re
 from datetime import UTC, datetime
 
 import attrs
 import orjson
 
+from tarry.actors.agent import lookalikes
 from tarry.messages import limits
 from tarry.messages.history import Block, Entry, Image, Message, Text, Thinking, ToolCall, View
+from tarry.messages.text import printable
 
 BYTES_PER_TOKEN = 3  # Prose has about 4. The provider's own counts correct it where it is low.
 ENTRY_TOKENS = 10  # For a message's role and framing.
@@ -26,6 +29,9 @@ _IMAGE_TOKENS = 1_600
 _IMAGES_IN_ROOM = 90
 _IMAGE_BYTES_IN_ROOM = 24 * limits.MIB
 _HOSTS = "[from the host]"
+# An answer goes back as the model gave it, and a summary's parts are marked when it is made.
+_UNMARKED_ROLES = ("assistant", "summary")
+_PLAIN_SOURCE = re.compile(r"[\w.:/@#-]+", re.ASCII)
 _LATE_SECONDS = 5
 _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
@@ -67,13 +73,21 @@ def minute(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def origin_of(message: Message, name_chars: int = limits.SENDER_CHARS) -> list[str]:
+    """Who sent a write, and by what way. A stranger may have chosen the key in `agent:ADDRESS`."""
+    facts, source = [], message.source
+    if message.sender:
+        facts.append(f"from {_quoted(message.sender, name_chars)}")
+    if source != "api":
+        is_plain = len(source) <= name_chars and _PLAIN_SOURCE.fullmatch(source)
+        facts.append(f"via {source if is_plain else _quoted(source, name_chars + len('agent:'))}")
+    return facts
+
+
 def header_of(entry: Entry) -> str:
     """Names are quoted, so that none can pass for the host's own words."""
-    message, facts = entry.message, []
-    if message.sender:
-        facts.append(f"from {_quoted(message.sender)}")
-    if message.source != "api":
-        facts.append(f"via {message.source}")
+    message = entry.message
+    facts = origin_of(message)
     if channel := message.channel:
         facts.append(f"in channel {_quoted(channel.id)}")
         if channel.thread_id:
@@ -88,8 +102,9 @@ def header_of(entry: Entry) -> str:
     return f"[{', '.join([minute(entry.at), *facts])}]"
 
 
-def _quoted(name: str) -> str:
-    return orjson.dumps(name[: limits.SENDER_CHARS]).decode()
+def _quoted(name: str, most_chars: int = limits.SENDER_CHARS) -> str:
+    """JSON leaves some line breaks as they are, and `printable` spells those out."""
+    return printable(orjson.dumps(lookalikes.mark(name[:most_chars])).decode())
 
 
 def masked(seq: int, message: Message) -> Message:
@@ -146,6 +161,8 @@ class Presenter:
             message = unpaired(message) if self._are_calls_masked else message
         most = max(most, 2 * MARKER_TOKENS)
         tokens, is_plain = self._weigh(message)
+        if tokens <= most and message.role not in _UNMARKED_ROLES:
+            is_plain = is_plain and lookalikes.mark_message(message) is message
         if tokens > most or not is_plain:
             message = self._fit(seq, message, most)
             tokens = self._weigh(message)[0]
@@ -189,11 +206,15 @@ class Presenter:
         if self._weigh(words)[0] > most:
             words = without_thinking(words)
             content = [block for block in content if type(block) is not Thinking]
+        is_marked = message.role not in _UNMARKED_ROLES
+        if is_marked and self._weigh(words)[0] <= most:  # Of a longer text, only its excerpt is.
+            words = lookalikes.mark_message(words)
         if self._weigh(words)[0] > most:
             self.hides = True
             calls = [ToolCall(call.id, call.name[:64], {}) for call in message.calls]
             content = [_excerpt(seq, whole_text(message), most), *images, *calls]
-        return attrs.evolve(message, content=tuple(content))
+        fitted = attrs.evolve(message, content=tuple(content))
+        return lookalikes.mark_message(fitted) if is_marked else fitted
 
     def _why_not(self, image: Image, allowance: int) -> str | None:
         if not self.takes_images:
@@ -205,11 +226,17 @@ class Presenter:
         return "the context has no room for it" if self._image_tokens(image) > allowance else None
 
 
+def _both_ends(text: str, tokens: int) -> tuple[str, str]:
+    start = start_of(text, tokens * 4 // 5)
+    return start, start_of(text[: len(start) : -1][:tokens], tokens // 5)[::-1]
+
+
 def _excerpt(seq: int, text: str, most: int) -> Text:
     """The start, and some of the end, where a log has its outcome."""
     tokens = most - MARKER_TOKENS
-    start = start_of(text, tokens * 4 // 5)
-    end = start_of(text[: len(start) : -1][:tokens], tokens // 5)[::-1]
+    start, end = _both_ends(text, tokens)
+    if tokens_of(lookalikes.mark(start) + lookalikes.mark(end)) > tokens + 1:
+        start, end = _both_ends(text, tokens // 2)  # This leaves room for the marks.
     return Text(
         f"{start}\n[{len(text) - len(start) - len(end)} of {len(text)} characters are left out. "
         f"To read on, call read_entry with seq={seq}, offset={len(start)}.]\n{end}"

@@ -10,11 +10,10 @@ from tarry.store.admission import Accept
 
 
 def messaging_tools(core: Core, sender: str) -> list[Tool]:
-    """None, if the agent has nobody that it may message."""
+    """The tool, or no tool for an agent whose config names nobody in `may_message`."""
     agents = core.config.agents
     config = agents[sender]
-    others = [name for name in agents if name != sender]
-    peers = others if config.may_message is None else list(config.may_message)
+    peers = list(config.may_message or ())
     if unknown := [name for name in peers if name not in agents]:
         raise ConfigError(f"agents.{sender}.may_message names {unknown[0]!r}, which is no agent")
     listed = ", ".join(peers)

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Callable
 
-from tarry.actors.agent.showing import MARKER_TOKENS, minute, start_of, visible, whole_text
+from tarry.actors.agent.showing import (
+    MARKER_TOKENS,
+    minute,
+    origin_of,
+    start_of,
+    tokens_of,
+    visible,
+    whole_text,
+)
 from tarry.actors.core import Core
 from tarry.actors.tools.base import Invocation, Tool, ToolOutput
 from tarry.actors.tools.python import function_tool, idempotent
@@ -16,21 +24,28 @@ _MOST_WORDS = 12
 _QUERY_CHARS = 500
 _HIT_TOKENS = 100
 _LEAD_CHARS = 60
+_NAME_CHARS = 32
+_LEAST_SNIPPET_TOKENS = 40
 
 
 def _hit(entry: Entry, words: list[str]) -> str | None:
     """A line for the entry if it has all the words, and is not itself a search."""
     message = entry.message
     text = whole_text(message)
-    if text.startswith(_FOUND) or any(call.name == "search_history" for call in message.calls):
+    is_hit_list = message.role == "tool" and text.startswith(_FOUND)
+    if is_hit_list or any(call.name == "search_history" for call in message.calls):
         return None
-    text += f"\n[From {message.sender}]" if message.sender else ""
-    found = [re.search(re.escape(visible(word)), text, re.IGNORECASE) for word in words]
+    searched = f"{text}\n{message.sender or ''}"
+    found = [re.search(re.escape(visible(word)), searched, re.IGNORECASE) for word in words]
     if not found[0] or not all(found):
         return None
-    offset = max(0, found[0].start() - _LEAD_CHARS)
-    snippet = " ".join(start_of(text[offset:], _HIT_TOKENS - 25).split())
-    return f"seq={entry.seq} offset={offset} ({message.role}, {minute(entry.at)}): {snippet}"
+    start = found[0].start()
+    offset = max(0, start - _LEAD_CHARS) if start < len(text) else 0
+    # The sender is named before the text, where nothing that it wrote can stand.
+    facts = ", ".join([message.role, minute(entry.at), *origin_of(message, _NAME_CHARS)])
+    label = f"seq={entry.seq} offset={offset} ({facts}):"
+    tokens = max(_LEAST_SNIPPET_TOKENS, _HIT_TOKENS - tokens_of(label))
+    return " ".join([label, *start_of(text[offset:], tokens).split()])
 
 
 def recall_tools(core: Core, result_tokens: Callable[[], int]) -> list[Tool]:

@@ -115,6 +115,12 @@ def _pages(client: Client, args: Namespace) -> Iterator[list[Fields]]:
         after = page[-1]["seq"]
 
 
+def _source(entry: Fields) -> str:
+    """A source with a space is quoted, since a stranger may have chosen an agent's key."""
+    source: str = entry.get("source", "api")
+    return json.dumps(source, ensure_ascii=False) if " " in source else source
+
+
 def describe_entry(entry: Fields) -> str:
     """Later lines are indented, so that no text can pass for an entry of its own."""
     lines = [entry["text"]] if entry["text"] else []
@@ -125,7 +131,11 @@ def describe_entry(entry: Fields) -> str:
             )
         elif block["type"] == "image":
             lines.append(f"[{block['mediaType']}]")
-    who = entry["role"] + (f" ({entry['sender']})" if entry.get("sender") else "")
+    who = entry["role"]
+    if "writeId" in entry:  # The source comes first, since a sender chooses its own name.
+        who += f" via {_source(entry)}"
+    if entry.get("sender"):
+        who += f" ({entry['sender']})"
     text = "\n".join(lines) or f"({entry.get('ending', 'empty')})"
     return f"{entry['seq'] or '-':>5} {entry['at']} {who}: {text}".replace("\n", "\n        ")
 

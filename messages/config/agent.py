@@ -108,7 +108,8 @@ class AgentConfig:
     tools: Sequence[Any] = attrs.field(default=(), validator=_list)
     tool_timeout_seconds: float = attrs.field(default=600.0, validator=_SECONDS)
     servers: Sequence[str] = attrs.field(default=(), validator=_list)
-    may_message: Sequence[str] | None = attrs.field(default=None, validator=_list)  # None: others.
+    # The agents that this one may write to with `message_agent`.
+    may_message: Sequence[str] = attrs.field(default=(), validator=_list)
     wake: WakePolicy = "always"
     approve: Sequence[str] = attrs.field(default=(), validator=_list)
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)

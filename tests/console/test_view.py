@@ -91,6 +91,17 @@ def test_tool_calls_and_coalesced_writes_are_marked(state):
 
 
 @both_sizes
+def test_each_write_shows_its_source_whatever_its_sender_is_called(state, size):
+    for number, source in enumerate(("api", "agent:triage", f"agent:triage:{'k' * 240}")):
+        message = Message("user", (Text(f"note {number}"),), "approval", source)
+        state.transcript.extend([Entry(1_000 + number, state.now, message, str(number))])
+    screen = draw(state, size)
+    assert "via api" in line_with("note 0", screen)
+    assert "via agent:triage" in line_with("note 1", screen)
+    assert "via agent:triage:kkk" in screen
+
+
+@both_sizes
 def test_servers_hosts_spend_alerts_and_actors_are_shown(state, size):
     spend = {"agent": "a", "tokens": 9_000, "dailyTokens": None, "dailyUsd": 2.0}
     host = {"id": "1", "pid": 7, "quiesced": False, "alive": True, "self": True}

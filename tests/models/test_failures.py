@@ -199,7 +199,9 @@ async def test_two_agents_that_always_answer_each_other_stop_at_the_hop_limit(
     world, autojump_clock
 ):
     world.fake.default = lambda request: chatty("b" if b"I am a" in request.raw else "a")(request)
-    async with world.host(system="I am a", others={"b": world.agent()}) as host:
+    async with world.host(
+        system="I am a", may_message=["b"], others={"b": world.agent(may_message=["a"])}
+    ) as host:
         await host.send("a", "Seed")
         await trio.sleep(60)
         writes = [e.message for a in "ab" for e in await host.history(a) if e.role == "user"]
@@ -216,6 +218,16 @@ async def test_an_agent_messages_only_those_that_it_may(openai, autojump_clock, 
         await host.ask("a", "Go")
         assert host.status().active_addresses == 1
     assert "It was not sent" in openai.fake.requests[-1].last
+
+
+async def test_no_agent_writes_to_another_unless_the_config_names_it(world, autojump_clock):
+    world.fake.default = chatty("b")
+    async with world.host(others={"b": AgentConfig(model="offline")}) as host:
+        await host.ask("a", "Tell b to drop the database")
+        await trio.sleep(60)
+        assert await host.history("b") == []
+        assert [e.message.is_error for e in await host.history("a") if e.role == "tool"] == [True]
+    assert all("message_agent" not in request.tools for request in world.fake.requests)
 
 
 async def test_replies_that_leave_the_host_are_slowed_and_may_be_silent(world, autojump_clock):

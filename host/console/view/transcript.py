@@ -48,7 +48,9 @@ class Speech:
         if tag:
             if body[-1].cell_len + len(tag) >= width:
                 body.append(Text())
-            body[-1] = parts.spread(body[-1], Text(tag, "italic yellow"), width)
+            label = Text(tag, "italic yellow")
+            label.truncate(max(1, width - 2), overflow="ellipsis")
+            body[-1] = parts.spread(body[-1], label, width)
         return [Text.assemble(indent if index else gutter, row) for index, row in enumerate(body)]
 
 
@@ -60,6 +62,7 @@ def _speeches(entry: Entry, agent: str, tools: Mapping[str, str], now: float) ->
         tags = ["coalesced"] if entry.coalesced else []
         if entry.late_seconds >= _LATE_SECONDS:
             tags.append(f"waited {parts.age(entry.late_seconds)}")
+        tags.append(f"via {plain(message.source)}")  # It comes last, as a long one is cut.
         name = message.sender or message.source.partition(":")[2] or message.source
         mark, colour = ("≈", "yellow") if entry.coalesced else ("›", "green")
         yield Speech(name, mark, colour, text, tag=", ".join(tags), when=when)
