@@ -1,4 +1,4 @@
-"""Reading a delivery's body, and telling a repeat by what it says."""
+"""Reading a delivery's body, and recognizing Alertmanager's."""
 
 import email.message
 from collections.abc import Iterable, Iterator
@@ -16,24 +16,29 @@ FORM_FIELDS = 10_000
 
 @attrs.frozen
 class Body:
+    """A delivery's body, once it has been read."""
+
     value: Any  # What templates see.
     text: str  # What the agent gets when no template says otherwise.
 
-    @property
-    def identity(self) -> bytes:
-        """Equal for two deliveries of one event, however their JSON is laid out."""
-        return orjson.dumps(_alert_group(self.value) or self.value, option=orjson.OPT_SORT_KEYS)
+
+@attrs.frozen
+class AlertGroup:
+    """One of Alertmanager's groups, and which of its alerts are firing or resolved."""
+
+    key: str
+    state: bytes
 
 
-def _alert_group(value: Any) -> object:
+def alert_group(value: Any) -> AlertGroup | None:
     """Alertmanager repeats a group with new annotations and in any order, and sends no id."""
     match value:
-        case {"groupKey": str(group), "alerts": [*alerts]} if alerts:
+        case {"groupKey": str(key), "alerts": [*alerts]} if alerts:
             try:
                 states = [(a["fingerprint"], a["status"], a["startsAt"]) for a in alerts]
             except (KeyError, TypeError):
                 return None
-            return group, sorted(map(repr, states))
+            return AlertGroup(key, orjson.dumps(sorted(map(repr, states))))
     return None
 
 

@@ -1,152 +1,198 @@
-"""One webhook: from a request's headers and body to a write."""
+"""One webhook: checking a delivery, storing it, and delivering an unrouted one again."""
 
-import hashlib
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar, assert_never
 
 import attrs
 import trio
 
 from tarry.actors.core import Core
-from tarry.actors.intake import subject_name
 from tarry.actors.webhooks import schemes
-from tarry.actors.webhooks.bodies import read_body
-from tarry.messages import limits
+from tarry.actors.webhooks.routing import Filtered, Routed, Router, Unroutable, digest
+from tarry.actors.webhooks.unrouted import UnroutedDeliveries
+from tarry.messages.codec import iso_time, to_json
 from tarry.messages.config.triggers import WebhookConfig
-from tarry.messages.errors import NotDurableError, TooLargeError
-from tarry.messages.history import Message, Text
-from tarry.messages.text import clean
-from tarry.messages.writes import Keyed, Receipt, Write, agent_of
+from tarry.messages.deliveries import Redelivery, StoredRequest, Unrouted, UnroutedReceipt
+from tarry.messages.errors import (
+    InvalidInputError,
+    NotDurableError,
+    StoreUnavailableError,
+    TooLargeError,
+)
+from tarry.messages.writes import Receipt, agent_of
+from tarry.store.unrouted import Keep
 
 T = TypeVar("T")
 
-_TEMPLATE_KEYS = ("filter", "address", "coalesce_key", "text", "delivery_id")
 _INLINE_BYTES = 128 << 10  # A larger body is worked on off the loop.
-_NAME_CHARS = 128
 _ALERT_SECONDS = 15 * 60
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _short(name: str) -> str:
-    """The name itself, or its digest if it is too long or too odd to be an id or a key."""
-    is_plain = len(name) <= _NAME_CHARS and name.isascii() and name.isprintable()
-    return name if is_plain else _digest(clean(name).encode())
-
-
-@attrs.define
-class _Rendering:
-    """One delivery's pass through the templates. One that fails gives None, as if it were unset."""
-
-    templates: Mapping[str, Callable[[Mapping[str, Any]], Any]]
-    variables: Mapping[str, Any]
-    failures: dict[str, str] = attrs.Factory(dict)
-
-    def of(self, key: str, finish: Callable[[Any], T]) -> T | None:
-        try:
-            return finish(self.templates[key](self.variables)) if key in self.templates else None
-        except Exception as error:
-            self.failures[key] = f"{type(error).__name__}: {error}"
-            return None
-
-
-def _fitting(text: str) -> str:
-    if len(clean(text).encode()) > limits.WRITE_BYTES // 2:
-        raise TooLargeError(f"it gave {len(text)} characters, which is too many for a message")
-    return text.strip()
+_PREVIEW_CHARS = 200
+_ID_CHARS = 16  # People type it.
 
 
 class Webhook:
+    """One route of `POST /hooks/NAME`. Cancelling a call does not withdraw what it has begun."""
+
     def __init__(self, core: Core, name: str, config: WebhookConfig) -> None:
         self.name = name
         self.config = config
         self._core = core
-        self._source = f"webhook:{name}"
+        self._router = Router(core.intake, name, config)
+        self._unrouted = UnroutedDeliveries(core, name)
         self._quiet_until: dict[str, float] = {}
-        self._templates = {}
-        for key in _TEMPLATE_KEYS:
-            if (source := getattr(config, key)) is not None:
-                from tarry.actors.webhooks.templates import compile_template
-
-                where = f"webhooks.{name}.{key}"
-                self._templates[key] = compile_template(where, source, is_filter=key == "filter")
 
     def check_headers(self, headers: Mapping[str, str]) -> None:
         """Refuse what can be refused before a body is read. Names must be in lower case."""
         schemes.check_headers(self.config, headers, self._core.now())
 
-    async def receive(self, headers: Mapping[str, str], body: bytes) -> Receipt | None:
+    async def receive(
+        self, headers: Mapping[str, str], body: bytes
+    ) -> Receipt | UnroutedReceipt | None:
         """Returns once the delivery is on disk, or None if the filter leaves it out.
 
         Raises `UnauthorizedError`, `InvalidInputError` or `NotDurableError`.
         """
-        core = self._core
         headers = {name.lower(): value for name, value in headers.items()}
         self.check_headers(headers)
         if len(body) > (limit := self.config.max_body_bytes):
             raise TooLargeError(f"the body is larger than the limit of {limit} bytes")
-        if len(body) <= _INLINE_BYTES:
-            write, failures = self._prepare(headers, body)
-        else:
-            job = core.platform.start_job(partial(self._prepare, headers, body))
-            write, failures = await job.wait_result()
-        if write is None:
-            return None
-        core.intake.check_open()
-        receipt = await core.journal.offer(write)
-        self._report(failures, receipt)
+        outcome = await self._work_on(len(body), partial(self._check_and_route, headers, body))
+        match outcome:
+            case Filtered():
+                return None
+            case Routed():
+                return await self._accept(outcome)
+            case Unroutable():
+                return await self._keep_unrouted(outcome, headers, body)
+            case _:
+                assert_never(outcome)
+
+    async def unrouted(self) -> list[Unrouted]:
+        """The deliveries that wait because the filter or the address failed, oldest first."""
+        return await self._unrouted.listed()
+
+    async def redeliver(self, id: str) -> Redelivery:
+        """Put an unrouted delivery through today's config. Raises `NotFoundError` if it is gone."""
+        delivery = await self._unrouted.find(id)
+        request = await self._unrouted.request_of(delivery)
+        try:
+            outcome = await self._work_on(
+                len(request.body_base64),
+                lambda: self._router.route(request.headers, request.decode_body()),
+            )
+        except InvalidInputError as error:
+            return Redelivery(id, "failed", problem=str(error))
+        match outcome:
+            case Unroutable():
+                return Redelivery(id, "failed", problem=self._problem(outcome.key, outcome.error))
+            case Filtered():
+                await self._unrouted.release(delivery)
+                return Redelivery(id, "filtered")
+            case Routed():
+                # It keeps the time when it came, and replaces no write, since that may be newer.
+                write = attrs.evolve(outcome.write, at=request.at, keyed=None)
+                receipt = await self._unrouted.release(delivery, write)
+                assert receipt
+                self._report(outcome.failures, receipt)
+                if receipt.duplicate:
+                    return Redelivery(id, "duplicate", receipt.agent, receipt.id)
+                return Redelivery(id, "delivered", receipt.agent, receipt.id)
+            case _:
+                assert_never(outcome)
+
+    async def discard(self, id: str) -> None:
+        """Give up on an unrouted delivery. Raises `NotFoundError` if it is gone."""
+        await self._unrouted.discard(id)
+
+    async def _work_on(self, size: int, work: Callable[[], T]) -> T:
+        if size <= _INLINE_BYTES:
+            return work()
+        return await self._core.platform.start_job(work).wait_result()
+
+    def _check_and_route(
+        self, headers: Mapping[str, str], body: bytes
+    ) -> Routed | Filtered | Unroutable:
+        schemes.check_signature(self.config, headers, body)
+        return self._router.route(headers, body)
+
+    async def _accept(self, routed: Routed) -> Receipt:
+        self._core.intake.check_open()
+        receipt = await self._core.journal.offer(routed.write)
+        self._report(routed.failures, receipt)
         if not receipt.durable:
             raise NotDurableError(receipt)
         return receipt
 
-    def _prepare(
-        self, headers: Mapping[str, str], data: bytes
-    ) -> tuple[Write | None, dict[str, str]]:
-        config, source = self.config, self._source
-        schemes.check_signature(config, headers, data)
-        body = read_body(headers.get("content-type", ""), data)
-        event = clean(headers.get("x-github-event", ""))[:_NAME_CHARS]
-        shown = {k: v for k, v in headers.items() if k not in schemes.PROOF_HEADERS}
-        render = _Rendering(self._templates, {"body": body.value, "headers": shown, "event": event})
-        if render.of("filter", bool) is False:
-            return None, {}
-        address = render.of("address", self._address) or config.agent
-        text = render.of("text", _fitting) or body.text
-        key = render.of("coalesce_key", str.strip)
-        given_id = render.of("delivery_id", str.strip) or schemes.delivery_id(config, headers)
-        write_id = f"{source}:{_short(given_id) if given_id else _digest(body.identity)}"
-        # After a failure, the write that has this key may be about something else.
-        keyed = None
-        if key and not render.failures:
-            keyed = Keyed(subject_name(source, _short(key)), initial=True)
-        tags = tuple(filter(None, [event, "template-failed" if render.failures else ""]))
-        sender = f"{self.name} ({event})" if event else self.name
-        message = Message("user", (Text(text),), sender, source, tags)
-        write = self._core.intake.write(
-            address, message, id=write_id, policy=config.wake, keyed=keyed
+    async def _keep_unrouted(
+        self, failure: Unroutable, headers: Mapping[str, str], body: bytes
+    ) -> UnroutedReceipt:
+        core, agent = self._core, self.config.agent
+        name = failure.delivery_id or core.intake.new_id()
+        keep = await self._work_on(len(body), partial(self._to_keep, failure, name, headers, body))
+        id, problem = keep.delivery.id, keep.delivery.problem
+        core.intake.check_open()
+        try:
+            outcome = await core.journal.commit_soon(keep)
+        except StoreUnavailableError:
+            raise self._refusal(keep.delivery, "the store is unavailable") from None
+        if outcome == "full":
+            why = "too many wait already (`tarry deliveries` lists them)"
+            raise self._refusal(keep.delivery, why)
+        self._alert(
+            failure.key,
+            f"{problem}. The delivery is kept as {id}, and no agent has seen it. Mend the config, "
+            f"restart, and run `tarry redeliver {id}`. `tarry deliveries` lists all that wait.",
+            id,
         )
-        return write, render.failures
+        duplicate = outcome == "duplicate"
+        return UnroutedReceipt(id, agent, "unrouted", durable=True, duplicate=duplicate)
 
-    def _address(self, rendered: str) -> str:
-        """A payload picks the instance, and never the agent."""
-        agent = agent_of(self.config.agent)
-        key = rendered.strip().removeprefix(f"{agent}:")
-        address = f"{agent}:{key}" if key else self.config.agent
-        self._core.intake.agent(address)
-        return address
+    def _to_keep(
+        self, failure: Unroutable, name: str, headers: Mapping[str, str], body: bytes
+    ) -> Keep:
+        kept_headers = schemes.without_secrets(self.config, headers)
+        request = StoredRequest.of(self._core.now(), kept_headers, body)
+        # An id may be unique only within an address, which is unknown, so the body counts too.
+        id = digest(to_json([self.name, ascii(name)]) + body)[:_ID_CHARS]
+        problem = self._problem(failure.key, failure.error)
+        preview = failure.body.text[:_PREVIEW_CHARS]
+        delivery = Unrouted(id, self.name, iso_time(request.at), problem, preview)
+        return Keep(delivery, to_json(request).decode())
+
+    def _refusal(self, delivery: Unrouted, why: str) -> NotDurableError:
+        """Raise an alert for an unrouted delivery that cannot be kept, and make the 503 for it."""
+        reason = f"{delivery.problem}. The delivery was refused with 503, because {why}."
+        self._alert("refused", reason, delivery.id)
+        problem = f"it cannot be routed, and {why}"
+        return NotDurableError(
+            Receipt(
+                delivery.id,
+                self.config.agent,
+                "held",
+                durable=False,
+                duplicate=None,
+                kept=False,
+                problem=problem,
+            )
+        )
+
+    def _problem(self, key: str, error: str) -> str:
+        return f"webhooks.{self.name}.{key} failed with {error}"
 
     def _report(self, failures: Mapping[str, str], receipt: Receipt) -> None:
-        for key, problem in failures.items():
-            if self._quiet_until.get(key, -math.inf) <= trio.current_time():
-                self._quiet_until[key] = trio.current_time() + _ALERT_SECONDS
-                self._core.alerts.alert(
-                    "webhook-template",
-                    f"webhooks.{self.name}.{key} failed with {problem[:300]}. "
-                    f"The delivery went to {receipt.agent} without it.",
-                    agent=agent_of(receipt.agent),
-                    data={"webhook": self.name, "key": key, "id": receipt.id},
-                )
+        for key, error in failures.items():
+            fate = f"The delivery went to {receipt.agent} without it."
+            self._alert(key, f"{self._problem(key, error)}. {fate}", receipt.id)
+
+    def _alert(self, key: str, reason: str, id: str) -> None:
+        """Each key has a quiet time of its own, so that a stranger cannot cause a flood."""
+        if self._quiet_until.get(key, -math.inf) <= trio.current_time():
+            self._quiet_until[key] = trio.current_time() + _ALERT_SECONDS
+            self._core.alerts.alert(
+                "webhook-template",
+                reason,
+                agent=agent_of(self.config.agent),
+                data={"webhook": self.name, "key": key, "id": id},
+            )

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 
 from tarry.messages.config.triggers import WebhookConfig
 from tarry.messages.errors import TarryError
+from tarry.messages.text import clean
 
 TOLERANCE_SECONDS = 5 * 60
 PROOF_HEADERS = ("authorization", "x-hub-signature", "x-hub-signature-256", "webhook-signature")
+_SECRET_HEADER = re.compile("authorization|cookie|signature|token|secret|password|api-?key")
 # Not `X-Request-Id`, which a proxy sets anew for each attempt.
 _ID_HEADERS = {
     "github": ("x-github-delivery",),
@@ -62,6 +64,16 @@ def check_signature(config: WebhookConfig, headers: Mapping[str, str], body: byt
         return
     if not any(hmac.compare_digest(_bytes(signature), right) for signature in given):
         raise UnauthorizedError("The signature does not match the body and this webhook's secret.")
+
+
+def without_secrets(config: WebhookConfig, headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that may be stored. Senders and proxies add proofs under names of their own."""
+    secret = config.secret.strip()
+    return {
+        clean(name): clean(value)
+        for name, value in headers.items()
+        if not _SECRET_HEADER.search(name) and f" {secret} " not in f" {value} "
+    }
 
 
 def delivery_id(config: WebhookConfig, headers: Mapping[str, str]) -> str | None:

@@ -1,6 +1,7 @@
 """A route's filter and templates, in Jinja's sandbox. Imported only by a route that has some."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -22,6 +23,68 @@ class _Environment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
+class _Empty(jinja2.Undefined):
+    """A field that is null or blank. It compares as its value does, and printing it fails."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, name: object, value: str | None) -> None:
+        super().__init__(f"the field {name!r} is {'null' if value is None else 'blank'}")
+        self._value = value
+
+    def __str__(self) -> str:
+        raise jinja2.UndefinedError(self._undefined_message)
+
+    def __eq__(self, other: object) -> bool:
+        return self._value == _value_of(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+
+def _value_of(value: object) -> object:
+    return value._value if isinstance(value, _Empty) else value
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+class _NamingEnvironment(_Environment):
+    """For a template that gives a name: an address, a coalescing key or a delivery's id.
+
+    With an empty field, `chat-{{ body.id }}` would give unrelated deliveries one name. So such a
+    field is an error, as a missing one is, unless the template says what to use in its place.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(undefined=jinja2.StrictUndefined, finalize=_show_name)
+        tests: dict[str, Any] = self.tests
+        for name in ("defined", "undefined", "none", "string"):
+            tests[name] = partial(_test_value, tests[name])
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        value = super().getattr(obj, attribute)
+        return _Empty(attribute, value) if _is_empty(value) else value
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        value: Any = super().getitem(obj, argument)
+        return _Empty(argument, value) if _is_empty(value) else value
+
+
+def _test_value(test: Callable[..., bool], value: object) -> bool:
+    return test(_value_of(value))
+
+
+def _show_name(value: object) -> object:
+    if value is None:
+        raise jinja2.UndefinedError("it would print null")
+    return _show(value)
+
+
 def _show(value: object) -> object:
     """Values are written as JSON has them, but for null, which is nothing."""
     if callable(value) and not isinstance(value, jinja2.Undefined):
@@ -32,17 +95,38 @@ def _show(value: object) -> object:
 
 
 _TEMPLATES = _Environment(undefined=jinja2.StrictUndefined, finalize=_show)
+_NAMES = _NamingEnvironment()
 _FILTERS = _Environment()  # Here a missing field is merely false.
 
 
-def compile_template(where: str, source: str, *, is_filter: bool) -> Template:
+def _optional_name(source: str) -> Template:
+    """A key or an id that is wholly blank names nothing, so it joins nothing and is no error."""
+    strict, lenient = _NAMES.from_string(source).render, _TEMPLATES.from_string(source).render
+
+    def render(variables: Mapping[str, Any]) -> str:
+        try:
+            return strict(variables)
+        except Exception:
+            if lenient(variables).strip():
+                raise
+            return ""
+
+    return render
+
+
+def compile_template(webhook: str, key: str, source: str) -> Template:
+    where = f"webhooks.{webhook}.{key}"
     try:
-        if is_filter:
+        if key == "filter":
             source = source.strip().removeprefix("{{").removesuffix("}}")
             template: Template = _FILTERS.compile_expression(source)
             source = f"{{{{ {source} }}}}"
-        else:
+        elif key == "text":
             template = _TEMPLATES.from_string(source).render
+        elif key == "address":
+            template = _NAMES.from_string(source).render
+        else:
+            template = _optional_name(source)
         unknown = find_undeclared_variables(_TEMPLATES.parse(source)) - set(VARIABLES)
     except jinja2.TemplateSyntaxError as error:
         raise ConfigError(f"{where}, line {error.lineno}: {error.message}") from None

@@ -1,16 +1,22 @@
-"""Commands for approvals, for schedules and for replies that have not arrived."""
+"""Commands for approvals, schedules, replies that have not arrived and unrouted deliveries."""
 
 import json
 from argparse import Namespace
 from typing import Any
 
-from tarry.cli import Add
+from tarry.cli import FAILED, Add
 from tarry.cli.client import Client, path_of
-from tarry.cli.output import say, say_json
+from tarry.cli.output import progress, say, say_json
 
 Fields = dict[str, Any]
 
 _PREVIEW_CHARS = 200
+_REDELIVERED = {
+    "delivered": "delivered to {agent}",
+    "duplicate": "{agent} has it already",
+    "filtered": "dropped by the filter",
+    "failed": "still unrouted: {problem}",
+}
 
 
 def add_commands(add: Add) -> None:
@@ -23,6 +29,12 @@ def add_commands(add: Add) -> None:
     which.add_argument("id", nargs="?", help="as `tarry replies` lists it")
     which.add_argument("--all", action="store_true", help="every failed reply")
     add("discard", discard).add_argument("id", help="as `tarry replies` lists it")
+    listed = "as `tarry deliveries` lists it"
+    add("deliveries", deliveries).add_argument("id", nargs="?", help="print this one in full")
+    which = add("redeliver", redeliver).add_mutually_exclusive_group(required=True)
+    which.add_argument("id", nargs="?", help=listed)
+    which.add_argument("--all", action="store_true", help="every one, oldest first")
+    add("discard-delivery", discard_delivery).add_argument("id", help=listed)
 
 
 def _show(args: Namespace, answer: Fields, text: str) -> None:
@@ -91,3 +103,38 @@ def resend(args: Namespace) -> None:
 def discard(args: Namespace) -> None:
     """Give up on an undelivered reply, and let those behind it go."""
     _show(args, Client(args.config).post(path_of("replies", args.id, "discard")), "Discarded.")
+
+
+def deliveries(args: Namespace) -> None:
+    """List the webhook deliveries that wait because a filter or an address failed."""
+    client = Client(args.config)
+    if args.id:
+        answer = client.get(path_of("deliveries", args.id))
+        headers = [f"{name}: {value}" for name, value in answer["headers"].items()]
+        _show(args, answer, _delivery(answer, "\n".join([*headers, "", answer["body"]])))
+        return
+    answer = client.get("/deliveries")
+    lines = [_delivery(each, " ".join(each["preview"].split())) for each in answer["deliveries"]]
+    _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
+
+
+def _delivery(delivery: Fields, content: str) -> str:
+    """Later lines are indented, so that no body can pass for a delivery of its own."""
+    head = "{id}  {receivedAt}  {problem}".format_map(delivery)
+    return f"{head}\n{content}".replace("\n", "\n    ")
+
+
+def redeliver(args: Namespace) -> int:
+    """Put an unrouted delivery through the host's present config, once."""
+    path = "/deliveries/redeliver" if args.all else path_of("deliveries", args.id, "redeliver")
+    with progress("Delivering"):
+        answer = Client(args.config).post(path, seconds=None)
+    results = answer["deliveries"] if args.all else [answer]
+    lines = [f"{each['id']}  {_REDELIVERED[each['outcome']].format_map(each)}" for each in results]
+    _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
+    return FAILED if any(each["outcome"] == "failed" for each in results) else 0
+
+
+def discard_delivery(args: Namespace) -> None:
+    """Give up on an unrouted delivery."""
+    _show(args, Client(args.config).post(path_of("deliveries", args.id, "discard")), "Discarded.")

@@ -1,10 +1,11 @@
-"""The routes for approvals, for schedules and for replies that have not arrived."""
+"""The routes for approvals, schedules, replies that have not arrived and unrouted deliveries."""
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from tarry.api.host import Host
+from tarry.http import deliveries
 from tarry.http.wire import Params, json_response, read_params
 
 
@@ -49,4 +50,5 @@ def routes(host: Host) -> list[BaseRoute]:
         Route("/replies/resend", resend, methods=["POST"]),
         Route("/replies/{id:name}/resend", resend, methods=["POST"]),
         Route("/replies/{id:name}/discard", discard, methods=["POST"]),
+        *deliveries.routes(host),
     ]

@@ -92,9 +92,11 @@ def test_tool_calls_and_coalesced_writes_are_marked(state):
 
 @both_sizes
 def test_each_write_shows_its_source_whatever_its_sender_is_called(state, size):
+    entries = []
     for number, source in enumerate(("api", "agent:triage", f"agent:triage:{'k' * 240}")):
         message = Message("user", (Text(f"note {number}"),), "approval", source)
-        state.transcript.extend([Entry(1_000 + number, state.now, message, str(number))])
+        entries.append(Entry(1_000 + number, state.now, message, str(number)))
+    state.transcript.extend(entries)
     screen = draw(state, size)
     assert "via api" in line_with("note 0", screen)
     assert "via agent:triage" in line_with("note 1", screen)

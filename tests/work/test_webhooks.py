@@ -95,22 +95,27 @@ async def test_a_delivery_id_counts_once_for_each_route_across_restarts(store, a
         assert len(await writes(host)) == 3
 
 
-async def test_without_an_id_a_repeat_is_known_by_its_body(store, autojump_clock):
+async def test_without_an_id_each_delivery_is_a_new_write(store, autojump_clock):
+    bodies = [{"door": state} for state in ("open", "shut", "open", "open")]
     async with open_hook(store) as host:
-        bodies = [b'{"a": 1, "b": 2}', b'{"b":2,"a":1}\r\n', b'{"a": 1, "b": 3}']
-        assert [(await deliver(host, body)).duplicate for body in bodies] == [False, True, False]
+        assert not any([(await deliver(host, body)).duplicate for body in bodies])
+        await trio.sleep(1)
+        assert [json.loads(entry.text) for entry in await writes(host)] == bodies
 
 
-async def test_alertmanager_repeats_are_one_event_and_its_changes_are_not(store, autojump_clock):
-    def group(status, starts, value, prints="ab"):
-        alert = {"status": status, "startsAt": starts, "annotations": {"value": value}}
-        return {"groupKey": "{}:{}", "alerts": [alert | {"fingerprint": each} for each in prints]}
-
-    bodies = [group("firing", "t1", 91), group("firing", "t1", 93), group("firing", "t1", 95, "ba")]
-    bodies += [group("resolved", "t1", 40), group("firing", "t2", 91)]
-    async with open_hook(store) as host:
-        repeats = [(await deliver(host, body)).duplicate for body in bodies]
-    assert repeats == [False, True, True, False, False]
+@pytest.mark.parametrize("key", ["delivery_id", "coalesce_key"])
+@pytest.mark.parametrize("empty", [None, "", " "])
+@pytest.mark.parametrize(("prefix", "raised"), [("", []), ("order-", ["webhook-template"])])
+async def test_an_empty_field_does_not_make_two_deliveries_one(
+    store, autojump_clock, key, empty, prefix, raised
+):
+    async with open_hook(store, **{key: prefix + "{{ body.id }}"}) as host:
+        await host.quiesce()
+        for number in (1, 2):
+            await deliver(host, {"id": empty, "n": number})
+        await host.resume()
+        await trio.sleep(1)
+        assert (len(await writes(host)), alerts(host)) == (2, raised)
 
 
 @pytest.mark.parametrize(
@@ -179,14 +184,14 @@ async def test_templates_filter_route_coalesce_and_shape(store, autojump_clock):
         {"text": "{{ body.values }}"},
         {"text": "{{ body.n / 0 }}", "coalesce_key": "same"},
         {"text": "{{ body.__class__.__mro__ }}"},
-        {"address": "{{ body.odd }}", "coalesce_key": "same"},
-        {"filter": "body.missing.deeper == 1"},
         {"coalesce_key": "{{ body.missing }}"},
         {"delivery_id": "{{ body.missing }}"},
     ],
 )
-async def test_a_template_that_fails_loses_nothing_and_alerts_once(store, autojump_clock, options):
-    bodies = [{"n": n, "odd": "a\nb"} for n in (1, 2)]
+async def test_a_shaping_template_that_fails_loses_nothing_and_alerts_once(
+    store, autojump_clock, options
+):
+    bodies = [{"n": n} for n in (1, 2)]
     async with open_hook(store, **options) as host:
         await host.quiesce()
         for body in bodies:

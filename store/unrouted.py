@@ -1,0 +1,87 @@
+"""Unrouted webhook deliveries. Their table is apart from every history, so no model can see them.
+
+Taking a delivery out and accepting its write are one commit, under the lock of its webhook. So it
+is delivered once, however many people or hosts ask for that.
+"""
+
+from typing import Literal
+
+import attrs
+
+from tarry.messages.codec import from_json, to_json
+from tarry.messages.deliveries import StoredRequest, Unrouted
+from tarry.messages.writes import Receipt, Write
+from tarry.store.admission import Accept
+from tarry.store.database import Database
+from tarry.store.operation import Operation
+from tarry.store.transaction import Transaction
+
+PER_WEBHOOK = 10_000
+
+
+def _lock_of(webhook: str) -> str:
+    """No address starts with a space."""
+    return f" unrouted {webhook}"
+
+
+def listed(db: Database, webhook: str | None = None) -> list[Unrouted]:
+    """Those of one webhook or of all, oldest first."""
+    where, values = ("", ()) if webhook is None else ("WHERE webhook = ?", (webhook,))
+    rows = db.query(f"SELECT summary FROM unrouted {where} ORDER BY n", values)
+    return [from_json(summary, Unrouted) for (summary,) in rows]
+
+
+def find(db: Database, id: str) -> Unrouted | None:
+    rows = db.query("SELECT summary FROM unrouted WHERE id = ?", (id,))
+    return from_json(rows[0][0], Unrouted) if rows else None
+
+
+def request_of(db: Database, id: str) -> StoredRequest | None:
+    rows = db.query("SELECT request FROM unrouted WHERE id = ?", (id,))
+    return from_json(rows[0][0], StoredRequest) if rows else None
+
+
+@attrs.frozen
+class Keep(Operation[Literal["kept", "duplicate", "full"]]):
+    """Store a delivery. Those of one webhook may take as many bytes as one address's queue."""
+
+    delivery: Unrouted
+    request: str  # Its `StoredRequest`, as JSON.
+
+    def locks(self, db: Database) -> tuple[str]:
+        return (_lock_of(self.delivery.webhook),)
+
+    def apply(self, tx: Transaction) -> Literal["kept", "duplicate", "full"]:
+        delivery, size = self.delivery, len(self.request)
+        if find(tx.db, delivery.id):
+            return "duplicate"
+        sql = "SELECT count(*), sum(size) FROM unrouted WHERE webhook = ?"
+        count, taken = tx.db.query(sql, (delivery.webhook,))[0]
+        if count >= PER_WEBHOOK or (taken or 0) + size > tx.batch.cap_bytes:
+            return "full"
+        tx.db.query(
+            "INSERT INTO unrouted (id, webhook, size, summary, request) VALUES (?, ?, ?, ?, ?)",
+            (delivery.id, delivery.webhook, size, to_json(delivery).decode(), self.request),
+        )
+        return "kept"
+
+
+@attrs.frozen
+class Release(Operation[Receipt | Literal["removed", "missing"]]):
+    """Remove a delivery and, unless it was gone already, accept `write`."""
+
+    delivery: Unrouted
+    write: Write | None = None
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.write.address,) if self.write else ()
+
+    def locks(self, db: Database) -> tuple[str]:
+        return (_lock_of(self.delivery.webhook),)
+
+    def apply(self, tx: Transaction) -> Receipt | Literal["removed", "missing"]:
+        if not find(tx.db, self.delivery.id):
+            return "missing"
+        tx.db.query("DELETE FROM unrouted WHERE id = ?", (self.delivery.id,))
+        return Accept(self.write).apply(tx) if self.write else "removed"
