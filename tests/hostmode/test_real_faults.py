@@ -9,8 +9,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from tests.hostmode.all_features import AllFeatures
 from tests.load import AGENT, Load, install_tool, mark_command, marked
 from tests.processes import HostProcess, wait_until
+from tests.work.helpers import Chat
 
 
 @pytest.fixture
@@ -31,22 +33,28 @@ def wait_healthy(host):
     assert not (host.data_dir / "recovery/deferred-writes.jsonl").exists()
 
 
-@pytest.mark.timeout(1_200)
-def test_kills_at_random_moments_lose_and_double_nothing(tmp_path, marks):
+@pytest.mark.timeout(3_600)
+def test_kills_at_random_moments_break_no_promise_with_all_features_on(tmp_path, marks):
     rng = random.Random(1)
-    with HostProcess(tmp_path, AGENT) as host:
-        with Load([host] * 4) as load:
-            for _ in range(int(os.environ.get("TARRY_KILLS", "5"))):
-                load.wait_for(1)
-                time.sleep(rng.uniform(0, 0.15))
-                if rng.random() < 0.2:
-                    host.post("/quiesce?timeoutMs=0")
-                host.kill()
-                host.start()
-                host.post("/resume")
-            load.wait_for(20)
-        load.check(host, marks)
-        print(f"{load.statuses[202]} writes acknowledged, {marked(marks).total()} tool runs")
+    with Chat() as chat:
+        features = AllFeatures(tmp_path, chat)
+        with HostProcess(tmp_path, features.config) as host:
+            with Load([host] * 3, pause=0.01) as load, features.running(host):
+                for _ in range(int(os.environ.get("TARRY_KILLS", "4"))):
+                    load.wait_for(1)
+                    if rng.random() < 0.8:  # Otherwise the kill may come while the server starts.
+                        features.wait_for_a_channel_message()
+                    time.sleep(rng.uniform(0, 0.3))
+                    if rng.random() < 0.2:
+                        host.post("/quiesce?timeoutMs=0")
+                    host.kill()
+                    host.start()
+                    host.post("/resume")
+                load.wait_for(20)
+                features.wait_until_each_is_used()
+            features.finish(host)
+            load.check(host, marks)
+            print(features.check(host), f"{marked(marks).total()} other tool runs")
 
 
 def test_ten_writes_during_a_tool_survive_a_kill_and_the_turn_finishes(tmp_path, marks):
