@@ -10,12 +10,9 @@ from tarry.actors.retry import retrying
 from tarry.messages.errors import StoreUnavailableError
 
 POLL_SECONDS = 2.0  # On a shared store. A host that dies signals nothing.
-_CLOCK_SECONDS = 300.0  # The date can jump, as after a suspend, while trio's clock does not.
-
-
-async def sleep_until(core: Core, date: float) -> None:
-    while (seconds := date - core.now()) > 0:  # noqa: ASYNC110 (no event marks a date)
-        await trio.sleep(min(seconds, _CLOCK_SECONDS))
+# The date can jump, as after a suspend, while trio's clock does not. So whoever waits for a date
+# looks at the clock again after this long.
+CLOCK_SECONDS = 300.0
 
 
 async def watch(core: Core, signal: str, look: Callable[[], Awaitable[float | None]]) -> None:
@@ -26,7 +23,7 @@ async def watch(core: Core, signal: str, look: Callable[[], Awaitable[float | No
             date = await look()
         except StoreUnavailableError:
             date = await retrying(StoreUnavailableError, most_seconds=2)(look)
-        seconds = math.inf if date is None else max(0.0, min(date - core.now(), _CLOCK_SECONDS))
+        seconds = math.inf if date is None else max(0.0, min(date - core.now(), CLOCK_SECONDS))
         with trio.move_on_after(
             min(seconds, POLL_SECONDS) if core.store.backend.shared else seconds
         ):

@@ -40,6 +40,16 @@ class ConflictError(TarryError):
     code = "conflict"
 
 
+class ContentDiffersError(ConflictError):
+    """A write came with the id of an earlier one that says something else."""
+
+    def __init__(self, write_id: str) -> None:
+        super().__init__(
+            f"The id {write_id!r} is that of an earlier write with other content, so this one was "
+            "not stored and gets no reply. Send it with a new id."
+        )
+
+
 class BootError(TarryError):
     """The data folder is in use, damaged or too new. Nothing in it was changed."""
 

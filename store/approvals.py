@@ -1,16 +1,32 @@
-"""Approvals. A decision and the write that tells the agent of it are one commit."""
+"""Approvals. A decision and the write that tells the agent of it are one commit.
+
+An approved call can be stopped until the commit that starts it. Until then its row has the state
+`unstarted`, though users see `approved`. The lock on the address that asked guards the row.
+"""
+
+from collections.abc import Collection
 
 import attrs
 
-from tarry.messages.codec import from_json, to_json
-from tarry.messages.work import ApprovalRecord, ApprovalState
-from tarry.messages.writes import Write
+from tarry.messages.codec import from_json, iso_time, to_json
+from tarry.messages.history import Message, Text, ToolCall
+from tarry.messages.work import Approval, ApprovalRecord, ApprovalState
+from tarry.messages.writes import AT_ONCE, Wake, Write
+from tarry.store import queue
 from tarry.store.admission import Accept
+from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
 from tarry.store.operation import Operation
+from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
 SIGNAL = "approvals"
+
+_VERDICTS: dict[ApprovalState, str] = {
+    "approved": "was approved. The host now runs it once; do not call it again",
+    "denied": "was denied. It has not run and will not",
+    "expired": "expired unanswered, which counts as denied. It has not run and will not",
+}
 
 
 def _select(db: Database, where: str, *values: object) -> list[ApprovalRecord]:
@@ -26,8 +42,10 @@ def stored(db: Database, ids: list[str]) -> list[str]:
     return [id for (id,) in db.query_in("SELECT id FROM approvals WHERE id IN ?", ids)]
 
 
-def pending(db: Database, now: float, limit: int) -> list[ApprovalRecord]:
-    return _select(db, "state = 'pending' AND expires > ? ORDER BY expires LIMIT ?", now, limit)
+def undone(db: Database, now: float, limit: int) -> list[ApprovalRecord]:
+    """Those that wait for a decision, and then the approved ones that have not started."""
+    pending = _select(db, "state = 'pending' AND expires > ? ORDER BY expires LIMIT ?", now, limit)
+    return pending + _select(db, "state = 'unstarted' ORDER BY expires LIMIT ?", limit)
 
 
 def pending_for(db: Database, address: str, now: float) -> list[ApprovalRecord]:
@@ -40,45 +58,130 @@ def overdue(db: Database, now: float, limit: int) -> tuple[list[ApprovalRecord],
     return records, db.query("SELECT min(expires) FROM approvals WHERE state = 'pending'")[0][0]
 
 
+def asked_in_the_future(db: Database, now: float) -> list[ApprovalRecord]:
+    return _select(db, "state = 'pending' AND set_at > ?", now + SKEW_SECONDS)
+
+
+def start(tx: Transaction, id: str) -> bool:
+    """Note that an approved call starts. False if its approval has been withdrawn."""
+    tx.db.query(
+        "UPDATE approvals SET state = 'approved' WHERE id = ? AND state = 'unstarted'", (id,)
+    )
+    return bool(_select(tx.db, "id = ? AND state = 'approved'", id))
+
+
+def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None) -> list[Approval]:
+    """Deny the address's approved calls that have not started. This wakes nobody."""
+    return [
+        _close(tx, record, "denied", wake=None)
+        for record in _select(tx.db, "state = 'unstarted' AND address = ?", address)
+        if only is None or record.approval.id in only
+    ]
+
+
+def _close(
+    tx: Transaction, record: ApprovalRecord, state: ApprovalState, wake: Wake | None
+) -> Approval:
+    """Store a decision, and tell the agent. Reading an approving write runs the call in it."""
+    approval = attrs.evolve(record.approval, state=state)
+    id, address, is_approved = approval.id, tx.address(approval.agent), state == "approved"
+    body = to_json(attrs.evolve(record, approval=approval)).decode()
+    sql = "UPDATE approvals SET state = ?, body = ? WHERE id = ?"
+    tx.db.query(sql, ("unstarted" if is_approved else state, body, id))
+    approving = queue.find(tx, address.name, f"approval:{id}:approved")
+    if approving and approving.is_unread(address.read_mark):
+        queue.remove(tx, address, approving, Place.RETRACTED)
+    message = Message(
+        "user",
+        (Text(f"Your call of {approval.tool} (approval {id}) {_VERDICTS[state]}."),),
+        source="approval",
+        tags=(state,),
+        channel=record.channel,
+        hops=record.hops,
+    )
+    if is_approved:
+        call = ToolCall(f"call_{id}", record.call_name, approval.arguments)
+        message = attrs.evolve(message, approved=call, approval_id=id)
+    Accept(Write.of(address.name, f"approval:{id}:{state}", tx.now, message, wake)).apply(tx)
+    return approval
+
+
 @attrs.frozen
 class Ask(Operation[None]):
+    """Store a request for approval, which was made at `at`."""
+
     record: ApprovalRecord
+    at: float
 
     def apply(self, tx: Transaction) -> None:
         record, approval = self.record, self.record.approval
         tx.db.query(
-            "INSERT INTO approvals (id, address, state, expires, body) VALUES (?, ?, ?, ?, ?)",
-            (approval.id, approval.agent, approval.state, record.expires, to_json(record).decode()),
+            "INSERT INTO approvals (id, address, state, expires, set_at, body) "
+            "VALUES (?, ?, 'pending', ?, ?, ?)",
+            (approval.id, approval.agent, record.expires, self.at, to_json(record).decode()),
         )
         tx.signals.add(SIGNAL)
 
 
 @attrs.frozen
 class Decide(Operation[tuple[ApprovalState, bool]]):
-    """Close a pending approval. Gives the state that it is in, and whether this call set it.
-
-    The lock on the address that asked lets only one decision through, of however many hosts.
-    """
+    """Decide an approval. Gives the state that it is in, and whether this call set it."""
 
     id: str
     address: str
     state: ApprovalState
-    write: Write | None  # None if there is no longer an agent to tell.
 
     @property
     def addresses(self) -> tuple[str, ...]:
         return (self.address,)
 
     def apply(self, tx: Transaction) -> tuple[ApprovalState, bool]:
-        record = find(tx.db, self.id)
-        assert record, "approvals are never deleted"
-        if record.approval.state != "pending":
+        [(row_state, body)] = tx.db.query(
+            "SELECT state, body FROM approvals WHERE id = ?", (self.id,)
+        )
+        record = from_json(body, ApprovalRecord)
+        if row_state != "pending" and (row_state, self.state) != ("unstarted", "denied"):
             return record.approval.state, False
-        if tx.now >= record.expires and self.state != "expired":
+        if row_state == "pending" and tx.now >= record.expires and self.state != "expired":
             return "expired", False
-        record = attrs.evolve(record, approval=attrs.evolve(record.approval, state=self.state))
-        sql = "UPDATE approvals SET state = ?, body = ? WHERE id = ?"
-        tx.db.query(sql, (self.state, to_json(record).decode(), self.id))
-        if self.write:
-            Accept(self.write).apply(tx)
+        _close(tx, record, self.state, AT_ONCE)
         return self.state, True
+
+
+@attrs.frozen
+class WithdrawApprovals(Operation[None]):
+    """Close approvals that a turn has read, and will not start since it is ending."""
+
+    address: str
+    ids: tuple[str, ...]
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
+
+    def apply(self, tx: Transaction) -> None:
+        withdraw(tx, self.address, self.ids)
+
+
+@attrs.frozen
+class Redate(Operation[None]):
+    """Start a request's time again from now, as it was made under a clock that was ahead."""
+
+    id: str
+    address: str
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
+
+    def apply(self, tx: Transaction) -> None:
+        sql = "SELECT set_at, body FROM approvals WHERE id = ? AND state = 'pending' AND set_at > ?"
+        for set_at, body in tx.db.query(sql, (self.id, tx.now)):
+            record = from_json(body, ApprovalRecord)
+            expires = tx.now + record.expires - set_at
+            approval = attrs.evolve(
+                record.approval, requested_at=iso_time(tx.now), expires_at=iso_time(expires)
+            )
+            body = to_json(attrs.evolve(record, approval=approval, expires=expires)).decode()
+            sql = "UPDATE approvals SET expires = ?, set_at = ?, body = ? WHERE id = ?"
+            tx.db.query(sql, (expires, tx.now, body, self.id))

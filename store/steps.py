@@ -1,4 +1,4 @@
-"""The commits of a turn. Writes land only in `Flush` and `Think`, which are the safe points."""
+"""A turn's commits. Writes land only in `Flush` and a `Step` before a request."""
 
 from typing import Any, Literal
 
@@ -18,8 +18,8 @@ from tarry.store.transaction import Transaction
 @attrs.frozen
 class Stepped:
     # idle: no turn is owed here. unrendered: render, then ask again. fenced: another host has
-    # the turn. resumed: a turn was open already.
-    status: Literal["done", "resumed", "idle", "unrendered", "fenced"]
+    # the turn. resumed: a turn was open already. cancelled: the turn is, so the step was refused.
+    status: Literal["done", "resumed", "idle", "unrendered", "fenced", "cancelled"]
     head: int
     view: View
     turn: Turn | None = None
@@ -56,6 +56,7 @@ class Flush(Operation[Stepped]):
             return Stepped("idle", address.head, agenda.view)
         if agenda.turn:
             agenda.turn.owner = tx.host
+            agenda.turn.recoveries += bool(agenda.turn.running)
             return Stepped("resumed", address.head, agenda.view, agenda.turn)
         if agenda.unrendered and not self.rendered and alarms.is_due(agenda.alarms, tx.now):
             return Stepped("unrendered", address.head, agenda.view)
@@ -74,56 +75,68 @@ class Flush(Operation[Stepped]):
 class Step(Operation[Stepped]):
     """Add to the history of an open turn. `then` says what the agent does once it is stored.
 
-    wait: nothing new. act: start the calls. think: send a request, so land what is queued and
-    move the read mark. end: nothing, ever; the turn is over.
+    wait: nothing new. think: send a request as soon as every call has its result, so at that point
+    land what is queued and move the read mark. end: nothing, ever; the turn is over.
     """
 
     address: str
-    then: Literal["wait", "act", "think", "end"]
+    then: Literal["wait", "think", "end"] = "wait"
     messages: tuple[Message, ...] = ()
-    also: tuple[Operation[Any], ...] = ()
+    also: tuple[Operation[Any], ...] = ()  # Bookkeeping, which is stored even if the rest is not.
+    effects: tuple[Operation[Any], ...] = ()  # What leaves the turn, such as a reply to post.
     view: View | None = None  # A `summary` of -1 means the last of `messages`.
     budget_bytes: int = 0
     rendered: bool = False
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        return (self.address, *[name for other in self.also for name in other.addresses])
+        others = self.also + self.effects
+        return (self.address, *[name for other in others for name in other.addresses])
 
     def locks(self, db: Database) -> list[str]:
-        return [name for other in self.also for name in other.locks(db)]
+        return [name for other in self.also + self.effects for name in other.locks(db)]
 
     def apply(self, tx: Transaction) -> Stepped:
         address = tx.address(self.address)
         agenda, turn = address.agenda, address.agenda.turn
         if turn is None or turn.owner != tx.host:
             return Stepped("fenced", address.head, agenda.view)
-        entries = [_append(tx, address, turn, message) for message in self.messages]
-        if view := self.view:
-            agenda.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
         for other in self.also:
             other.apply(tx)
+        if turn.cancelled and self._goes_on():
+            return Stepped("cancelled", address.head, agenda.view, turn)
+        entries = [append(tx, address, turn, message) for message in self.messages]
+        if view := self.view:
+            agenda.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
+        for other in self.effects:
+            other.apply(tx)
         status: Literal["done", "unrendered"] = "done"
-        if self.then == "act":
-            turn.calls_started = True
-        elif self.then == "end":
+        if self.then == "end":
             agenda.turn, agenda.blocked = None, False
             if tx.shared:
                 tx.signals.add(f"reply {self.address}")
-        elif self.then == "think" and tx.serving and not turn.cancelled:
+        elif self.then == "think" and tx.serving and not (turn.running or turn.cancelled):
             if agenda.unrendered and not self.rendered:
                 status = "unrendered"
             else:
-                rows = _land(tx, address, self.budget_bytes)
-                entries += map(entry_from_row, rows)
+                entries += map(entry_from_row, _land(tx, address, self.budget_bytes))
                 _mark_read(tx, address)
+                turn.must_read = False
         return Stepped(status, address.head, agenda.view, turn, entries)
 
+    def _goes_on(self) -> bool:
+        """Whether it does more than record what has happened, which a cancelled turn may not."""
+        is_reply = self.then == "end" and self.messages[-1].ending != "cancelled"
+        return is_reply or bool(self.effects)
 
-def _append(tx: Transaction, address: Address, turn: Turn, message: Message) -> Entry:
+
+def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> Entry:
+    """Add one of the turn's own messages to the history."""
     if message.role == "assistant":
         turn.steps += 1
         turn.calls_started = False
+    elif message.call_id:
+        turn.running.pop(message.call_id, None)
     address.head += 1
     address.read_mark = address.head  # Nothing lands unread in a turn, so this skips no write.
     body = to_json(message)
@@ -133,21 +146,3 @@ def _append(tx: Transaction, address: Address, turn: Turn, message: Message) -> 
         (address.name, None, place, seq, tx.now, 0.0, size, closes, None, None, None, body.decode())
     )
     return Entry(address.head, tx.now, message)
-
-
-@attrs.frozen
-class Cancel(Operation[bool]):
-    """Mark an open turn as cancelled, so that no host takes it further. False if there is none."""
-
-    address: str
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
-
-    def apply(self, tx: Transaction) -> bool:
-        turn = tx.address(self.address).agenda.turn
-        if turn:
-            turn.cancelled = True
-            tx.signals.add("work")
-        return turn is not None

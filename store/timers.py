@@ -9,6 +9,7 @@ from tarry.messages.codec import from_json, to_json
 from tarry.messages.work import NextRun, Reminder
 from tarry.messages.writes import Write
 from tarry.store.admission import Accept
+from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
 from tarry.store.facts import fact, lock_of, set_fact
 from tarry.store.operation import Operation
@@ -27,8 +28,8 @@ class Advance(Operation[float]):
     """Store a schedule's next run, and accept `write` for the run at `fired`. Gives the next.
 
     If the store has another date for the same rhythm, that stands and nothing fires: it is from
-    before a restart, or another host came first. At a boot it stands only if it is no later than
-    the clock allows, so a clock that was once years ahead does not silence the schedule.
+    before a restart, or another host came first. Without a write it stands only if it is no later
+    than the clock allows, so a clock that was once years ahead does not silence the schedule.
     """
 
     name: str
@@ -70,17 +71,39 @@ def due_reminders(db: Database, now: float, limit: int) -> tuple[list[Reminder],
     return due, db.query("SELECT min(due) FROM reminders")[0][0]
 
 
+def set_in_the_future(db: Database, now: float) -> list[Reminder]:
+    return _select(db, "set_at > ?", now + SKEW_SECONDS)
+
+
 @attrs.frozen
 class SetReminder(Operation[None]):
     reminder: Reminder
+    set_at: float  # When its wait began, or 0 if it is for a fixed date.
 
     def apply(self, tx: Transaction) -> None:
-        reminder = self.reminder
+        reminder, body = self.reminder, to_json(self.reminder).decode()
         tx.db.query(
-            "INSERT INTO reminders (id, address, due, body) VALUES (?, ?, ?, ?)",
-            (reminder.id, reminder.address, reminder.due, to_json(reminder).decode()),
+            "INSERT INTO reminders (id, address, due, set_at, body) VALUES (?, ?, ?, ?, ?)",
+            (reminder.id, reminder.address, reminder.due, self.set_at, body),
         )
         tx.signals.add(SIGNAL)
+
+
+@attrs.frozen
+class RedateReminder(Operation[None]):
+    """Start a reminder's wait again from now, as it was set under a clock that was ahead."""
+
+    reminder: Reminder
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.reminder.address,)
+
+    def apply(self, tx: Transaction) -> None:
+        sql = "SELECT due - set_at FROM reminders WHERE id = ? AND set_at > ?"
+        for (seconds,) in tx.db.query(sql, (self.reminder.id, tx.now)):
+            EndReminder(self.reminder).apply(tx)
+            SetReminder(attrs.evolve(self.reminder, due=tx.now + seconds), tx.now).apply(tx)
 
 
 @attrs.frozen

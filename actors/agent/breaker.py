@@ -34,6 +34,7 @@ class Trouble:
     failures: int = 0
     until: float = 0.0  # No call before this time,
     pause_seconds: float = 0.0  # and then one for each such pause.
+    longest_seconds: float = 0.0  # A clock that is put back cannot make the wait longer than this.
     reason: str = ""
     addresses: list[str] = attrs.Factory(list)
     is_general: bool = False
@@ -66,7 +67,10 @@ class Breaker:
     def wait_seconds(self, address: str) -> float:
         trouble = self.trouble
         if trouble and (trouble.is_general or address in trouble.addresses):
-            return max(0.0, round(trouble.until - self._core.now(), 3))
+            now = self._core.now()
+            longest_seconds = max(trouble.longest_seconds, trouble.pause_seconds)
+            trouble.until = min(trouble.until, now + longest_seconds)
+            return max(0.0, round(trouble.until - now, 3))
         return 0.0
 
     def admit(self, address: str) -> bool:
@@ -91,10 +95,10 @@ class Breaker:
         trouble.pause_seconds = max(
             backoff_seconds(trouble.failures, billed=billed), _REFUSED_SECONDS * is_refusal
         )
-        trouble.until = max(
-            trouble.until if failures_before + 1 < trouble.failures else 0.0,
-            self._core.now() + max(trouble.pause_seconds, error.retry_after_seconds or 0.0),
-        )
+        seconds = max(trouble.pause_seconds, error.retry_after_seconds or 0.0)
+        if failures_before + 1 < trouble.failures:  # A later call has set a wait already.
+            seconds = max(seconds, min(trouble.until - self._core.now(), trouble.longest_seconds))
+        trouble.until, trouble.longest_seconds = self._core.now() + seconds, seconds
         verb = "refuses the agent's requests" if is_refusal else "is failing"
         trouble.reason = f"{self._model.name} {verb}: {error}"
         if address not in trouble.addresses and not trouble.is_general:

@@ -112,11 +112,10 @@ class Caller:
 
     async def _prepare(self) -> None:
         kit, read = self._kit, self._steps.read
-        if not kit.is_restored or (
-            self._core.store.backend.shared and kit.ledger.is_capped(kit.name)
-        ):
-            day = kit.ledger.today()
-            kit.ledger.merge(day, await read(totals_of, day))
+        ledger, day = kit.ledger, kit.ledger.today()
+        is_spent_elsewhere = self._core.store.backend.shared and ledger.is_capped(kit.name)
+        if is_spent_elsewhere or not ledger.has_read_today:
+            ledger.merge(day, await read(totals_of, day))
         if not kit.is_restored:
             for route in kit.routes:
                 await kit.price(route)

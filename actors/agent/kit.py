@@ -16,7 +16,7 @@ from tarry.actors.models.choose import choose_models
 from tarry.actors.models.http import HttpModel
 from tarry.actors.models.offline import OfflineModel
 from tarry.actors.slot import Bell
-from tarry.actors.tools.base import ToolSpec
+from tarry.actors.tools.base import Middleware, ToolSpec
 from tarry.actors.tools.messaging import messaging_tools
 from tarry.actors.tools.python import function_tool, load_function
 from tarry.actors.tools.recall import recall_tools
@@ -51,6 +51,7 @@ class Kit:
         self.name = name
         self.ledger = ledger
         self.toolbox = Toolbox()
+        self.middleware: list[Middleware] = []
         self.recovered = Bell()  # One of its models answers again.
         self.is_restored = False  # Its breakers and spend have been read from the store.
         self.takes_tools = True  # False once its server has turned down the built-in ones.

@@ -8,6 +8,7 @@ import attrs
 from tarry.actors.core import Core
 from tarry.actors.models.prices import Rates
 from tarry.actors.slot import Bell
+from tarry.actors.watching import CLOCK_SECONDS
 from tarry.messages.history import Usage
 from tarry.store.spend import DAY_SECONDS, RecordCall, Totals
 
@@ -47,6 +48,7 @@ class Ledger:
     def __init__(self, core: Core) -> None:
         config = core.config
         self.freed = Bell()
+        self.has_read_today = False  # Whether the store's totals for this day have been merged.
         self._core = core
         self._host = Account(None, config.host.daily_tokens, config.host.daily_usd)
         self._agents = {
@@ -61,8 +63,8 @@ class Ledger:
 
     def today(self) -> int:
         day = int(self._core.now() // DAY_SECONDS)
-        if day > self._day:
-            self._day = day
+        if day != self._day:  # The clock may also have been put back.
+            self._day, self.has_read_today = day, False
             for account in (self._host, *self._agents.values()):
                 account.spent, account.alerted = Totals(), False
         return self._day
@@ -78,6 +80,7 @@ class Ledger:
         """Take in the store's totals. They may lack this host's latest calls."""
         if day != self.today():
             return
+        self.has_read_today = True
         everyone = [attrs.astuple(totals) for totals in stored.values()]
         for account in (self._host, *self._agents.values()):
             if account.agent is None:
@@ -91,7 +94,7 @@ class Ledger:
         if not self._capped[agent]:
             return None
         usd = rates.usd(Usage(tokens)) if rates else 0.0
-        seconds = (self.today() + 1) * DAY_SECONDS - self._core.now()
+        seconds = min((self.today() + 1) * DAY_SECONDS - self._core.now(), CLOCK_SECONDS)
         for account in self._capped[agent]:
             if ceiling := account.passed_by(tokens, usd):
                 why = f"the next call would pass the {'agent' if account.agent else 'host'}'s "

@@ -1,5 +1,6 @@
 """A limit on how fast an address replies to the world outside, where no hops are counted."""
 
+import math
 from functools import partial
 
 import trio
@@ -17,11 +18,11 @@ class Pace:
         self._core = core
         self._per_hour = per_hour
         self._address = address
-        self._full_at = 0.0  # When the bucket will be full again.
+        self._full_at = -math.inf  # When the bucket will be full again, on trio's clock.
         self._alerted = False
 
     async def wait(self, live: LiveTurn) -> None:
-        now = self._core.now()
+        now = trio.current_time()
         if self._full_at < now:
             self._full_at, self._alerted = now, False
         self._full_at += _HOUR_SECONDS / self._per_hour

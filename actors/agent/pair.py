@@ -121,7 +121,11 @@ class Pair:
 
     async def _run_turn(self, mind: Mind, opened: Stepped) -> str:
         core, kit = self._core, self._kit
-        with core.gate.turn(self.address, self.activity) as live, suppress(FencedError):
+        assert opened.turn
+        registered = core.gate.turn(self.address, opened.turn.after, self.activity)
+        with registered as live, suppress(FencedError):
+            if (backlog := core.journal.backlog.get(self.address)) and backlog.cancelled:
+                live.cancel()  # The cancel was committed between the flush and now.
             steps = Steps(core, live, opened, kit.flush_bytes)
             reply = await TurnRunner(core, kit, mind, steps).run(resumed=opened.status == "resumed")
             mind.remember(steps)

@@ -1,77 +1,178 @@
-"""One round of tool calls, side by side. Every call gets a result, whatever becomes of it."""
+"""One round of tool calls, side by side. Every call gets a result, whatever becomes of it.
+
+This is the one place where a call starts. Each is first planned, which puts it through the agent's
+middleware. The plan is stored with the commit that starts it, and exactly that plan is run.
+"""
 
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
+import attrs
 import trio
 
 from tarry.actors.agent.kit import Kit
 from tarry.actors.agent.steps import Steps
+from tarry.actors.alerts import Alerts
 from tarry.actors.hostmode.gate import TurnCancelledError
-from tarry.actors.nurseries import ungrouped
-from tarry.actors.tools.base import Invocation, ToolOutput
-from tarry.messages.history import Message, ToolCall
+from tarry.actors.nurseries import ungrouped, until
+from tarry.actors.tools.base import Invocation, Tool, ToolOutput, ToolSpec
+from tarry.messages import results
+from tarry.messages.errors import InvalidInputError, StoreRejectedError
+from tarry.messages.history import Message, ToolCall, check_content
+from tarry.store.address import CallKind
+from tarry.store.calls import CallStart
+from tarry.store.operation import Operation
 
 logger = logging.getLogger("tarry.tools")
 
 _THE_HOSTS_OWN = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
-_CHECK = "It may or may not have taken effect; check before you call it again."
-CRASHED = ToolOutput.error(f"Outcome unknown: the host stopped while this call ran. {_CHECK}")
-INTERRUPTED = ToolOutput.error(f"Outcome unknown: the turn was cancelled during it. {_CHECK}")
-NOT_RUN = ToolOutput.error("The call did not run, as the turn was cancelled.")
 
 
-def result_of(call: ToolCall, output: ToolOutput) -> Message:
-    return Message("tool", output.content, call_id=call.id, is_error=output.is_error)
+@attrs.frozen
+class PlannedCall:
+    """A call, and the tool that will run for it."""
+
+    invocation: Invocation
+    tool: Tool
+    approval_id: str | None = None
+    may_have_run: bool = False  # It was started before a crash, and is being repeated.
+
+    @property
+    def kind(self) -> CallKind:
+        if self.tool.atomic:
+            return "atomic"
+        return "idempotent" if self.tool.idempotent and not self.invocation.approved else "once"
+
+    @property
+    def start(self) -> CallStart:
+        may_be_held = not (self.tool.idempotent or self.invocation.approved)
+        return CallStart(self.invocation.call.id, self.kind, may_be_held, self.approval_id)
 
 
-async def run_round(
-    kit: Kit, steps: Steps, calls: Sequence[ToolCall], if_cancelled: ToolOutput = NOT_RUN
-) -> None:
-    """Store each result as it comes. The last one's commit also lands what is queued."""
-    steps.live.activity.show("tools", ", ".join([call.name for call in calls]))
-    running = len(calls)
+def _refusing(reason: str) -> Tool:
+    """Stands in for the tool of a call that cannot run."""
 
-    async def run_and_store(call: ToolCall) -> None:
-        nonlocal running
-        output = if_cancelled if steps.live.cancelled else await _run(kit, steps, call)
-        running -= 1
-        last = not running and not steps.live.cancelled
-        await steps.store(
-            result_of(call, output), then="think" if last else "wait", also=output.also
-        )
+    async def refuse(invocation: Invocation) -> ToolOutput:
+        return ToolOutput.error(reason)
 
-    if running == 1:
-        await run_and_store(calls[0])
-        return
-    with ungrouped():  # Callers catch a cancelled or fenced turn by its own type.
-        async with trio.open_nursery() as nursery:
-            for call in calls:
-                nursery.start_soon(run_and_store, call)
+    return Tool(ToolSpec("", "", {}), refuse, idempotent=True, atomic=True)
 
 
-async def _run(kit: Kit, steps: Steps, call: ToolCall) -> ToolOutput:
-    live = steps.live
-    tool = kit.toolbox.find(call.name)
-    if call.problem:
-        return ToolOutput.error(f"The call did not run: {call.problem}")
-    if tool is None:
-        names = ", ".join(spec.name for spec in kit.toolbox.specs) or "none"
-        return ToolOutput.error(f"There is no tool {call.name!r}. The tools are: {names}.")
-    invocation = Invocation(
-        live.address, call, steps.channel, steps.hops, call.id in steps.once_only
-    )
-    seconds = kit.config.tool_timeout_seconds
+@attrs.frozen
+class Rounds:
+    """Plans and runs the calls of one turn."""
+
+    kit: Kit
+    steps: Steps
+    alerts: Alerts
+
+    def plan(self, call: ToolCall) -> PlannedCall:
+        steps, toolbox = self.steps, self.kit.toolbox
+        is_approved = call.id in steps.approval_ids
+        invocation = Invocation(steps.live.address, call, steps.channel, steps.hops, is_approved)
+        if call.problem:
+            tool = _refusing(f"The call did not run: {call.problem}")
+        elif found := toolbox.find(call.name):
+            tool = found
+            for middleware in self.kit.middleware:
+                tool = middleware(tool, invocation)
+        else:
+            names = ", ".join(spec.name for spec in toolbox.specs) or "none"
+            tool = _refusing(f"There is no tool {call.name!r}. The tools are: {names}.")
+        return PlannedCall(invocation, tool, steps.approval_ids.get(call.id))
+
+    async def wait_for_servers(self, calls: Sequence[ToolCall]) -> None:
+        """Park until the servers of calls that were decided earlier are connected.
+
+        Such a call has been approved, or stored before a restart. If its server stays away for
+        `tool_timeout_seconds`, the call goes on and fails as any other would.
+        """
+        deadline = trio.current_time() + self.kit.config.tool_timeout_seconds
+
+        async def wait(changes: list[trio.Event]) -> None:
+            with trio.move_on_at(deadline):
+                async with until(*[change.wait for change in changes]):
+                    await trio.sleep_forever()
+
+        for call in calls:
+            while trio.current_time() < deadline and (
+                server := self.kit.toolbox.missing_server(call.name)
+            ):
+                changes = [each.changed.listen() for each in self.kit.toolbox.servers]
+                why = f"the server {server.name} is not connected"
+                await self.steps.live.park(why, partial(wait, changes))
+
+    async def run(
+        self,
+        calls: Sequence[PlannedCall],
+        messages: tuple[Message, ...] = (),
+        also: tuple[Operation[Any], ...] = (),
+    ) -> None:
+        """Store `messages`, start the calls that the store allows, and store each result."""
+        steps = self.steps
+        await steps.start_calls(tuple([call.start for call in calls]), messages, also)
+        started = [call for call in calls if call.invocation.call.id in steps.open_calls]
+        names = ", ".join([call.invocation.call.name for call in started])
+        steps.live.activity.show("tools", names)
+        if not started:
+            await steps.store(then="think")
+        elif len(started) == 1:
+            await self._run_and_store(started[0])
+        else:
+            with ungrouped():  # Callers catch a cancelled or fenced turn by its own type.
+                async with trio.open_nursery() as nursery:
+                    for call in started:
+                        nursery.start_soon(self._run_and_store, call)
+
+    async def _run_and_store(self, planned: PlannedCall) -> None:
+        """The commit of the round's last result also lands what is queued."""
+        steps, call = self.steps, planned.invocation.call
+        output = await self._run(planned)
+        result = Message("tool", output.content, call_id=call.id, is_error=output.is_error)
+        try:
+            if await steps.store(result, then="think", effects=output.effects):
+                return
+            instead = results.NOT_RUN
+        except StoreRejectedError as error:
+            reason = f"The result of the tool {call.name} could not be stored. {error}"
+            self.alerts.alert("step-rejected", reason, agent=steps.live.address)
+            fate = "did not take effect" if planned.tool.atomic else "ran"
+            instead = f"The call {fate}, and its result could not be stored."
+        try:
+            await steps.store(results.error_result(call.id, instead), then="think")
+        except StoreRejectedError as error:
+            # Other results may be on their way to the store, so only a recovery can close the turn.
+            raise RuntimeError(f"The store takes no result for {call.id}") from error
+
+    async def _run(self, planned: PlannedCall) -> ToolOutput:
+        live, tool, name = self.steps.live, planned.tool, planned.invocation.call.name
+        if live.cancelled:
+            return ToolOutput.error(results.CRASHED if planned.may_have_run else results.NOT_RUN)
+        seconds = self.kit.config.tool_timeout_seconds
+        try:
+            with live.interruptible() if tool.interruptible else live.uninterruptible():
+                with trio.move_on_after(seconds):
+                    return _checked(await tool.run(planned.invocation))
+                return ToolOutput.error(
+                    f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}"
+                )
+        except TurnCancelledError:
+            return ToolOutput.error(results.NOT_RUN if tool.atomic else results.INTERRUPTED)
+        except (
+            BaseException
+        ) as error:  # Not even `sys.exit` or asyncio's cancellation ends the host.
+            if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
+                raise
+            logger.warning("Tool %s of %s raised %s", name, live.address, type(error).__name__)
+            return ToolOutput.error(f"{type(error).__name__}: {error}")
+
+
+def _checked(output: ToolOutput) -> ToolOutput:
+    """An output that no store could take must not reach a commit, which others share."""
     try:
-        with live.interruptible() if tool.interruptible else nullcontext():
-            with trio.move_on_after(seconds):
-                return await tool.run(invocation)
-            return ToolOutput.error(f"Outcome unknown: no result within {seconds:g} s. {_CHECK}")
-    except TurnCancelledError:
-        return INTERRUPTED
-    except BaseException as error:  # Not even `sys.exit` or asyncio's cancellation ends the host.
-        if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
-            raise
-        logger.warning("Tool %s of %s raised %s", call.name, live.address, type(error).__name__)
-        return ToolOutput.error(f"{type(error).__name__}: {error}")
+        check_content(output.content)
+    except InvalidInputError as error:
+        return ToolOutput.error(f"The tool ran, but its result cannot be used: {error}.")
+    return output

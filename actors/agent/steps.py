@@ -8,19 +8,22 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 import trio
 
 from tarry.actors.core import Core
-from tarry.actors.hostmode.gate import LiveTurn
+from tarry.actors.hostmode.gate import LiveTurn, TurnCancelledError
 from tarry.actors.retry import retrying
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.history import Channel, Entry, Message, ToolCall, View
 from tarry.store import reads
+from tarry.store.calls import CallStart, StartCalls
 from tarry.store.database import Database
 from tarry.store.operation import Operation
+from tarry.store.queue import FLUSH_WRITES
 from tarry.store.steps import Step, Stepped
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 REPLY_IDS = 1_000  # A reply names at most this many of the writes that it answers.
+_RECALLED_ENTRIES = 3 * FLUSH_WRITES  # Enough for a landed batch and the round that follows it.
 _FRESH_SECONDS = 2.0  # Well inside a lease.
 
 
@@ -41,7 +44,7 @@ class Steps:
         self.hops = 0
         self.open_calls: dict[str, ToolCall] = {}  # Stored, and without a result.
         self.approved: list[ToolCall] = []  # Allowed by a person, and not yet stored as calls.
-        self.once_only: set[str] = set()  # The ids of all approved calls.
+        self.approval_ids: dict[str, str | None] = {}  # Of all approved calls, by the call's id.
         self._core = core
         self._flush_bytes = flush_bytes
         self._entries = opened.entries[:]
@@ -53,7 +56,7 @@ class Steps:
         """Go over the turn so far: what landed before it began, or was stored before a crash."""
         earlier: list[Entry] = []
         address, after, through = self.live.address, self.turn.after, self._first_new - 1
-        while after < through and len(earlier) < REPLY_IDS:
+        while after < through and len(earlier) < _RECALLED_ENTRIES:
             # Not `self.read`: even a cancelled turn needs this, to close its calls.
             page: list[Entry] = await retrying(StoreUnavailableError, most_seconds=2)(
                 self._core.reader.read, reads.history, address, after, through, newest=True
@@ -70,22 +73,37 @@ class Steps:
     async def store(
         self,
         *messages: Message,
-        then: Literal["wait", "act", "think", "end"] = "wait",
+        then: Literal["wait", "think", "end"] = "wait",
         also: tuple[Operation[Any], ...] = (),
+        effects: tuple[Operation[Any], ...] = (),
         view: View | None = None,
-    ) -> None:
-        """Commit a step. It waits as long as the store is away, and raises `FencedError`."""
+    ) -> bool:
+        """Commit a step. False if the store refuses its reply or effects, as the turn is cancelled.
+
+        It waits as long as the store is away. Raises `FencedError` or `StoreRejectedError`.
+        """
         address, budget = self.live.address, self._flush_bytes
-        asked = trio.current_time()
-        status = await self._commit(Step(address, then, messages, also, view, budget))
+        status = await self._commit(Step(address, then, messages, also, effects, view, budget))
         if status == "unrendered":
             with self.live.interruptible():
                 await self._core.coalescer.render(address)
             await self._commit(Step(address, then, budget_bytes=budget, rendered=True))
+        return status != "cancelled"
+
+    async def start_calls(
+        self,
+        calls: tuple[CallStart, ...],
+        messages: tuple[Message, ...],
+        also: tuple[Operation[Any], ...],
+    ) -> None:
+        """Commit the start of a round. The calls that may run are then the `open_calls`."""
+        address, asked = self.live.address, trio.current_time()
+        if await self._commit(StartCalls(address, calls, messages, also)) == "cancelled":
+            raise TurnCancelledError
         # A host that was frozen since the commit may have lost the turn, and must start no tool.
-        while then == "act" and self._may_have_lost_lease(asked):
+        while self._may_have_lost_lease(asked):
             asked = trio.current_time()
-            await self._commit(Step(address, then))
+            await self._commit(Step(address))
 
     async def read(
         self, query: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -102,7 +120,7 @@ class Steps:
     def _may_have_lost_lease(self, asked: float) -> bool:
         return self._core.store.backend.shared and trio.current_time() - asked > _FRESH_SECONDS
 
-    async def _commit(self, step: Step) -> str:
+    async def _commit(self, step: Step | StartCalls) -> str:
         stepped = await self._core.journal.commit(step)
         if stepped.turn is None:
             raise FencedError
@@ -129,7 +147,7 @@ class Steps:
                     self.channel = message.channel
                 if message.approved:
                     self.approved.append(message.approved)
-                    self.once_only.add(message.approved.id)
+                    self.approval_ids[message.approved.id] = message.approval_id
             elif message.call_id:
                 self.open_calls.pop(message.call_id, None)
             elif message.role == "assistant":

@@ -10,50 +10,74 @@ import attrs
 
 from tarry.actors.agent.kit import SILENCE, Kit
 from tarry.actors.agent.mind import Mind
-from tarry.actors.agent.round import CRASHED, NOT_RUN, result_of, run_round
+from tarry.actors.agent.round import PlannedCall, Rounds
 from tarry.actors.agent.steps import Steps
 from tarry.actors.core import Core
 from tarry.actors.hostmode.gate import TurnCancelledError
+from tarry.messages import results
+from tarry.messages.errors import StoreRejectedError
 from tarry.messages.history import Ending, Message, Reply, Text, ToolCall
+from tarry.store.approvals import WithdrawApprovals
 from tarry.store.operation import Operation
 from tarry.store.reads import reply_of
 
 Also = tuple[Operation[Any], ...]
 
+# A call may be what ends the process. At this many recoveries a turn stops repeating calls,
+MOST_REPEATS = 3
+MOST_RECOVERIES = 5  # and at this many it ends, in case the model goes on making that call.
 
-@attrs.frozen
+
 class TurnRunner:
-    core: Core
-    kit: Kit
-    mind: Mind
-    steps: Steps
+    """Runs one turn, from its first stored step or its latest, to its end."""
+
+    def __init__(self, core: Core, kit: Kit, mind: Mind, steps: Steps) -> None:
+        self.core = core
+        self.kit = kit
+        self.mind = mind
+        self.steps = steps
+        self._rounds = Rounds(kit, steps, core.alerts)
 
     async def run(self, *, resumed: bool) -> Reply:
+        await self.steps.recall()
+        try:
+            try:
+                return await self._run(resumed=resumed)
+            except StoreRejectedError as error:
+                reason = f"The turn was stopped, as one of its steps could not be stored. {error}"
+                self.core.alerts.alert("step-rejected", reason, agent=self.steps.live.address)
+                return await self._stop("The turn was stopped, as a step could not be stored.")
+        except TurnCancelledError:
+            self.steps.live.parked = False
+        return await self._end(_notice("The turn was cancelled."), "cancelled")
+
+    async def _run(self, *, resumed: bool) -> Reply:
         steps, live = self.steps, self.steps.live
-        await steps.recall()
         if steps.turn.cancelled:
             live.cancel()
-        try:
-            await live.pass_gate()
-            for wait in self.kit.toolbox.starting[:]:
-                await live.park("its servers are starting", wait)
-            if resumed:
-                await self._recover()
-            return await self._converse()
-        except TurnCancelledError:
-            live.parked = False
-        unanswered = CRASHED if resumed and steps.turn.calls_started else NOT_RUN
-        results = [result_of(call, unanswered) for call in steps.open_calls.values()]
-        return await self._end(_notice("The turn was cancelled."), "cancelled", before=results)
+        await live.pass_gate()
+        if steps.turn.running and steps.turn.recoveries >= MOST_REPEATS:
+            self._alert_crash_loop()
+            if steps.turn.recoveries >= MOST_RECOVERIES:
+                return await self._stop("The turn was stopped, as the host kept stopping in it.")
+        for wait in self.kit.toolbox.starting[:]:
+            await live.park("its servers are starting", wait)
+        if resumed:
+            await self._recover()
+        return await self._converse()
 
     async def _converse(self) -> Reply:
         steps, live = self.steps, self.steps.live
         while True:
-            if self.core.gate.stopping:
+            if self.core.gate.stopping or steps.turn.must_read:
                 await live.pass_gate()
             if live.cancelled:
                 raise TurnCancelledError
+            if steps.turn.must_read:  # The host was quiesced, so the write could not land earlier.
+                await steps.store(then="think")
+                continue
             if steps.approved:
+                await self._rounds.wait_for_servers(steps.approved)
                 await self._act(Message("assistant", tuple(steps.approved)), ())
                 continue
             if steps.turn.steps >= self.kit.config.max_steps:
@@ -70,30 +94,52 @@ class TurnRunner:
                 return await self._end(_notice("The model gave an empty answer."), "silent", also)
 
     async def _act(self, answer: Message, also: Also) -> None:
-        steps = self.steps
+        unstored: tuple[Message, ...] = (answer,)
         if self.core.gate.stopping:  # Calls that never started can run after the restart.
-            await steps.store(answer, also=also)
-            await steps.live.pass_gate()
-            await steps.store(then="act")
-        else:
-            await steps.store(answer, then="act", also=also)
-        await run_round(self.kit, steps, answer.calls)
+            await self.steps.store(answer, also=also)
+            await self.steps.live.pass_gate()
+            unstored, also = (), ()
+        await self._rounds.run([self._rounds.plan(call) for call in answer.calls], unstored, also)
 
     async def _recover(self) -> None:
+        """Give each call that has no result either an unknown outcome, or a new start."""
         steps = self.steps
         if steps.live.cancelled:
             raise TurnCancelledError
-        calls, started = list(steps.open_calls.values()), steps.turn.calls_started
-        lost = [call for call in calls if started and not self._may_repeat(call)]
-        again = [call for call in calls if call not in lost]
-        results = [result_of(call, CRASHED) for call in lost]
-        await steps.store(*results, then="act" if again else "think")
+        lost, again, calls = [], [], steps.open_calls.values()
+        await self._rounds.wait_for_servers([c for c in calls if not self._may_have_run(c)])
+        for call in calls:
+            planned = attrs.evolve(self._rounds.plan(call), may_have_run=self._may_have_run(call))
+            if steps.turn.calls_started and steps.turn.recoveries >= MOST_REPEATS:
+                lost.append(results.error_result(call.id, results.CRASH_LOOP))
+            elif planned.may_have_run and not self._may_repeat(planned):
+                lost.append(results.error_result(call.id, results.CRASHED))
+            else:
+                again.append(planned)
         if again:
-            await run_round(self.kit, steps, again, CRASHED if started else NOT_RUN)
+            await self._rounds.run(again, tuple(lost))
+        else:
+            await steps.store(*lost, then="think")
 
-    def _may_repeat(self, call: ToolCall) -> bool:
-        tool = self.kit.toolbox.find(call.name)
-        return bool(tool and tool.idempotent and call.id not in self.steps.once_only)
+    def _may_have_run(self, call: ToolCall) -> bool:
+        turn = self.steps.turn
+        return turn.calls_started and turn.running.get(call.id) != "atomic"
+
+    def _may_repeat(self, planned: PlannedCall) -> bool:
+        """The config may have changed since the call started, so it must allow it then and now."""
+        kind_then = self.steps.turn.running.get(planned.invocation.call.id)  # Format 1 has none.
+        return kind_then != "once" and planned.kind == "idempotent"
+
+    def _alert_crash_loop(self) -> None:
+        names = sorted({call.name for call in self.steps.open_calls.values()})
+        self.core.alerts.alert(
+            "crash-loop",
+            f"The host has stopped {self.steps.turn.recoveries} times in this turn's tool calls, "
+            f"the last time in {', '.join(names)}. The call is not repeated. Check whether the "
+            "tool ends the process.",
+            agent=self.steps.live.address,
+            data={"tools": names},
+        )
 
     def _with_own_ids(self, answer: Message) -> Message:
         """Providers repeat ids, and leave them out. The host's are unique."""
@@ -108,20 +154,34 @@ class TurnRunner:
 
     async def _stop_at_limit(self) -> Reply:
         reason = f"The turn was stopped at its limit of {self.kit.config.max_steps} steps."
-        reply = await self._end(_notice(reason), "stopped")
+        reply = await self._stop(reason)
         self.core.alerts.alert("step-limit", reason, agent=self.steps.live.address)
         return reply
 
-    async def _end(
-        self, last: Message, ending: Ending, also: Also = (), before: list[Message] | None = None
-    ) -> Reply:
-        steps = self.steps
+    async def _stop(self, reason: str) -> Reply:
+        return await self._end(_notice(reason), "stopped")
+
+    async def _end(self, last: Message, ending: Ending, also: Also = ()) -> Reply:
+        """Close the history. Raises `TurnCancelledError` if a cancel has come before this reply."""
+        steps, live = self.steps, self.steps.live
         reply_id = f"reply_{self.core.intake.new_id()}"
         last = Message(last.role, last.content, usage=last.usage, ending=ending, reply_id=reply_id)
-        reply = reply_of(steps.live.address, last, tuple(steps.write_ids))
-        for hook in self.core.on_reply:
-            also += tuple(hook(reply, steps.channel))
-        await steps.store(*(before or ()), last, then="end", also=also)
+        reply = reply_of(live.address, last, tuple(steps.write_ids))
+        effects = [each for hook in self.core.on_reply for each in hook(reply, steps.channel)]
+        if steps.approval_ids:
+            ids = tuple(filter(None, steps.approval_ids.values()))
+            also += (WithdrawApprovals(live.address, ids),)
+        never_ran = results.NOT_RUN if ending == "cancelled" else results.NOT_STARTED
+        unanswered = [
+            results.error_result(
+                call.id, results.CRASHED if self._may_have_run(call) else never_ran
+            )
+            for call in steps.open_calls.values()
+        ]
+        live.may_have_ended = not live.cancelled
+        if not await steps.store(*unanswered, last, then="end", also=also, effects=tuple(effects)):
+            live.may_have_ended = False
+            raise TurnCancelledError
         return reply
 
 

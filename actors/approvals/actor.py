@@ -20,10 +20,8 @@ from tarry.actors.tools.toolbox import lasting_name
 from tarry.actors.watching import watch
 from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, InvalidInputError, NotFoundError
-from tarry.messages.history import Message, Text, ToolCall
 from tarry.messages.text import printable
 from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Outgoing
-from tarry.messages.writes import agent_of
 from tarry.store import approvals
 from tarry.store.together import Together
 
@@ -32,10 +30,10 @@ PER_ADDRESS = 100
 _BATCH = 256
 _LONGEST_SECONDS = 100 * 366 * 86_400  # Keeps the expiry a date that can be written.
 _STATES: dict[str, ApprovalState] = {"approve": "approved", "deny": "denied"}
-_VERDICTS: dict[ApprovalState, str] = {
-    "approved": "was approved. The host now runs it once; do not call it again",
-    "denied": "was denied. It has not run and will not",
-    "expired": "expired unanswered, which counts as denied. It has not run and will not",
+_FATES: dict[ApprovalState, str] = {
+    "approved": "was approved already, and its call has started",
+    "denied": "was denied already",
+    "expired": "has expired",
 }
 
 
@@ -66,38 +64,41 @@ class Approvals:
         self, core: Core, kits: Mapping[str, Kit], outbox: Outbox, has_listed: Callable[[str], bool]
     ) -> None:
         guarded = [kit for kit in kits.values() if kit.config.approve]
-        self.guards = [Guard(kit, self._ask, has_listed, core.alerts) for kit in guarded]
+        self.guards = {kit.name: Guard(kit, self._ask, has_listed, core.alerts) for kit in guarded}
         self._core = core
         self._outbox = outbox
         self._unannounced: dict[str, Approval] = {}  # Asked here, and not yet seen in the store.
 
     async def pending(self) -> list[Approval]:
-        """Those that wait for a decision, the first to expire first."""
-        records = await self._core.reader.read(approvals.pending, self._core.now(), LISTED)
+        """Those that wait for a decision, and then the approved calls that have not started."""
+        records = await self._core.reader.read(approvals.undone, self._core.now(), LISTED)
         return [record.approval for record in records]
 
     async def get(self, id: str) -> Approval:
         return (await self._find(id)).approval
 
     async def decide(self, id: str, decision: str) -> Approval:
-        """Repeating a decision is harmless. Raises `ConflictError` if another one stands."""
+        """Repeating a decision is harmless. Raises `ConflictError` if another one stands.
+
+        An approved call can still be denied until it starts.
+        """
         if decision not in _STATES:
             raise InvalidInputError(f'decision must be "approve" or "deny", not {decision!r}')
         core, wanted = self._core, _STATES[decision]
         record = await self._find(id)
-        if wanted == "approved":
-            core.intake.agent(record.approval.agent)
-        state, changed = await core.journal.commit_soon(self._decision(record, wanted))
+        address = record.approval.agent
+        if wanted == "approved" and not core.store.backend.shared:  # No other host could run it.
+            core.intake.agent(address)
+        state, changed = await core.journal.commit_soon(approvals.Decide(id, address, wanted))
         if state != wanted:
-            fate = "has expired" if state == "expired" else f"was {state} already"
-            raise ConflictError(f"Approval {id} {fate}.")
+            raise ConflictError(f"Approval {id} {_FATES[state]}.")
         if changed:
             self._announce(state, record.approval)
         return attrs.evolve(record.approval, state=state)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            for guard in self.guards:
+            for guard in self.guards.values():
                 nursery.start_soon(guard.check_once_started)
             await watch(self._core, approvals.SIGNAL, self._look)
 
@@ -120,32 +121,14 @@ class Approvals:
         self._unannounced[id] = approval
         record = ApprovalRecord(approval, expires, lasting_name(tool), channel, invocation.hops)
         request = Outgoing(f"approval_{id}", address, _request_text(approval), now, (), channel)
-        also = approvals.Ask(record), *self._outbox.post(request)
-        return ToolOutput.of(_waiting_text(approval), *also)
+        effects = approvals.Ask(record, now), *self._outbox.post(request)
+        return ToolOutput.of(_waiting_text(approval), *effects)
 
     async def _find(self, id: str) -> ApprovalRecord:
         record = await self._core.reader.read(approvals.find, id) if id.isprintable() else None
         if record is None:
             raise NotFoundError(f"There is no approval {id!r}.")
         return record
-
-    def _decision(self, record: ApprovalRecord, state: ApprovalState) -> approvals.Decide:
-        intake, approval = self._core.intake, record.approval
-        if agent_of(approval.agent) not in self._core.config.agents:
-            return approvals.Decide(approval.id, approval.agent, state, None)
-        text = f"Your call of {approval.tool} (approval {approval.id}) {_VERDICTS[state]}."
-        call = ToolCall(f"call_{intake.new_id()}", record.call_name, approval.arguments)
-        message = Message(
-            "user",
-            (Text(text),),
-            source="approval",
-            tags=(state,),
-            channel=record.channel,
-            hops=record.hops,
-            approved=call if state == "approved" else None,
-        )
-        write = intake.write(approval.agent, message, wake=True)
-        return approvals.Decide(approval.id, approval.agent, state, write)
 
     def _announce(self, state: ApprovalState, approval: Approval) -> None:
         name = f"approval:{'requested' if state == 'pending' else state}"
@@ -156,10 +139,15 @@ class Approvals:
         if self._unannounced:
             for id in await core.reader.read(approvals.stored, list(self._unannounced)):
                 self._announce("pending", self._unannounced.pop(id))
+        if ahead := await core.reader.read(approvals.asked_in_the_future, core.now()):
+            redatings = [approvals.Redate(each.approval.id, each.approval.agent) for each in ahead]
+            await core.journal.commit(Together(redatings))
         records, earliest = await core.reader.read(approvals.overdue, core.now(), _BATCH)
         if records:
-            expiries = Together([self._decision(record, "expired") for record in records])
-            results = await core.journal.commit(expiries)
+            expiries = [
+                approvals.Decide(r.approval.id, r.approval.agent, "expired") for r in records
+            ]
+            results = await core.journal.commit(Together(expiries))
             for record, (state, changed) in zip(records, results, strict=True):
                 if changed:
                     self._announce(state, record.approval)

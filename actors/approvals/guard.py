@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Awaitable, Callable
 from fnmatch import fnmatchcase
+from functools import partial
 
 import attrs
 
@@ -35,7 +36,6 @@ class Guard:
         self._has_listed = has_listed
         self._checked: tuple[ToolSpec, ...] | None = None
         self._problem: str | None = None
-        kit.toolbox.guard = self._wrap
 
     @property
     def knows_all_tools(self) -> bool:
@@ -75,13 +75,9 @@ class Guard:
                 return f"agents.{self._kit.name}.approve: {entry!r} matches no tool. {hint}"
         return None
 
-    def _wrap(self, tool: Tool) -> Tool:
-        named = any(_matches(entry, tool) for entry in self._kit.config.approve)
-
-        async def run(invocation: Invocation) -> ToolOutput:
-            if not invocation.approved and (named or self._guards_all()):
-                return await self._ask(tool, invocation)
-            return await tool.run(invocation)
-
-        # Asking again after a crash is harmless, and the turn never repeats an approved call.
-        return attrs.evolve(tool, run=run, idempotent=tool.idempotent or named)
+    def apply(self, tool: Tool, invocation: Invocation) -> Tool:
+        """The middleware: a call that needs a person asks for one, and does nothing else."""
+        is_named = any(_matches(entry, tool) for entry in self._kit.config.approve)
+        if invocation.approved or not (is_named or self._guards_all()):
+            return tool
+        return attrs.evolve(tool, run=partial(self._ask, tool), atomic=True, interruptible=True)

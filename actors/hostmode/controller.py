@@ -6,12 +6,14 @@ by side, so a resume can end a quiesce that is still waiting.
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import assert_never
 
 import attrs
 import trio
 
 from tarry.actors.events import Events
+from tarry.actors.hostmode.canceller import Canceller
 from tarry.actors.hostmode.gate import Gate
 from tarry.actors.hostmode.record import RecordKeeper
 from tarry.actors.hostmode.refusals import quiesce_blocked
@@ -24,11 +26,11 @@ from tarry.messages.errors import (
     HostStoppedError,
     InvalidInputError,
     ResumeBlockedError,
+    StoreUnavailableError,
     TarryError,
 )
 from tarry.messages.mode import HostMode, ModeRecord
 from tarry.messages.text import clean
-from tarry.store.steps import Cancel
 
 logger = logging.getLogger("tarry.mode")
 
@@ -72,6 +74,7 @@ class Controller:
         gate: Gate,
         journal: Journal,
         events: Events,
+        canceller: Canceller,
         verdicts: Callable[[], Mapping[str, str]],
     ) -> None:
         self._now = platform.now
@@ -79,6 +82,7 @@ class Controller:
         self._gate = gate
         self._journal = journal
         self._events = events
+        self._canceller = canceller
         self._verdicts = verdicts  # Why each agent that cannot run cannot.
         self._mailbox, self.inbox = trio.open_memory_channel[Quiesce | Resume](64)
         self._unanswered: set[Slot[HostMode]] = set()
@@ -187,10 +191,10 @@ class Controller:
             await wait_for_turns(request.timeout_seconds)
         if request.abandon and self._resumes == resumes:
             abandoned = gate.running
-            for turn in abandoned:
-                self._journal.commit_nowait(Cancel(turn.address))
-                turn.cancel()
-            await wait_for_turns(ABANDON_SECONDS)
+            deadline = trio.current_time() + ABANDON_SECONDS
+            with suppress(StoreUnavailableError):  # The turns are then listed as unabandonable.
+                await self._canceller.abandon(abandoned)
+            await wait_for_turns(max(0.0, deadline - trio.current_time()))
             for turn in abandoned:
                 turn.unabandonable |= self._resumes == resumes
         request.reply_to.answer(self.mode())

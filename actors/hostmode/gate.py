@@ -41,16 +41,16 @@ class Gate:
 
     @property
     def running(self) -> list["LiveTurn"]:
-        return [turn for turn in self.turns.values() if not turn.parked]
+        return [turn for turn in self.turns.values() if turn.is_running]
 
     async def wait_open(self) -> None:
         while not self.is_open:
             await self.moved.wait()
 
     @contextmanager
-    def turn(self, address: str, activity: Activity) -> Iterator["LiveTurn"]:
+    def turn(self, address: str, after: int, activity: Activity) -> Iterator["LiveTurn"]:
         """Register a turn. It is parked until it passes the gate."""
-        turn = self.turns[address] = LiveTurn(self, address, activity)
+        turn = self.turns[address] = LiveTurn(self, address, after, activity)
         try:
             yield turn
         finally:
@@ -71,15 +71,24 @@ class LiveTurn:
     it always knows what it has stored, and closes its history itself.
     """
 
-    def __init__(self, gate: Gate, address: str, activity: Activity) -> None:
+    def __init__(self, gate: Gate, address: str, after: int, activity: Activity) -> None:
         self.address = address
+        self.after = after  # The seq that it began after, which tells it from the address's others.
         self.activity = activity
         self.parked = True
         self.cancelled = False
+        self.is_cancel_filed = False  # The store is away, and the cancel is in the data folder.
+        self.may_have_ended = False  # Its last step has been sent to the store.
         self.unabandonable = False
         self.after_pause: Callable[[], Awaitable[object]] | None = None
         self._gate = gate
         self._scopes: set[trio.CancelScope] = set()
+        self._uninterruptible_calls = 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a drain waits for it. One whose cancel is filed only waits for the store."""
+        return not self.parked and (not self.is_cancel_filed or self._uninterruptible_calls > 0)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -99,6 +108,16 @@ class LiveTurn:
                 self._scopes.discard(scope)
         if scope.cancelled_caught:
             raise TurnCancelledError
+
+    @contextmanager
+    def uninterruptible(self) -> Iterator[None]:
+        """Marks a call that goes on after a cancel, as one on a thread does."""
+        self._uninterruptible_calls += 1
+        try:
+            yield
+        finally:
+            self._uninterruptible_calls -= 1
+            self._gate.stilled.ring()
 
     async def pass_gate(self) -> None:
         """Go on at once if the host is serving. Otherwise park until it is."""

@@ -6,6 +6,7 @@ import trio
 
 from tarry.actors.models.wire import parse_call
 from tarry.actors.tools.base import ToolSpec
+from tarry.messages import results
 from tarry.messages.history import Message, Text, ToolCall, Usage
 
 
@@ -17,7 +18,8 @@ def _call(command: str) -> ToolCall:
 class OfflineConversation:
     def __init__(self) -> None:
         self._characters = 0
-        self._to_call: list[str] = []
+        self._to_call: list[ToolCall] = []
+        self._called: dict[str, ToolCall] = {}  # The calls of its last answer, by id.
         self._to_say: list[str] = []
 
     def append(self, message: Message, header: str = "") -> None:
@@ -26,9 +28,11 @@ class OfflineConversation:
         if message.ending:
             self._to_call, self._to_say = [], []
         elif message.role == "assistant":
-            self._to_call = []
+            self._to_call, self._called = [], {call.id: call for call in message.calls}
+        elif message.call_id in self._called and text == results.HELD:
+            self._to_call.append(self._called[message.call_id])
         elif message.role == "user" and text.startswith("/tool ") and text[6:].strip():
-            self._to_call.append(text)
+            self._to_call.append(_call(text))
         elif message.role in ("user", "tool"):
             self._to_say.append(text)
 
@@ -37,7 +41,7 @@ class OfflineConversation:
     ) -> Message:
         await trio.lowlevel.checkpoint()
         if self._to_call:
-            calls = tuple(map(_call, self._to_call))
+            calls = tuple(self._to_call)
             return Message("assistant", calls, usage=Usage(self._characters // 4, len(calls)))
         text = "[offline model] " + "\n".join(self._to_say)
         on_text(text)

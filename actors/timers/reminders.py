@@ -12,7 +12,7 @@ from tarry.actors.watching import watch
 from tarry.messages.codec import iso_time
 from tarry.messages.history import Message, Text
 from tarry.messages.work import Reminder
-from tarry.messages.writes import Write, agent_of
+from tarry.messages.writes import AT_ONCE, Write
 from tarry.store import timers
 from tarry.store.together import Together
 
@@ -27,9 +27,11 @@ class Reminders:
     core: Core
 
     def tools(self) -> list[Tool]:
-        """What they change commits with their result, so they may run again after a crash."""
-        methods = self.set_reminder, self.list_reminders, self.cancel_reminder
-        return [attrs.evolve(function_tool(method), idempotent=True) for method in methods]
+        return [
+            attrs.evolve(function_tool(self.set_reminder), atomic=True),
+            attrs.evolve(function_tool(self.list_reminders), atomic=True, idempotent=True),
+            attrs.evolve(function_tool(self.cancel_reminder), atomic=True),
+        ]
 
     async def set_reminder(
         self,
@@ -57,7 +59,7 @@ class Reminders:
         id, address = self.core.intake.new_id(), invocation.address
         reminder = Reminder(id, address, due, text, invocation.channel, invocation.hops)
         answer = f"Reminder {id} is set for {iso_time(due)}."
-        return ToolOutput.of(answer, timers.SetReminder(reminder))
+        return ToolOutput.of(answer, timers.SetReminder(reminder, 0.0 if at else now))
 
     async def list_reminders(self, invocation: Invocation) -> str:
         """List your reminders that are still to come."""
@@ -79,18 +81,17 @@ class Reminders:
 
     async def _send_due(self) -> float | None:
         core = self.core
+        if ahead := await core.reader.read(timers.set_in_the_future, core.now()):
+            await core.journal.commit(Together([timers.RedateReminder(each) for each in ahead]))
         due, earliest = await core.reader.read(timers.due_reminders, core.now(), _BATCH)
         ends = [timers.EndReminder(reminder, self._write(reminder)) for reminder in due]
         if ends:
             await core.journal.commit(Together(ends))
         return earliest
 
-    def _write(self, reminder: Reminder) -> Write | None:
+    def _write(self, reminder: Reminder) -> Write:
+        """If this host's config lacks the agent, the write waits for a host that has it."""
         core, address = self.core, reminder.address
-        if agent_of(address) not in core.config.agents:
-            reason = f"A reminder of {address} fell due, and that agent is not in the config."
-            core.alerts.alert("reminder-dropped", reason, data={"text": reminder.text})
-            return None
         late = core.now() - reminder.due > LATE_SECONDS
         heading = f"Late reminder, due at {iso_time(reminder.due)}" if late else "Reminder"
         message = Message(
@@ -101,4 +102,4 @@ class Reminders:
             channel=reminder.channel,
             hops=reminder.hops,
         )
-        return core.intake.write(address, message, id=f"reminder:{reminder.id}", wake=True)
+        return Write.of(address, f"reminder:{reminder.id}", core.now(), message, AT_ONCE)

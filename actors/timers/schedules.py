@@ -1,15 +1,17 @@
 """One schedule's actor."""
 
 import attrs
+import trio
 
 from tarry.actors.core import Core
 from tarry.actors.intake import subject_name
-from tarry.actors.watching import sleep_until
+from tarry.actors.watching import CLOCK_SECONDS
 from tarry.messages.codec import iso_time
 from tarry.messages.config.triggers import ScheduleConfig
 from tarry.messages.history import Message, Text
 from tarry.messages.work import NextRun, Upcoming
 from tarry.messages.writes import Keyed, Write
+from tarry.store.clock import SKEW_SECONDS
 from tarry.store.timers import Advance, next_run
 
 LATE_SECONDS = 10.0
@@ -23,15 +25,23 @@ class Schedule:
 
     async def run(self) -> None:
         core, config = self.core, self.config
-        due = await core.journal.commit(Advance(self.name, config.agent, self._first_run()))
+        due = await self._load_next_run()
         while True:
-            await sleep_until(core, due)
             await core.gate.wait_open()
-            now = max(due, core.now())
-            following = NextRun(config.rhythm, config.next_after(now, due))
-            late = now - due > LATE_SECONDS or config.next_after(due, due) <= now
-            advance = Advance(self.name, config.agent, following, due, self._write(due, late))
-            due = await core.journal.commit(advance)
+            now = core.now()
+            if now >= due:
+                following = NextRun(config.rhythm, config.next_after(now, due))
+                late = now - due > LATE_SECONDS or config.next_after(due, due) <= now
+                advance = Advance(self.name, config.agent, following, due, self._write(due, late))
+                due = await core.journal.commit(advance)
+            elif due > config.next_after(now) + SKEW_SECONDS:  # The clock has been put back.
+                due = await self._load_next_run()
+            else:
+                await trio.sleep(min(due - now, CLOCK_SECONDS))
+
+    async def _load_next_run(self) -> float:
+        advance = Advance(self.name, self.config.agent, self._first_run())
+        return await self.core.journal.commit(advance)
 
     async def report(self) -> Upcoming:
         config = self.config

@@ -4,9 +4,11 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
 
 import attrs
 
+from tarry.actors.slot import Bell
 from tarry.actors.tools.base import Tool, ToolSpec
 
 _WIRE_CHARS = 64
@@ -26,11 +28,22 @@ def lasting_name(tool: Tool) -> str:
     return _wire_name(f"{tool.server}__{tool.spec.name}" if tool.server else tool.spec.name)
 
 
+class ToolServer(Protocol):
+    """A server that lends an agent its tools."""
+
+    name: str
+    has_listed: bool
+    changed: Bell  # Rings whenever it connects or lists its tools.
+
+    @property
+    def is_connected(self) -> bool: ...
+
+
 class Toolbox:
     def __init__(self) -> None:
         self.specs: tuple[ToolSpec, ...] = ()  # A new tuple only when the tools change.
-        self.guard: Callable[[Tool], Tool] = lambda tool: tool  # Wraps each tool as it is added.
         self.starting: list[Callable[[], Awaitable[object]]] = []  # Bounded waits for servers.
+        self.servers: list[ToolServer] = []
         self._groups: dict[str, Sequence[Tool]] = {}
         self._by_name: dict[str, Tool] = {}
 
@@ -40,7 +53,7 @@ class Toolbox:
 
     def set(self, group: str, tools: Sequence[Tool]) -> None:
         """Replace one group of tools: the agent's functions, one server's, one feature's."""
-        self._groups[group] = [self.guard(tool) for tool in tools]
+        self._groups[group] = tools
         uses = Counter(tool.spec.name for tool in self.tools)
         specs: dict[str, ToolSpec] = {}
         self._by_name = {}
@@ -59,3 +72,10 @@ class Toolbox:
 
     def find(self, name: str) -> Tool | None:
         return self._by_name.get(name)
+
+    def missing_server(self, name: str) -> ToolServer | None:
+        """The server that a call must wait for: the tool's own, or any that may yet list it."""
+        if tool := self.find(name):
+            away = (s for s in self.servers if s.name == tool.server and not s.is_connected)
+            return next(away, None)
+        return next((server for server in self.servers if not server.has_listed), None)

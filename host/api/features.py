@@ -48,8 +48,10 @@ class Features:
         core.on_reply.append(self.outbox.on_reply)
         if core.config.servers or any(agent.reply_url for agent in agents):
             self.services.append(Service("outbox", self.outbox.run))
-        if any(agent.approve for agent in agents):  # Before any tool is added.
-            self._guards = self.approvals.guards
+        if any(agent.approve for agent in agents):
+            self._guards = list(self.approvals.guards.values())
+            for name, guard in self.approvals.guards.items():
+                kits[name].middleware.append(guard.apply)
             self.services.append(Service("approvals", self.approvals.run))
         if any(agent.reminders for agent in agents):
             self._add_reminders()

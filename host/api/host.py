@@ -12,12 +12,16 @@ from tarry.actors.slot import Slot
 from tarry.api import installation
 from tarry.api.wiring import Wiring
 from tarry.messages import limits
-from tarry.messages.errors import InvalidInputError, NotDurableError, TooLargeError
+from tarry.messages.errors import (
+    ContentDiffersError,
+    InvalidInputError,
+    NotDurableError,
+    TooLargeError,
+)
 from tarry.messages.history import Block, Entry, Reply
 from tarry.messages.mode import ActorStatus, Counters, HostMode, Status
 from tarry.messages.writes import Coalesce, Draft, Receipt
 from tarry.store import reads
-from tarry.store.steps import Cancel
 from tarry.supervisor import status
 
 
@@ -108,11 +112,30 @@ class Host:
         sender: str | None = None,
         tags: Sequence[str] = (),
     ) -> Reply:
-        """Send a write that wakes the agent, and wait for the reply of the turn that reads it."""
+        """Send a write that wakes the agent, and wait for the reply of the turn that reads it.
+
+        Raises `ConflictError` if `id` is that of an earlier write with other content.
+        """
         receipt = await self.send(
             address, text, content=content, id=id, sender=sender, wake=True, tags=tags
         )
-        return await self.wiring.replies.wait(address, receipt.id, just_sent=not receipt.duplicate)
+        if receipt.duplicate is False:
+            return await self.wiring.replies.wait(address, receipt.id, just_sent=True)
+        return await self.reply_to(receipt, Draft(text, content))
+
+    async def reply_to(self, receipt: Receipt, draft: Draft) -> Reply:
+        """Wait for the reply to a draft that was sent, and never take that to other content."""
+        differs = receipt.content_differs
+        if not differs:
+            reply = await self.wiring.replies.wait(receipt.agent, receipt.id)
+            if receipt.duplicate is None:  # The store was away, and could not compare them then.
+                write = self._core.intake.from_draft(
+                    receipt.agent, attrs.evolve(draft, id=receipt.id)
+                )
+                differs = await self._core.reader.read(reads.content_differs, write)
+        if differs:
+            raise ContentDiffersError(receipt.id)
+        return reply
 
     async def wait_for_reply(self, address: str, id: str) -> Reply:
         """Raises `ConflictError` if the write is replaced or retracted instead."""
@@ -141,13 +164,13 @@ class Host:
         return await read(reads.history, address, after, limit=limit, newest=newest)
 
     async def cancel(self, address: str) -> bool:
-        """Cancel the address's turn. False if it has none."""
+        """Stop the address's turn, and its approved calls that have not started.
+
+        True means that no tool starts and no reply leaves. False means that there was nothing to
+        stop. Raises `StoreUnavailableError` if the store is away and that cannot be promised.
+        """
         self._core.intake.agent(address)
-        if turn := self._core.gate.turns.get(address):
-            self._core.journal.commit_nowait(Cancel(address))
-            turn.cancel()
-            return True
-        return await self._core.journal.commit_soon(Cancel(address))
+        return await self.wiring.canceller.cancel(address)
 
     async def quiesce(
         self, reason: str | None = None, timeout: float = 120.0, abandon: bool = False

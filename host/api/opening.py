@@ -68,6 +68,7 @@ async def _boot(wiring: Wiring, platform: Platform) -> None:
         await platform.start_job(make_folder).wait_result()
     except OSError as error:
         raise BootError(f"The data folder {folder.path} cannot be used: {error}") from error
+    await wiring.canceller.load()
     await journal.boot()
 
 

@@ -3,6 +3,7 @@
 from tarry.actors.agent.roster import Roster
 from tarry.actors.cluster import Cluster
 from tarry.actors.core import Core, Service
+from tarry.actors.hostmode.canceller import Canceller
 from tarry.actors.hostmode.controller import Controller
 from tarry.actors.platform import Platform
 from tarry.actors.replies import Replies
@@ -23,8 +24,9 @@ class Wiring:
         self.kits = self.roster.kits
         self.replies = Replies(core)
         self.addresses = Addresses(core, self.kits, self.replies)
+        self.canceller = Canceller(platform, core.gate, core.journal, core.events)
         self.controller = Controller(
-            platform, record, core.gate, core.journal, core.events, self.verdicts
+            platform, record, core.gate, core.journal, core.events, self.canceller, self.verdicts
         )
         self.fleet = Fleet(core, self.kits, self.controller)
         self.features = Features(core, self.kits, self.fleet)
@@ -33,6 +35,7 @@ class Wiring:
         services = [
             Service("alerts", core.alerts.run, core.alerts.inbox),
             Service("journal", core.journal.run, core.journal.mailbox.inbox, essential=True),
+            Service("cancels", self.canceller.run, essential=True),
             Service("host-mode", self.controller.run, self.controller.inbox, essential=True),
             Service("coalescer", core.coalescer.run, core.coalescer.inbox),
             *self.roster.services,
@@ -43,6 +46,7 @@ class Wiring:
         services += self.features.services
         for kit in self.kits.values():
             kit.load_tools()
+            kit.toolbox.servers = [self.fleet.servers[name] for name in kit.config.servers]
         self.features.check(servers_probed=False)
         services.append(Service("addresses", self.addresses.run, essential=True))
         self.tree = Tree(core, services)

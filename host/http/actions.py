@@ -6,15 +6,20 @@ import trio
 from tarry.actors.nurseries import until
 from tarry.api.host import Host
 from tarry.http import wire
-from tarry.messages.errors import ConflictError, HostStoppedError
+from tarry.messages.errors import ConflictError, ContentDiffersError, HostStoppedError
 from tarry.messages.mode import HostMode
-from tarry.messages.writes import Receipt
+from tarry.messages.writes import Draft, Receipt
 
 
-async def with_reply(host: Host, receipt: Receipt) -> Receipt:
+async def with_reply(host: Host, receipt: Receipt, draft: Draft | None = None) -> Receipt:
     """The receipt once it has its reply, or once it is replaced or retracted and will get none."""
     try:
-        reply = await host.wait_for_reply(receipt.agent, receipt.id)
+        if draft:
+            reply = await host.reply_to(receipt, draft)
+        else:
+            reply = await host.wait_for_reply(receipt.agent, receipt.id)
+    except ContentDiffersError:
+        raise
     except ConflictError:
         return attrs.evolve(receipt, state=(await host.receipt(receipt.agent, receipt.id)).state)
     return attrs.evolve(

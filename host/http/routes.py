@@ -1,5 +1,6 @@
 """The routes for messages, the host's mode and its state."""
 
+from collections.abc import Sequence
 from importlib import import_module
 
 import attrs
@@ -17,7 +18,7 @@ from tarry.http import actions, wire
 from tarry.http.waits import hang_up
 from tarry.http.websocket import Session
 from tarry.messages.errors import NotDurableError
-from tarry.messages.writes import Receipt
+from tarry.messages.writes import Draft, Receipt
 from tarry.supervisor.status import oldest_wait_seconds
 
 _MESSAGES = msgspec.json.Decoder(wire.MessageBody | list[wire.MessageBody])
@@ -68,18 +69,22 @@ class Routes:
                 raise NotDurableError(receipts[0])
             status = 503
         elif wait:
-            status = await self._add_replies(request, receipts)
+            status = await self._add_replies(request, receipts, drafts)
         return wire.json_response(receipts if is_list else receipts[0], status)
 
     async def receipt(self, request: Request) -> Response:
         receipts = [await self._host.receipt(**request.path_params)]
-        status = await self._add_replies(request, receipts) if _wants_to_wait(request) else 200
+        status = (
+            await self._add_replies(request, receipts, [None]) if _wants_to_wait(request) else 200
+        )
         return wire.json_response(receipts[0], status)
 
-    async def _add_replies(self, request: Request, receipts: list[Receipt]) -> int:
+    async def _add_replies(
+        self, request: Request, receipts: list[Receipt], drafts: Sequence[Draft | None]
+    ) -> int:
         async with until(self._closing.wait, hang_up(request.receive)):
             for index, receipt in enumerate(receipts):
-                receipts[index] = await actions.with_reply(self._host, receipt)
+                receipts[index] = await actions.with_reply(self._host, receipt, drafts[index])
             return 200
         return 202
 

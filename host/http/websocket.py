@@ -20,7 +20,7 @@ from tarry.messages.errors import (
     TarryError,
 )
 from tarry.messages.text import clean_json
-from tarry.messages.writes import Receipt
+from tarry.messages.writes import Draft, Receipt
 
 REQUESTS_IN_FLIGHT = 1_024  # Past this, the host reads no more until it has answered some.
 _SERVICE_RESTART = 1012
@@ -113,8 +113,9 @@ class Session:
         if command == "message.send":
             address = _take_address(params)
             body = wire.convert(params, _Send)
-            (slot,) = await self._host.submit(address, [body.draft()])
-            return partial(self._acknowledge, slot, body.wait)
+            draft = body.draft()
+            (slot,) = await self._host.submit(address, [draft])
+            return partial(self._acknowledge, slot, draft, body.wait)
         if command not in self._commands:
             known = ", ".join(["message.send", *self._commands])
             raise InvalidInputError(f"There is no command {command!r}. The commands are: {known}.")
@@ -134,13 +135,13 @@ class Session:
     async def _send(self, frame: dict[str, Any]) -> None:
         await self._socket.send_text(wire.dumps(frame).decode())
 
-    async def _acknowledge(self, slot: Slot[Receipt], wait: bool) -> Receipt:
+    async def _acknowledge(self, slot: Slot[Receipt], draft: Draft, wait: bool) -> Receipt:
         receipt = await slot.wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
         if wait:
             async with until(self._closing.wait):
-                return await actions.with_reply(self._host, receipt)
+                return await actions.with_reply(self._host, receipt, draft)
         return receipt
 
     async def _receipt(self, params: dict[str, Any]) -> object:

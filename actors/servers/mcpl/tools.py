@@ -37,7 +37,9 @@ def channel_tools(outbound: Outbound) -> list[Tool]:
             "required": [each for each in parameters if each != "search"],
         }
         spec = ToolSpec(f"channel_{name}", purpose.format(server.name), schema)
-        return Tool(spec, call, idempotent=True, server=server.name)
+        return Tool(
+            spec, call, idempotent=name != "publish", atomic=name == "publish", server=server.name
+        )
 
     listing = "List the channels of {}, or those whose id or label contains `search`."
     opening = "Open a channel of {} by its id, to receive its messages."

@@ -30,7 +30,7 @@ def approval_line(state: State) -> Text:
     arguments = json.dumps(state.approval.arguments, ensure_ascii=False)
     return Text.assemble(
         plain(state.approval.agent),
-        (" asks for ", "dim"),
+        (" asks for " if state.approval.state == "pending" else " is approved to run ", "dim"),
         (f"{plain(state.approval.tool)} ", "bold cyan"),
         (plain(arguments), "cyan"),
     )
@@ -45,6 +45,7 @@ def _approvals(state: State) -> list[Text]:
             ("  " if index else "❯ ", "bold yellow"),
             (plain(approval.tool), "cyan"),
             f" {plain(approval.agent)}",
+            ("" if approval.state == "pending" else " (approved)", "dim"),
         )
         for index, approval in enumerate(waiting[:_APPROVALS])
     ]

@@ -1,0 +1,81 @@
+"""The commit that starts a round of tool calls. It has the last word on which of them may run."""
+
+from typing import Any
+
+import attrs
+
+from tarry.messages import results
+from tarry.messages.history import Message
+from tarry.store import approvals, queue, subjects
+from tarry.store.address import Address, CallKind, Turn
+from tarry.store.database import Database
+from tarry.store.operation import Operation
+from tarry.store.steps import Step, Stepped, append
+from tarry.store.transaction import Transaction
+
+MOST_HOLDS = 2  # In one turn, so that a busy channel cannot keep its calls from ever running.
+
+
+@attrs.frozen
+class CallStart:
+    """One call that is about to start."""
+
+    id: str
+    kind: CallKind
+    may_be_held: bool  # It must not start if the model has yet to read a waking write.
+    approval_id: str | None = None
+
+
+@attrs.frozen
+class StartCalls(Operation[Stepped]):
+    """Store `messages` and mark the calls as running. One that may not run gets its result now."""
+
+    address: str
+    calls: tuple[CallStart, ...]
+    messages: tuple[Message, ...] = ()
+    also: tuple[Operation[Any], ...] = ()
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address, *[name for other in self.also for name in other.addresses])
+
+    def locks(self, db: Database) -> list[str]:
+        return [name for other in self.also for name in other.locks(db)]
+
+    def apply(self, tx: Transaction) -> Stepped:
+        address = tx.address(self.address)
+        is_cancelled = address.agenda.turn is not None and address.agenda.turn.cancelled
+        stepped = Step(
+            self.address, "wait", () if is_cancelled else self.messages, self.also
+        ).apply(tx)
+        turn = stepped.turn
+        if turn is None:
+            return stepped
+        if is_cancelled:
+            return attrs.evolve(stepped, status="cancelled")
+        is_held = self._hold(tx, address, turn)
+        turn.calls_started = True
+        for call in self.calls:
+            if is_held and call.may_be_held:
+                refusal = results.HELD
+            elif call.approval_id and not approvals.start(tx, call.approval_id):
+                refusal = results.WITHDRAWN
+            else:
+                turn.running[call.id] = call.kind
+                continue
+            result = results.error_result(call.id, refusal)
+            stepped.entries.append(append(tx, address, turn, result))
+        return Stepped("done", address.head, stepped.view, turn, stepped.entries)
+
+    def _hold(self, tx: Transaction, address: Address, turn: Turn) -> bool:
+        """Hold the calls if a write for this turn has come that the model has not read."""
+        if not address.agenda.alarms or turn.times_held == MOST_HOLDS:
+            return False
+        if not any(call.may_be_held for call in self.calls):
+            return False
+        is_overtaken = queue.has_waking_write(tx, address, turn.lane)
+        if is_overtaken or subjects.has_waking_notice(tx, address, turn.lane):
+            turn.times_held += 1
+            turn.must_read = True
+            return True
+        return False
