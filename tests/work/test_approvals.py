@@ -216,3 +216,97 @@ async def test_a_misspelt_entry_for_a_servers_tool_alerts_and_guards_all(
         await trio.sleep(1)
         assert alerts(host) == ["approve-unmatched"]
         assert ((await request(host, address="a")).tool, ran) == ("rollback", [])
+
+
+async def test_a_channel_tool_waits_like_any_other(server, autojump_clock):
+    model = ScriptedModel(call("channel_publish", channel="chat", text="Announcement"))
+    async with open_test_host(server.config(model, {"approve": ["channel_publish"]})) as host:
+        await server.register("chat")
+        approval = await request(host, "Announce it", "a")
+        await trio.sleep(1)
+        assert server.got("channels/publish") == []
+        await host.features.approvals.decide(approval.id, "approve")
+        await trio.sleep(1)
+    assert len(server.got("channels/publish")) == 1
+
+
+async def stop_approved_call(host, approval, how):
+    assert [each.state for each in await host.features.approvals.pending()] == ["approved"]
+    if how == "cancel":
+        assert await host.cancel(approval.agent)
+    else:
+        await host.features.approvals.decide(approval.id, "deny")
+    await trio.sleep(1)
+    assert await host.features.approvals.pending() == []
+    assert (await host.features.approvals.get(approval.id)).state == "denied"
+
+
+@pytest.mark.parametrize("how", ["deny", "cancel"])
+async def test_an_approved_call_is_listed_and_can_be_stopped_until_it_starts(
+    guarded, ran, store, how, autojump_clock
+):
+    async with open_test_host(guarded(), store) as host:
+        approval = await request(host)
+        await host.quiesce()
+        await host.features.approvals.decide(approval.id, "approve")
+        await stop_approved_call(host, approval, how)
+        await host.resume()
+        told = (await host.ask("oncall", "Well?")).text
+        told += "".join(texts(store))
+    assert (ran, "was denied" in told, "was approved" in told) == ([], True, False)
+
+
+async def test_a_call_that_has_started_cannot_be_denied(guarded, ran, store, autojump_clock):
+    async with open_test_host(guarded(), store) as host:
+        approval = await request(host, '/tool rollback {"version": "v41", "seconds": 30}')
+        await host.features.approvals.decide(approval.id, "approve")
+        await trio.sleep(1)
+        with pytest.raises(tarry.ConflictError, match="has started"):
+            await host.features.approvals.decide(approval.id, "deny")
+
+
+async def test_a_new_write_does_not_hold_an_approved_call(guarded, ran, store, autojump_clock):
+    async def drop() -> None:
+        ran.append("drop")
+
+    async with open_test_host(config(tools=[drop], approve=["drop"]), store) as host:
+        approval = await request(host, "/tool drop")
+        await host.quiesce()
+        await host.features.approvals.decide(approval.id, "approve")
+        await host.send_many("oncall", [tarry.Draft("x" * 20_000)] * 10)
+        await host.resume()
+        await trio.sleep(1)
+    assert ran == ["drop"]
+
+
+@pytest.mark.parametrize("how", ["wait", "deny", "cancel"])
+async def test_an_approved_call_waits_for_its_server(server, store, how, autojump_clock):
+    server.handlers["tools/list"] = {"tools": [{"name": "drop"}]}
+    settings = server.config("offline", {"approve": ["drop"]})
+    async with open_test_host(settings, store) as host:
+        approval = await request(host, "/tool drop", "a")
+    server.up = False
+    async with open_test_host(settings, store) as host:
+        await host.features.approvals.decide(approval.id, "approve")
+        await trio.sleep(40)
+        assert host.status().addresses[0].why == "the server s is not connected"
+        if how != "wait":
+            await stop_approved_call(host, approval, how)
+        server.up = True
+        await trio.sleep(60)
+        assert host.status().host_mode.active_turns == 0
+    assert len(server.got("tools/call")) == (how == "wait")
+
+
+async def test_a_host_without_the_agent_loses_neither_its_reminder_nor_its_denial(
+    guarded, store, autojump_clock
+):
+    settings = guarded(reminders=True, approval_timeout_seconds=5)
+    async with open_test_host(settings, store) as host:
+        await request(host)
+        await host.ask("oncall", '/tool set_reminder {"text": "ping", "in_seconds": 6}')
+    async with open_test_host(tarry.Config(agents={"other": settings.agents["oncall"]}), store):
+        await trio.sleep(10)
+    async with open_test_host(settings, store):
+        await trio.sleep(1)
+    assert ("counts as denied" in texts(store)[-1], "ping" in texts(store)[-1]) == (True, True)
