@@ -1,8 +1,15 @@
-"""The outbox. Each destination is a *line*, whose rows leave one at a time and in order.
+"""The outbox. What one address says to one URL or channel is a *line*, and leaves in order.
 
-The row at the front is `sending`, and belongs to one host. A delivered row is deleted. One that
-cannot be delivered becomes `failed`, and stands aside until it is sent again.
+The row at the front of a line is `sending`, and belongs to one host. A delivered row is deleted.
+One that cannot be delivered becomes `failed`, and stands aside until it is sent again. Whatever
+changes a row holds the lock of its line.
+
+A line's name is `DESTINATION/REST`. The destination is an agent's `reply_url` or a server. Both
+halves are digests, since an address and a channel id are too long for an index or a signal.
 """
+
+from collections.abc import Sequence
+from hashlib import blake2b
 
 import attrs
 import orjson
@@ -15,10 +22,10 @@ from tarry.store.database import Database
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
 
-SIGNAL = "outbox"
+SIGNAL = "outbox"  # A space and the name of a line follow it.
 
 # Steps from line to line along the index, so a long backlog costs no more than a short one.
-_LINES = """
+_WAITING_LINES = """
 WITH RECURSIVE lines (line) AS (
     SELECT min(line) FROM outbox WHERE state = 'waiting'
     UNION ALL
@@ -26,19 +33,65 @@ WITH RECURSIVE lines (line) AS (
     FROM lines WHERE line IS NOT NULL
 )
 SELECT line FROM lines WHERE line IS NOT NULL
-UNION SELECT line FROM outbox WHERE state = 'sending'
 """
-_FRONT = "SELECT n, owner, body FROM outbox WHERE state = ? AND line = ? ORDER BY n LIMIT 1"
+_FRONT = (
+    "SELECT n, owner, failing_seconds, body FROM outbox WHERE state = ? AND line = ? "
+    "ORDER BY n LIMIT 1"
+)
 
 
-def busy_lines(db: Database) -> list[str]:
-    return [line for (line,) in db.query(_LINES)]
+def _digest(size_bytes: int, *parts: str) -> str:
+    return blake2b(orjson.dumps(parts), digest_size=size_bytes).hexdigest()
+
+
+def url_destination(agent: str) -> str:
+    return _digest(8, "reply_url", agent)
+
+
+def server_destination(server: str) -> str:
+    return _digest(8, "server", server)
+
+
+def line_of(item: Outgoing) -> str:
+    if channel := item.channel:
+        return f"{server_destination(channel.server)}/{_digest(12, item.agent, channel.id)}"
+    return f"{url_destination(agent_of(item.agent))}/{_digest(12, item.agent)}"
+
+
+def destination_of(line: str) -> str:
+    return line.partition("/")[0]
+
+
+def _lock_of(line: str) -> str:
+    return f" outbox {line}"  # No address starts with a space.
+
+
+def _lines_by_id(db: Database, ids: Sequence[str]) -> dict[str, str]:
+    return dict(db.query_in("SELECT id, line FROM outbox WHERE id IN ?", ids))
+
+
+def free_lines(db: Database, host: str, *, shared: bool) -> dict[str, bool]:
+    """The lines that have something to send, each with whether its front has been claimed before.
+
+    Those that another live host is sending are left out.
+    """
+    sending = db.query("SELECT line, owner FROM outbox WHERE state = 'sending'")
+    owners: dict[str, str] = dict(sending)
+    others = set(owners.values()) - {host} if shared else set()
+    alive = {owner for owner in others if leases.is_alive(db, owner)}
+    lines = [*(line for (line,) in db.query(_WAITING_LINES)), *owners]
+    return {line: line in owners for line in lines if owners.get(line) not in alive}
 
 
 def undelivered(db: Database, limit: int) -> list[tuple[DeliveryState, Outgoing]]:
-    """The failed ones come first."""
-    rows = db.query("SELECT state, body FROM outbox ORDER BY state, line, n LIMIT ?", (limit,))
-    return [(state, from_json(body, Outgoing)) for state, body in rows]
+    """The failed ones come first, and the oldest of each state."""
+    first = "SELECT n FROM outbox ORDER BY state, n LIMIT ?"
+    sql = f"SELECT state, body FROM outbox WHERE n IN ({first}) ORDER BY state, n"
+    return [(state, from_json(body, Outgoing)) for state, body in db.query(sql, (limit,))]
+
+
+def failed_ids(db: Database) -> list[str]:
+    return [id for (id,) in db.query("SELECT id FROM outbox WHERE state = 'failed' ORDER BY n")]
 
 
 @attrs.frozen
@@ -48,26 +101,34 @@ class Post(Operation[None]):
     item: Outgoing
 
     def apply(self, tx: Transaction) -> None:
-        item, channel = self.item, self.item.channel
-        line = orjson.dumps([channel.server, channel.id] if channel else agent_of(item.agent))
+        item, line = self.item, line_of(self.item)
         tx.db.query(
             "INSERT INTO outbox (id, line, state, body) VALUES (?, ?, 'waiting', ?) "
             "ON CONFLICT (id) DO NOTHING",
-            (item.id, line.decode(), to_json(item).decode()),
+            (item.id, line, to_json(item).decode()),
         )
-        tx.signals.add(SIGNAL)
+        tx.signals.add(f"{SIGNAL} {line}")
 
 
 @attrs.frozen
-class Claim(Operation[Outgoing | None]):
+class Claimed:
+    """The front of a line."""
+
+    item: Outgoing
+    failing_seconds: float  # How long hosts have tried it. No date is kept, as dates can jump.
+
+
+@attrs.frozen
+class Claim(Operation[Claimed | None]):
     """Take the front of a line. None if the line is empty, or another host is sending it."""
 
     line: str
 
     def locks(self, db: Database) -> tuple[str, ...]:
-        return (f" outbox {self.line}",)
+        return (_lock_of(self.line),)
 
-    def apply(self, tx: Transaction) -> Outgoing | None:
+    def apply(self, tx: Transaction) -> Claimed | None:
+        tx.require_lock(_lock_of(self.line))
         rows = tx.db.query(_FRONT, ("sending", self.line))
         owner = rows[0][1] if rows else tx.host
         if tx.shared and owner != tx.host and leases.is_alive(tx.db, owner):
@@ -75,9 +136,9 @@ class Claim(Operation[Outgoing | None]):
         rows = rows or tx.db.query(_FRONT, ("waiting", self.line))
         if not rows:
             return None
-        n, _, body = rows[0]
+        n, _, failing_seconds, body = rows[0]
         tx.db.query("UPDATE outbox SET state = 'sending', owner = ? WHERE n = ?", (tx.host, n))
-        return from_json(body, Outgoing)
+        return Claimed(from_json(body, Outgoing), failing_seconds)
 
 
 @attrs.frozen
@@ -86,38 +147,53 @@ class Report(Operation[None]):
 
     item: Outgoing
     state: DeliveryState | None  # None once it is delivered.
+    failing_seconds: float = 0.0
+
+    def locks(self, db: Database) -> tuple[str, ...]:
+        return (_lock_of(line_of(self.item)),)
 
     def apply(self, tx: Transaction) -> None:
+        tx.require_lock(_lock_of(line_of(self.item)))
         where, mine = "WHERE id = ? AND owner = ?", (self.item.id, tx.host)
         if self.state is None:
             tx.db.query(f"DELETE FROM outbox {where}", mine)
         else:
-            values = self.state, to_json(self.item).decode()
-            tx.db.query(f"UPDATE outbox SET state = ?, body = ? {where}", (*values, *mine))
+            sql = f"UPDATE outbox SET state = ?, failing_seconds = ?, body = ? {where}"
+            tx.db.query(sql, (self.state, self.failing_seconds, to_json(self.item).decode(), *mine))
 
 
 @attrs.frozen
 class Resend(Operation[int]):
-    """Put one failed row back in line, or all of them. Gives how many."""
+    """Put those of these rows that have failed back in line. Gives how many."""
 
-    id: str | None
+    ids: Sequence[str]
+
+    def locks(self, db: Database) -> list[str]:
+        return [_lock_of(line) for line in _lines_by_id(db, self.ids).values()]
 
     def apply(self, tx: Transaction) -> int:
-        only, values = ("", ()) if self.id is None else ("AND id = ?", (self.id,))
-        where = f"WHERE state = 'failed' {only}"
-        count: int = tx.db.query(f"SELECT count(*) FROM outbox {where}", values)[0][0]
-        tx.db.query(f"UPDATE outbox SET state = 'waiting' {where}", values)
-        tx.signals.add(SIGNAL)
-        return count
+        sql = "SELECT id, line FROM outbox WHERE id IN ? AND state = 'failed'"
+        # A row that was added after the locks were taken is left for the next call.
+        rows = [row for row in tx.db.query_in(sql, self.ids) if tx.has_lock(_lock_of(row[1]))]
+        for id, line in rows:
+            tx.db.query("UPDATE outbox SET state = 'waiting' WHERE id = ?", (id,))
+            tx.signals.add(f"{SIGNAL} {line}")
+        return len(rows)
 
 
 @attrs.frozen
 class Discard(Operation[bool]):
-    """Drop a row undelivered. False if there is none."""
+    """Drop a row undelivered. False if there was none when the commit began."""
 
     id: str
 
+    def locks(self, db: Database) -> list[str]:
+        return [_lock_of(line) for line in _lines_by_id(db, [self.id]).values()]
+
     def apply(self, tx: Transaction) -> bool:
-        found = tx.db.query("SELECT 1 FROM outbox WHERE id = ?", (self.id,))
+        line = _lines_by_id(tx.db, [self.id]).get(self.id)
+        if line is None or not tx.has_lock(_lock_of(line)):
+            return False
         tx.db.query("DELETE FROM outbox WHERE id = ?", (self.id,))
-        return bool(found)
+        tx.signals.add(f"{SIGNAL} {line}")
+        return True

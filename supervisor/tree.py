@@ -45,28 +45,43 @@ class Tree:
                 self._running[name] = trio.CancelScope(), trio.Event()
                 self._nursery.start_soon(self._supervise, service, *self._running[name], name=name)
 
-    async def stop_service(self, name: str) -> None:
-        """Nothing happens if it is not running."""
+    async def stop_service(self, name: str, seconds: float = 0.0) -> None:
+        """A service that accepts stop requests gets `seconds` to finish. Any other is cancelled.
+
+        Nothing happens if it is not running.
+        """
         if running := self._running.pop(name, None):
             scope, stopped = running
-            scope.cancel()
+            if request := self._core.stop_requests.get(name):
+                request.asked.set()
+                scope.deadline = trio.current_time() + max(seconds, request.least_seconds)
+            else:
+                scope.cancel()
             await stopped.wait()
 
     async def stop(self) -> None:
-        """Stop intake, let each turn reach its next stored step, then stop the newest first."""
-        gate, journal = self._core.gate, self._core.journal
+        """Stop intake, let each turn reach its next stored step, then stop the newest first.
+
+        So the outbox finishes while its servers are there, and the servers while the journal is.
+        """
+        gate = self._core.gate
         gate.stopping = True
         gate.moved.ring()
-        with trio.move_on_after(self._core.config.host.stop_seconds):
+        deadline = trio.current_time() + self._core.config.host.stop_seconds
+        with trio.move_on_at(deadline):
             while gate.running:
                 await gate.stilled.wait()
+        for service in reversed(self._services):
+            if service.name == "journal":
+                await self._store_last_writes()
+            await self.stop_service(service.name, deadline - trio.current_time())
+
+    async def _store_last_writes(self) -> None:
         with trio.move_on_after(_LAST_WRITES_SECONDS):
-            if shortfall := await journal.secure():
+            if shortfall := await self._core.journal.secure():
                 reason = f"The host stopped with {shortfall.held} writes in memory only."
                 self._core.alerts.alert("held-writes-lost", reason)
         await self._core.alerts.wait_logged()
-        for service in reversed(self._services):
-            await self.stop_service(service.name)
 
     async def _supervise(self, service: Service, scope: trio.CancelScope, done: trio.Event) -> None:
         def on_crash() -> None:

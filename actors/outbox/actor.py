@@ -1,54 +1,39 @@
-"""The outbox: a courier for each destination that has something waiting, and none for the rest.
+"""The outbox: where a reply goes, and what an operator can do about one that has not arrived.
 
-Every attempt is claimed in the store first and reported after, so a courier keeps nothing that
-a crash could lose. It goes on while the host is quiesced: what it carries is finished work.
+It goes on while the host is quiesced: what it carries is finished work.
 """
 
-import logging
-import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import attrs
 import trio
 
 from tarry.actors.core import Core
+from tarry.actors.outbox.courier import describe_destination
+from tarry.actors.outbox.dispatcher import Dispatcher
 from tarry.actors.outbox.formats import Destination
+from tarry.actors.outbox.throttle import Throttle
 from tarry.actors.posting import PostError
-from tarry.actors.retry import retrying
-from tarry.actors.watching import watch
 from tarry.messages.codec import iso_time
-from tarry.messages.errors import NotFoundError, StoreUnavailableError
+from tarry.messages.errors import NotFoundError
 from tarry.messages.history import Channel, Reply
 from tarry.messages.work import Outgoing, Undelivered
 from tarry.messages.writes import agent_of
 from tarry.store import outbox
 from tarry.store.operation import Operation
 
-logger = logging.getLogger("tarry.outbox")
-
-ALERT_SECONDS = 5 * 60
-GIVE_UP_SECONDS = 24 * 3_600
 LISTED = 1_000
-_LAST_START_SECONDS, _LAST_POST_SECONDS = 0.5, 1.5  # At a stop, during which intake waits.
-_TRY_LATER = (408, 425, 429)
+_RESENT_AT_ONCE = 200  # Each takes a lock, and PostgreSQL has room for only a few thousand.
+_LAST_START_SECONDS = 0.5  # At a stop, posts may still begin for this long.
+_LEAST_FINISH_SECONDS = 2.0
 
 Publish = Callable[[Channel, str, str], Awaitable[object]]
 
 
-def _destination(item: Outgoing) -> str:
-    if item.channel:
-        return f"channel {item.channel.id} of {item.channel.server}"
-    return f"reply_url of {agent_of(item.agent)}"
-
-
-class _StoppingError(Exception):
-    """Ends a courier, whose work the next start takes up."""
-
-
 class Outbox:
+    """Delivers stored replies, and lists, resends and discards those that have not arrived."""
+
     def __init__(self, core: Core, publish: Publish) -> None:
         self._core = core
         self._publish = publish
@@ -57,10 +42,6 @@ class Outbox:
             for name, agent in core.config.agents.items()
             if agent.reply_url
         }
-        self._couriers: dict[str, bool] = {}  # By line: whether more came since its last claim.
-        self._alerted: set[str] = set()  # The lines whose delay has been reported.
-        self._stopping = trio.Event()
-        self._last_start = math.inf
 
     def post(self, item: Outgoing) -> tuple[Operation[Any], ...]:
         """What to commit to have `item` delivered. Nothing, if it has nowhere to go."""
@@ -81,7 +62,7 @@ class Outbox:
                 item.id,
                 item.agent,
                 state,
-                _destination(item),
+                describe_destination(item),
                 item.text,
                 iso_time(item.at),
                 item.error,
@@ -91,8 +72,14 @@ class Outbox:
 
     async def resend(self, id: str | None = None) -> int:
         """Send a failed reply again under its old key, or all of them. Returns how many."""
-        is_possible = id is None or id.isprintable()
-        count = await self._core.journal.commit_soon(outbox.Resend(id)) if is_possible else 0
+        if id is None:
+            ids = await self._core.reader.read(outbox.failed_ids)
+        else:
+            ids = [id] if id.isprintable() else []
+        count = 0
+        for start in range(0, len(ids), _RESENT_AT_ONCE):
+            resend = outbox.Resend(ids[start : start + _RESENT_AT_ONCE])
+            count += await self._core.journal.commit_soon(resend)
         if id is not None and not count:
             raise NotFoundError(f"No failed reply has the id {id!r}.")
         return count
@@ -103,71 +90,25 @@ class Outbox:
             raise NotFoundError(f"No undelivered reply has the id {id!r}.")
 
     async def run(self) -> None:
-        """At an orderly stop, posts get a moment to end, so that a restart repeats none."""
-        self._couriers, self._stopping = {}, trio.Event()
-        working, watching = trio.CancelScope(shield=True), trio.CancelScope()
+        """When it is asked to stop, it lets the posts in flight end, so that none is repeated."""
+        core = self._core
+        with core.accept_stop_request("outbox", _LEAST_FINISH_SECONDS) as stopping:
+            async with trio.open_nursery() as posts, trio.open_nursery() as couriers:
+                throttles = self._new_throttles()
+                await Dispatcher(core, self._send, throttles, couriers, posts, stopping).run()
+                couriers.cancel_scope.relative_deadline = _LAST_START_SECONDS
 
-        async def work() -> None:
-            with working:
-                async with trio.open_nursery() as couriers:
-                    with watching:
-                        await watch(self._core, outbox.SIGNAL, partial(self._dispatch, couriers))
-                    with suppress(StoreUnavailableError):
-                        await self._dispatch(couriers)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(work)
-            try:
-                await trio.sleep_forever()
-            finally:
-                self._stopping.set()
-                if self._core.gate.stopping:
-                    self._last_start = trio.current_time() + _LAST_START_SECONDS
-                    working.deadline = trio.current_time() + _LAST_POST_SECONDS
-                    watching.cancel()
-                else:
-                    working.cancel()
-
-    async def _dispatch(self, couriers: trio.Nursery) -> None:
-        for line in await self._core.reader.read(outbox.busy_lines):
-            if line not in self._couriers:
-                couriers.start_soon(self._carry, line)
-            self._couriers[line] = True
-
-    async def _carry(self, line: str) -> None:
-        async def pause(seconds: float) -> None:
-            with trio.move_on_after(seconds):
-                await self._stopping.wait()
-                raise _StoppingError
-
-        retry = retrying(PostError, first_seconds=0.5, most_seconds=60, sleep=pause)
-        try:
-            while await retry(self._attempt, line) or self._couriers[line]:
-                self._alerted.discard(line)
-        except _StoppingError:
-            return
-        del self._couriers[line]
-
-    async def _attempt(self, line: str) -> bool:
-        """False if the line has nothing for this host. Raises `PostError` to be tried again."""
-        journal = self._core.journal
-        self._couriers[line] = False
-        item = await journal.commit(outbox.Claim(line))
-        if item is None:
-            return False
-        if trio.current_time() > self._last_start:
-            raise _StoppingError
-        try:
-            sent_chars = await self._send(item)
-        except Exception as error:  # Whatever one destination does, the others go on.
-            failure = error if isinstance(error, PostError) else PostError(type(error).__name__)
-            if await self._note_failure(line, item, failure):
-                raise failure from None
-            return True
-        item = attrs.evolve(item, sent_chars=sent_chars, failing_since=None, error=None)
-        # The next claim follows it into the same commit.
-        journal.commit_nowait(outbox.Report(item, "sending" if item.text[sent_chars:] else None))
-        return True
+    def _new_throttles(self) -> dict[str, Throttle]:
+        """One for each destination in the config. Agents that post to one URL share its rate."""
+        by_url: defaultdict[str, Throttle] = defaultdict(Throttle)
+        throttles = {
+            outbox.url_destination(agent): by_url[destination.url]
+            for agent, destination in self._urls.items()
+        }
+        for name, server in self._core.config.servers.items():
+            if not server.over_http:
+                throttles[outbox.server_destination(name)] = Throttle()
+        return throttles
 
     async def _send(self, item: Outgoing) -> int:
         if item.channel:
@@ -181,22 +122,3 @@ class Outbox:
             destination.url, body, {"Idempotency-Key": body["id"]}
         )
         return sent_chars
-
-    async def _note_failure(self, line: str, item: Outgoing, error: PostError) -> bool:
-        """Returns whether to try again."""
-        core, now = self._core, self._core.now()
-        since = now if item.failing_since is None else item.failing_since
-        may_pass = error.status is None or error.status >= 500 or error.status in _TRY_LATER
-        again = may_pass and now - since < GIVE_UP_SECONDS
-        noted = attrs.evolve(item, failing_since=since if again else None, error=str(error))
-        await core.journal.commit(outbox.Report(noted, "sending" if again else "failed"))
-        problem = f"{item.id} has not reached the {_destination(item)}: {error}."
-        alert = partial(core.alerts.alert, agent=agent_of(item.agent), data={"id": item.id})
-        if not again:
-            alert("reply-failed", f"{problem} To try again: tarry resend {item.id}")
-        elif item.failing_since is None:
-            logger.warning("%s It will be retried.", problem)
-        elif now - since >= ALERT_SECONDS and line not in self._alerted:
-            self._alerted.add(line)
-            alert("reply-delayed", f"{problem} It is being retried, and later replies wait for it.")
-        return again

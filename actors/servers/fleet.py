@@ -8,6 +8,7 @@ import trio
 from tarry.actors.agent.kit import Kit
 from tarry.actors.core import Core, Service
 from tarry.actors.hostmode.controller import Controller
+from tarry.actors.nurseries import until
 from tarry.actors.posting import PostError
 from tarry.actors.servers.mcpl.extension import Mcpl
 from tarry.actors.servers.mcpl.peer import Peer
@@ -17,9 +18,14 @@ from tarry.actors.servers.server import Server, import_sdk
 from tarry.messages.history import Block, Channel
 from tarry.store.subjects import Frozen
 
+_FINISH_SECONDS = 12.0  # More than the steps by which a server is stopped take together.
+
 
 class Fleet:
+    """The servers in the config, and the service that keeps them running."""
+
     def __init__(self, core: Core, kits: Mapping[str, Kit], controller: Controller) -> None:
+        self._core = core
         self.servers: dict[str, Server] = {}
         self.mcpl: dict[str, Mcpl] = {}  # For each server whose transport can carry it.
         for name, config in core.config.servers.items():
@@ -68,11 +74,21 @@ class Fleet:
         return None
 
     async def _run(self) -> None:
-        async with trio.open_nursery() as nursery:
+        with self._core.accept_stop_request("servers", _FINISH_SECONDS) as stopping:
+            async with trio.open_nursery() as nursery:
+                for mcpl in self.mcpl.values():
+                    nursery.start_soon(mcpl.peer.channels.run)
+                async with until(stopping.wait):
+                    await import_sdk()
+                if not stopping.is_set():
+                    await self._run_servers(stopping)
+                nursery.cancel_scope.cancel()
             for mcpl in self.mcpl.values():
-                nursery.start_soon(mcpl.peer.channels.run)
-            await import_sdk()
+                mcpl.peer.channels.save_nowait()
+
+    async def _run_servers(self, stopping: trio.Event) -> None:
+        async with trio.open_nursery() as nursery:
             for name, server in self.servers.items():
                 if server.config.over_http and server.config.grant:
                     server.log.warn("its grant has no effect, as MCPL needs stdio or a WebSocket")
-                nursery.start_soon(server.run, self.mcpl.get(name), name=f"server {name}")
+                nursery.start_soon(server.run, self.mcpl.get(name), stopping, name=f"server {name}")

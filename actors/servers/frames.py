@@ -19,9 +19,13 @@ from tarry.messages import limits
 _UNSENT_CHARS = 2 * limits.REQUEST_BYTES
 _NOISE_PAUSE_SECONDS = 0.0001  # For each line, so that a flood of them takes little of the loop.
 _FRAMES_AT_ONCE = 512
+_LAST_ANSWERS_SECONDS = 1.0
+_LAST_REQUESTS_SECONDS = 5.0  # Enough for a write to reach the recovery file if the store is stuck.
 
 
 class Frames:
+    """The messages of one connection, in both directions."""
+
     def __init__(self, wire: Wire, log: ServerLog) -> None:
         self.inbox = Inbox()
         self._to_sdk, self.sdk_reads = anyio.create_memory_object_stream[
@@ -33,6 +37,9 @@ class Frames:
         self._unsent: list[str] = []
         self._unsent_chars = 0
         self._queued = Bell()
+        self._is_writing = False
+        self._written = Bell()
+        self._is_closed = False  # Nothing more is sent.
         self._overflowed = trio.Event()
 
     def send(self, message: Json) -> None:
@@ -40,16 +47,34 @@ class Frames:
         self._queue(json.dumps({"jsonrpc": "2.0", **message}))
 
     async def run(self) -> None:
-        """Raises when the connection ends."""
+        """Raises when the connection has ended, and the requests that it brought are stored."""
         with self._to_sdk, self._from_sdk:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._wire.watch)
-                nursery.start_soon(self._watch_unsent)
-                nursery.start_soon(self._take_from_sdk)
-                nursery.start_soon(self._write)
-                await self._read()
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._wire.watch)
+                    nursery.start_soon(self._watch_unsent)
+                    nursery.start_soon(self._take_from_sdk)
+                    nursery.start_soon(self._write)
+                    await self._read()
+            except Exception:
+                with trio.move_on_after(_LAST_REQUESTS_SECONDS) as waiting:
+                    await self.inbox.wait_until_handled()
+                if waiting.cancelled_caught:
+                    self._log.warn("its connection ended before its last requests were handled")
+                raise
+
+    async def close(self) -> None:
+        """Send what is owed, and ask the server to end. `run` reads on until the server has."""
+        with trio.move_on_after(_LAST_ANSWERS_SECONDS):
+            await self.inbox.wait_until_handled()
+            while self._unsent or self._is_writing:
+                await self._written.wait()
+        self._is_closed, self._unsent = True, []
+        await self._wire.close()
 
     def _queue(self, frame: str) -> None:
+        if self._is_closed:
+            return
         self._unsent.append(frame)
         self._unsent_chars += len(frame)
         self._queued.ring()
@@ -69,7 +94,10 @@ class Frames:
             while not self._unsent:
                 await self._queued.wait()
             frames, self._unsent, self._unsent_chars = self._unsent, [], 0
+            self._is_writing = True
             await self._wire.send(frames)
+            self._is_writing = False
+            self._written.ring()
 
     async def _read(self) -> None:
         while True:

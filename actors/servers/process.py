@@ -21,19 +21,24 @@ from tarry.messages import limits
 from tarry.messages.config import ServerConfig
 
 _GRACE_SECONDS = 1.0
+_LAST_OUTPUT_SECONDS = 2.0  # To read what is left in the pipe of a server that has gone.
 _WARDEN = ["/bin/sh", "-c", 'trap "" TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0']
 _STDERR_PAUSE_SECONDS = 0.002  # Between reads, so that a flood there takes little of the loop.
 
 
 class ProcessWire:
-    def __init__(self, process: trio.Process, log: ServerLog) -> None:
+    """The pipes of a running server. Its output is read to the end, however the server ends."""
+
+    def __init__(self, process: trio.Process, group: int, log: ServerLog) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process = process
+        self._group = group
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._log = log
         self._partial = bytearray()
         self._last_words = ""
         self._stderr_ended = trio.Event()
+        self._output_ended = trio.Event()
 
     async def receive(self) -> Sequence[bytes | str]:
         while chunk := await self._stdout.receive_some():
@@ -44,11 +49,18 @@ class ProcessWire:
                 *lines, rest = bytes(self._partial).split(b"\n")
                 self._partial = bytearray(rest)
                 return lines
-        await trio.sleep(_GRACE_SECONDS)  # Time for `watch` to give a better reason.
+        if self._partial:  # The last line needs no line break.
+            last, self._partial = bytes(self._partial), bytearray()
+            return [last]
+        self._output_ended.set()
+        await trio.sleep(_GRACE_SECONDS)
+        if self._process.returncode is not None:
+            await trio.sleep_forever()  # `watch` is about to give a better reason.
         raise ServerError("it closed its output")
 
     async def send(self, frames: Sequence[str]) -> None:
-        with suppress(trio.BrokenResourceError):  # If it has died, `watch` says why.
+        # If it has died, `watch` says why.
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             await self._stdin.send_all("\n".join((*frames, "")).encode())
 
     async def watch(self) -> None:
@@ -56,6 +68,10 @@ class ProcessWire:
         with trio.move_on_after(_GRACE_SECONDS / 4):
             await self._stderr_ended.wait()
         words = f", after: {self._last_words}" if self._last_words else ""
+        if not self._output_ended.is_set():  # A child may be holding the pipe open.
+            await self._end_group()
+            with trio.move_on_after(_LAST_OUTPUT_SECONDS):
+                await self._output_ended.wait()
         raise ServerError(f"it exited with status {status}{words}")
 
     async def drain_stderr(self) -> None:
@@ -67,19 +83,27 @@ class ProcessWire:
                 await trio.sleep(_STDERR_PAUSE_SECONDS)
         self._stderr_ended.set()
 
-    async def stop(self, group: int) -> None:
-        """End its input, then TERM. Its stderr ends once it and its children have all gone."""
+    async def close(self) -> None:
+        """End its input, and if it does not exit then, end it."""
         await self._stdin.aclose()
         with trio.move_on_after(_GRACE_SECONDS):
             await self._process.wait()
-        _signal(group, signal.SIGTERM)
-        with trio.move_on_after(_GRACE_SECONDS):
-            await self._stderr_ended.wait()
-            await self._process.wait()
-        self._process.kill()  # In case it has left the group.
+        await self._end_group()
+
+    async def stop(self) -> None:
+        await self.close()
         await self._stdout.aclose()
         await self._stderr.aclose()
         await self._process.wait()
+
+    async def _end_group(self) -> None:
+        """TERM, then KILL. Its stderr ends once it and its children have all gone."""
+        _signal(self._group, signal.SIGTERM)
+        with trio.move_on_after(_GRACE_SECONDS):
+            await self._stderr_ended.wait()
+            await self._process.wait()
+        _signal(self._group, signal.SIGKILL)
+        self._process.kill()  # In case it has left the group.
 
 
 def _signal(group: int, number: int) -> None:
@@ -121,10 +145,10 @@ async def open_process(
             )
         except OSError as error:
             raise ServerError(f"{config.command} cannot be run: {error.strerror}") from None
-        wire = ProcessWire(process, log)
+        wire = ProcessWire(process, group, log)
         nursery.start_soon(wire.drain_stderr)
         try:
             yield wire
         finally:
             with trio.CancelScope(shield=True):
-                await wire.stop(group)
+                await wire.stop()

@@ -60,6 +60,8 @@ class Inbox:
         self._requests: deque[Request] = deque()
         self._bytes = 0
         self._taken = Bell()
+        self._is_handling = False  # What was last taken is not yet stored and answered.
+        self._handled = Bell()
 
     @property
     def is_flooded(self) -> bool:
@@ -82,12 +84,23 @@ class Inbox:
             taken.append(self._requests.popleft())
             size += taken[-1].size
         self._release(taken)
+        self._is_handling = bool(taken)
         return taken
+
+    def note_handled(self) -> None:
+        """What `take` last gave has been stored and answered."""
+        self._is_handling = False
+        self._handled.ring()
+
+    async def wait_until_handled(self) -> None:
+        while self._requests or self._is_handling:
+            await self._handled.wait()
 
     def take_only(self, *methods: str) -> list[Request]:
         taken = [request for request in self._requests if request.method in methods]
         self._requests = deque(each for each in self._requests if each.method not in methods)
         self._release(taken)
+        self._handled.ring()
         return taken
 
     def _release(self, taken: list[Request]) -> None:

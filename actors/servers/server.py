@@ -13,6 +13,7 @@ import tenacity
 import trio
 
 from tarry.actors.core import Core
+from tarry.actors.nurseries import until
 from tarry.actors.retry import retrying
 from tarry.actors.servers.content import failure_of, output_of
 from tarry.actors.servers.log import ServerLog
@@ -22,6 +23,7 @@ from tarry.actors.tools.base import Invocation, Tool, ToolOutput, ToolSpec
 from tarry.actors.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from tarry.actors.servers.frames import Frames
     from tarry.actors.servers.link import Link
 
 WAIT_SECONDS = 10.0  # How long a turn or a call waits for a server that is starting.
@@ -31,6 +33,7 @@ _STEADY_SECONDS = 30.0  # A connection that lasts this long resets the backoff.
 _FAILURES_TO_ALERT = 5
 _RELIST_SECONDS = 1.0
 _MOST_TOOLS = 10_000
+_LAST_START_SECONDS, _LAST_EVENTS_SECONDS = 2.0, 5.0  # At a stop.
 _LINK_MODULE = "tarry.actors.servers.link"
 
 
@@ -51,6 +54,8 @@ class Extension(Protocol):
 
 
 class Server:
+    """Connects, lists the tools, passes on their calls, and reconnects whenever it has to."""
+
     def __init__(self, core: Core, name: str, toolboxes: Sequence[Toolbox]) -> None:
         self.name = name
         self.config = core.config.servers[name]
@@ -59,6 +64,7 @@ class Server:
         self.has_listed = False
         self.changed = Bell()  # Rings whenever it connects or lists its tools.
         self._core = core
+        self._frames: Frames | None = None  # From the handshake to the end of the connection.
         self._toolboxes = toolboxes
         self._tools: list[Tool] = []
         self._error: str | None = None
@@ -95,11 +101,14 @@ class Server:
             return str(error)
         return None
 
-    async def run(self, extension: Extension | None) -> None:
+    async def run(self, extension: Extension | None, stopping: trio.Event) -> None:
+        """Returns once `stopping` is set, and what the server had to say is stored."""
+
         def backoff(state: tenacity.RetryCallState) -> float:
             return min(0.1 * 2.0 ** min(self._failures - 1, 16), _MOST_BACKOFF_SECONDS)
 
-        await retrying(ServerError, wait=backoff)(self._serve, extension)
+        async with until(partial(self._leave, stopping)):
+            await retrying(ServerError, wait=backoff)(self._serve, extension, stopping)
 
     async def request(self, method: str, params: Json) -> Json:
         """Raises `ServerError`. If its session has expired, the request goes to the next one."""
@@ -133,10 +142,11 @@ class Server:
             return
         raise ServerError(f"it did not start within start_seconds, which is {seconds:g}")
 
-    async def _serve(self, extension: Extension | None) -> None:
+    async def _serve(self, extension: Extension | None, stopping: trio.Event) -> None:
         ready_at = math.inf
         try:
             async with self._connect(extension) as (link, starting), trio.open_nursery() as nursery:
+                self._frames = link.frames
                 if extension:
                     await extension.attach(link, nursery)
                 await self._list_tools(link)
@@ -149,8 +159,24 @@ class Server:
                 finally:
                     self.link = None
         except ServerError as error:
+            if stopping.is_set():
+                return
             self._note_failure(str(error), steady=trio.current_time() - ready_at > _STEADY_SECONDS)
             raise
+        finally:
+            self._frames = None
+
+    async def _leave(self, stopping: trio.Event) -> None:
+        """At a stop, hear out a server that may have events. Returning cuts the connection."""
+        await stopping.wait()
+        frames = self._frames
+        if frames and self.config.granted:
+            # The events of a server that is starting are held until its policy is settled.
+            with trio.move_on_after(_LAST_START_SECONDS):
+                while not self.link:
+                    await self.changed.wait()
+            await frames.close()
+            await trio.sleep(_LAST_EVENTS_SECONDS)  # The end of the connection cuts this short.
 
     def _note_ready(self, link: "Link") -> None:
         self.link, self._error = link, None

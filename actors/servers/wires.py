@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
 import trio
 import trio_websocket
+from wsproto.events import CloseConnection
 
 from tarry.actors.servers.log import ServerLog
 from tarry.actors.servers.process import open_process
@@ -17,6 +18,7 @@ from tarry.messages.config import ServerConfig
 
 PING_SECONDS = 30.0
 _CLOSE_SECONDS = 1.0
+_GOING_AWAY = 1001
 
 
 class Wire(Protocol):
@@ -29,23 +31,40 @@ class Wire(Protocol):
     async def watch(self) -> None:
         """Wait for an end that reading would not show."""
 
+    async def close(self) -> None:
+        """Ask the server to end the connection. What it sends until then can still be received."""
+
 
 class SocketWire:
+    """A WebSocket, with one frame in each message."""
+
     def __init__(self, socket: trio_websocket.WebSocketConnection) -> None:
         self._socket = socket
+        self._is_closing = False
 
     async def receive(self) -> Sequence[bytes | str]:
         return [await self._socket.get_message()]
 
     async def send(self, frames: Sequence[str]) -> None:
-        for frame in frames:
-            await self._socket.send_message(frame)
+        with suppress(trio_websocket.ConnectionClosed):  # `receive` says so, after the last frame.
+            for frame in frames:
+                await self._socket.send_message(frame)
+
+    async def close(self) -> None:
+        # The library's own `aclose` throws away the messages that are still on their way.
+        self._is_closing = True
+        with trio.move_on_after(_CLOSE_SECONDS), suppress(trio_websocket.ConnectionClosed):
+            if not self._socket.closed:
+                await self._socket._send(CloseConnection(code=_GOING_AWAY))
 
     async def watch(self) -> None:
         while True:
             await trio.sleep(PING_SECONDS)
+            if self._is_closing:
+                return
             with trio.move_on_after(PING_SECONDS) as waiting:
-                await self._socket.ping()
+                with suppress(trio_websocket.ConnectionClosed):
+                    await self._socket.ping()
             if waiting.cancelled_caught:
                 raise ServerError(f"it answered no WebSocket ping within {PING_SECONDS:g} s")
 

@@ -35,6 +35,7 @@ logger = logging.getLogger("tarry.host")
 _OPEN_FILES = 65_536
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # More than the requests in flight hold, which end by then.
 _SLOW_REQUEST_SECONDS = 5.0  # Waited for before a restart, while other requests are served.
+_LAST_POST_SECONDS = 30.0  # More than the deadline of any post that is in flight.
 _GRACE_SECONDS = 2.5  # Enough for a write to reach the recovery file when the store is stuck.
 
 Show = Callable[[Host], Awaitable[object]]
@@ -120,6 +121,7 @@ class Process:
                 while self._successor and not self._stopping and host.host_mode().held_writes:
                     _alert(host, "The restart was called off: writes are in memory only.")
                     host.wiring.tree.start_service("servers")
+                    host.wiring.tree.start_service("outbox")
                     if self._successor.resume:
                         nursery.start_soon(self._resume, host)
                     self._successor, self._closing = None, trio.Event()
@@ -143,6 +145,7 @@ class Process:
                 nursery.start_soon(server.run)
             await self._closing.wait()
             if not self._stopping:  # What is slow is done while intake is still open.
+                await host.wiring.tree.stop_service("outbox", _LAST_POST_SECONDS)
                 await host.wiring.tree.stop_service("servers")
                 for server in servers:
                     await server.outlast_requests(_SLOW_REQUEST_SECONDS)

@@ -145,6 +145,10 @@ class FakeServer:
             return [frame, *[self._frames.receive_nowait() for _ in range(more)]]
         raise ServerError("it hung up")
 
+    async def close(self):
+        if self._to_host:
+            self.hang_up()
+
     async def watch(self):
         await trio.sleep_forever()
 

@@ -343,3 +343,42 @@ async def test_noise_is_skipped_and_messages_sent_as_notifications_are_taken(
         assert await heard(host) == ["hello"]
     assert "\\x1b[31mstarting" in caplog.text
     assert caplog.text.count("\n") < 110
+
+
+async def test_events_are_taken_while_a_stop_waits_for_a_turn(server, nursery, autojump_clock):
+    async def push_later():
+        await trio.sleep(2)
+        server.notify("push/event", event("late", "late"))
+
+    store, config = MemoryStore(), server.config(ScriptedModel(seconds=10), wake="never")
+    async with open_test_host(config, store) as host:
+        await host.send("a", "go")
+        await trio.sleep(1)
+        nursery.start_soon(push_later)
+    async with open_test_host(config, store) as host:
+        await trio.sleep(1)
+        assert "late" in [entry.text for entry in await host.history("a")]
+
+
+async def test_events_that_came_just_before_a_hang_up_are_stored(server, autojump_clock):
+    async with open_test_host(server.config(wake="never")) as host:
+        await trio.sleep(1)
+        for number in range(500):
+            server.notify("push/event", event(str(number), "x"))
+        server.hang_up()
+        await trio.sleep(5)
+        assert host.status().counters.writes == 500
+
+
+async def test_a_stop_lets_a_starting_server_settle_its_policy_and_keeps_its_early_event(
+    server, nursery, autojump_clock
+):
+    async def answer_later(message):
+        server.notify("push/event", event("overdue", "overdue"))
+        await trio.sleep(1)
+        server.reply(message, {"accepted": True})
+
+    server.handlers["featureSets/update"] = lambda m: nursery.start_soon(answer_later, m) or SILENT
+    async with open_test_host(server.config()) as host:
+        await trio.sleep(0.5)
+    assert host.status().counters.writes == 1

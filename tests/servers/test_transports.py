@@ -17,7 +17,7 @@ import tarry
 from tarry.messages.config import HostConfig, ServerConfig
 from tarry.messages.config.server import CoalescingConfig
 from tests.processes import OFFLINE, HostProcess, wait_until
-from tests.servers.fake import FakeServer, chat, text
+from tests.servers.fake import FakeServer, chat, event, text
 
 SCRIPT = str(Path(__file__).with_name("stdio_server.py"))
 
@@ -83,6 +83,51 @@ def test_a_killed_host_leaves_no_server_behind_and_keeps_what_was_pushed(tmp_pat
             wait_until(lambda: host.history("oncall"))
             assert [e["text"] for e in host.history("oncall") if e["role"] == "user"] == ["up"]
     wait_until(lambda: is_free(lock))
+
+
+async def test_what_a_server_wrote_before_it_died_is_stored(tmp_path):
+    server = {"command": sys.executable, "args": [SCRIPT], "grant": ["pushEvents"], "wake": "never"}
+    async with tarry.open_host(config(tmp_path, **server)) as host:
+        await wait_ready(host)
+        assert "Outcome unknown" in (await host.ask("a", "/tool burst")).text
+        await until(lambda: host.status().servers[0]["restarts"])
+        assert host.status().counters.writes >= 2_002
+
+
+async def test_a_stop_stores_what_a_websocket_server_still_had_on_its_way(tmp_path, nursery):
+    fake, sent = FakeServer(None), []
+
+    async def handle(request):
+        socket = await request.accept()
+
+        async def flood():
+            await until(lambda: fake.got("tools/list"))
+            while len(sent) < 3_000:
+                push = {"method": "push/event", "params": event(str(len(sent)), str(len(sent)))}
+                await socket.send_message(json.dumps(push))
+                sent.append(str(len(sent)))
+
+        async def relay():
+            while True:
+                await fake.send([await socket.get_message()])
+
+        try:
+            async with fake.connect(), trio.open_nursery() as tasks:
+                tasks.start_soon(relay)
+                tasks.start_soon(flood)
+                while True:
+                    for frame in await fake.receive():
+                        await socket.send_message(frame)
+        except* trio_websocket.ConnectionClosed:
+            pass
+
+    listener = await nursery.start(
+        partial(trio_websocket.serve_websocket, handle, "127.0.0.1", 0, None)
+    )
+    server = {"url": f"ws://127.0.0.1:{listener.port}", "grant": ["pushEvents"], "wake": "never"}
+    async with tarry.open_host(config(tmp_path, **server)) as host:
+        await until(lambda: len(sent) > 100)
+    assert host.status().counters.writes >= len(sent)
 
 
 async def test_a_missing_command_is_named(tmp_path):

@@ -1,6 +1,8 @@
 import json
 import socket
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,9 +10,11 @@ import pytest
 import trio
 from trio_websocket import ConnectionClosed
 
-from tests.processes import wait_until
-from tests.serving.conftest import CONFIG
+from tests.processes import OFFLINE, HostProcess, wait_until
+from tests.servers.test_transports import SCRIPT
+from tests.serving.conftest import CONFIG, make_host
 from tests.serving.helpers import OVER_CAP, socket_address, start_long_turn, websocket, write_ids
+from tests.work.helpers import Chat
 
 
 def begin_upload(host, address):
@@ -112,8 +116,14 @@ def test_a_restart_that_cannot_work_leaves_the_old_host_serving(own_host, tarry)
     assert host.history("oncall")[-1]["ending"] == "cancelled"
 
 
-def test_a_write_that_is_held_at_the_last_moment_calls_the_restart_off(own_host):
-    host = own_host
+@pytest.fixture
+def host_with_chat(tmp_path):
+    with Chat() as chat, make_host(tmp_path, f'{CONFIG}reply_url = "{chat.url}"') as host:
+        yield host, chat
+
+
+def test_a_write_that_is_held_at_the_last_moment_calls_the_restart_off(host_with_chat):
+    host, chat = host_with_chat
     finish_upload = begin_upload(host, "oncall:slow")
     with ThreadPoolExecutor() as pool:
         restart = pool.submit(host.tarry, "restart")
@@ -122,4 +132,41 @@ def test_a_write_that_is_held_at_the_last_moment_calls_the_restart_off(own_host)
         assert finish_upload() == 202
         assert restart.result().returncode == 1 and "memory only" in restart.result().stderr
     wait_until(lambda: write_ids(host, "oncall") == ["held"])
+    wait_until(lambda: chat.delivered)
     assert host.log.count("Listening on") == 1
+
+
+def with_server(mode, keys=""):
+    server = f'command = "{sys.executable}"\nargs = ["{SCRIPT}", "{mode}"]'
+    grant = 'grant = ["pushEvents", "channels.*"]'
+    return f'{OFFLINE}servers = ["s"]\n[servers.s]\n{server}\n{grant}\n{keys}'
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def test_a_restart_waits_for_a_publish_in_flight_and_takes_writes_meanwhile(tmp_path):
+    with HostProcess(tmp_path, with_server("chatty")) as host, ThreadPoolExecutor() as pool:
+        wait_until(lambda: lines_of(tmp_path / "published"))
+        restart = pool.submit(host.tarry, "restart")
+        wait_until(lambda: "Restarting" in host.log)
+        time.sleep(2.5)  # Longer than a server gets to exit, or a post gets at the least.
+        assert host.send("oncall:meanwhile", "x").status == 202
+        (tmp_path / "answer").touch()
+        assert restart.result().returncode == 0
+        wait_until(lambda: not host.get("/replies").body["replies"])
+    assert len(lines_of(tmp_path / "published")) == 1
+
+
+def test_a_server_that_never_retries_loses_no_event_to_a_restart_or_a_stop(tmp_path):
+    pushed = tmp_path / "pushed"
+    with HostProcess(tmp_path, with_server("ticking", 'wake = "never"')) as host:
+        wait_until(lambda: lines_of(pushed))
+        assert host.tarry("restart").returncode == 0
+        wait_until(lambda: len({line.partition(".")[0] for line in lines_of(pushed)}) == 2)
+        assert host.stop() == 0
+        host.configure(OFFLINE)
+        host.start()
+        wait_until(lambda: not host.mode()["deferredWrites"])
+        assert [entry["text"] for entry in host.history("oncall")] == lines_of(pushed)

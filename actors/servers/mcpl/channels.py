@@ -53,10 +53,18 @@ class Channels:
         while True:
             while not self._unsaved:
                 await self.changed.wait()
-            self._unsaved = False
-            body = orjson.dumps({"registered": self.registered, "choices": self._choices})
-            await self._core.journal.commit(SetFact(self._fact, body.decode()))
+            body = self._take_unsaved()
+            await self._core.journal.commit(SetFact(self._fact, body))
             await trio.sleep(len(body) / limits.MIB)  # A long list is rewritten less often.
+
+    def save_nowait(self) -> None:
+        """At a stop, put in line what `run` has yet to store."""
+        if self._unsaved and self._loaded.is_set():
+            self._core.journal.commit_nowait(SetFact(self._fact, self._take_unsaved()))
+
+    def _take_unsaved(self) -> str:
+        self._unsaved = False
+        return orjson.dumps({"registered": self.registered, "choices": self._choices}).decode()
 
     async def wait_loaded(self) -> None:
         with trio.move_on_after(_LOAD_SECONDS):

@@ -2,6 +2,8 @@
 
 Whatever has arrived is checked and handed to the journal together, so that requests in flight
 share a sync, and a server that sends more than the disk takes waits alone.
+
+Events are taken while the host stops, too, since many servers never send one again.
 """
 
 from collections.abc import Sequence
@@ -52,6 +54,7 @@ class Desk:
             policy = self._peer.policy
             admitted = [(each, it) for each in requests if (it := self._admit(each, policy))]
             await self._store(admitted)
+            inbox.note_handled()
             await trio.sleep(_FLOOD_PAUSE_SECONDS if inbox.is_flooded else 0)
 
     async def _store(self, admitted: Sequence[tuple[Request, Admitted]]) -> None:
@@ -80,10 +83,8 @@ class Desk:
         peer, params = self._peer, clean_json(request.params)
         match request.method:
             case "push/event":
-                peer.core.intake.check_open()
                 return peer.admission.push(policy, params)
             case "channels/incoming":
-                peer.core.intake.check_open()
                 return peer.admission.incoming(policy, params)
             case "channels/register" | "channels/changed":
                 policy.require("channels.register")

@@ -1,15 +1,20 @@
 """What the host asks of a server's channels."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import trio
 
+from tarry.actors.nurseries import until
 from tarry.actors.posting import POST_SECONDS, PostError
 from tarry.actors.servers import rpc
 from tarry.actors.servers.mcpl import forms
 from tarry.actors.servers.mcpl.peer import Peer
 from tarry.actors.servers.rpc import Json, NotSentError, RpcError, ServerError
 from tarry.messages.history import Channel
+
+if TYPE_CHECKING:
+    from tarry.actors.servers.link import Link
 
 _HOPELESS = (
     rpc.INVALID_PARAMS,
@@ -64,7 +69,7 @@ class Outbound:
 
     async def _deliver(self, params: Json) -> None:
         server = self.peer.server
-        link = await server.wait_for_link()
+        link = await self._wait_for_link()
         policy = self.peer.policy
         if policy.withheld:
             raise NotSentError("it has not taken its policy")
@@ -73,6 +78,15 @@ class Outbound:
         if server.config.publish_as_notification or not await self._ask_to_publish(params):
             assert link.frames
             link.frames.send({"method": "channels/publish", "params": params})
+
+    async def _wait_for_link(self) -> "Link":
+        """A stop waits for the publishes in flight, and one that has no server yet is not one."""
+        server, stop = self.peer.server, self.peer.core.stop_requests.get("outbox")
+        if server.is_connected or not stop:
+            return await server.wait_for_link()
+        async with until(stop.asked.wait):
+            return await server.wait_for_link()
+        raise NotSentError("it is not connected, and the host is stopping")
 
     async def _ask_to_publish(self, params: Json) -> bool:
         """False for an older server, which takes only the notification."""

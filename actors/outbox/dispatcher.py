@@ -1,0 +1,92 @@
+"""A courier for each line of the outbox that has something waiting, and none for the rest.
+
+Each new reply signals the name of its line, so it costs the same however many lines are stuck.
+"""
+
+from collections.abc import Awaitable, Callable
+
+import attrs
+import trio
+
+from tarry.actors.core import Core
+from tarry.actors.nurseries import until
+from tarry.actors.outbox.courier import Courier
+from tarry.actors.outbox.throttle import Throttle
+from tarry.actors.retry import retrying
+from tarry.actors.watching import POLL_SECONDS
+from tarry.messages.errors import StoreUnavailableError
+from tarry.messages.work import Outgoing
+from tarry.store import outbox
+
+_COURIERS_AT_ONCE = 100  # A sweep starts so many before other tasks get their turn.
+
+
+@attrs.frozen
+class Dispatcher:
+    """Starts the couriers of one run of the outbox."""
+
+    core: Core
+    send: Callable[[Outgoing], Awaitable[int]]
+    throttles: dict[str, Throttle]  # By destination.
+    couriers: trio.Nursery
+    posts: trio.Nursery
+    stopping: trio.Event
+    _by_line: dict[str, Courier] = attrs.Factory(dict)
+
+    async def run(self) -> None:
+        """Returns when the outbox is asked to stop."""
+        with self.core.collect_signals(outbox.SIGNAL) as signals:
+            self.couriers.start_soon(self._sweep)
+            async with until(self.stopping.wait):
+                while True:
+                    await signals.wait()
+                    self._dispatch_new(signals.take())
+            self._dispatch_new(signals.take())
+
+    def _dispatch_new(self, lines: list[str]) -> None:
+        for line in lines:
+            self._dispatch(line, failures=0)
+
+    async def _sweep(self) -> None:
+        """Find the lines that no signal will name: an earlier run's, and those of dead hosts."""
+        store, retry = self.core.store, retrying(StoreUnavailableError, most_seconds=2)
+        shared = store.backend.shared
+        while True:
+            lines: dict[str, bool] = await retry(
+                self.core.reader.read, outbox.free_lines, store.host, shared=shared
+            )
+            for number, (line, was_tried) in enumerate(lines.items(), 1):
+                self._dispatch(line, failures=1 if was_tried else 0)
+                if number % _COURIERS_AT_ONCE == 0:
+                    await trio.lowlevel.checkpoint()
+            if shared:
+                with trio.move_on_after(POLL_SECONDS):
+                    await self.stopping.wait()
+            if not shared or self.stopping.is_set():
+                return
+
+    def _dispatch(self, line: str, *, failures: int) -> None:
+        """See to it that a courier looks at the line."""
+        if courier := self._by_line.get(line):
+            courier.has_more = True
+            return
+        destination = outbox.destination_of(line)
+        if destination not in self.throttles:
+            if self.core.store.backend.shared:
+                return  # Another host may have it in its config.
+            self.throttles[destination] = Throttle()  # Its rows fail, and say why.
+        courier = self._by_line[line] = Courier(
+            line=line,
+            throttle=self.throttles[destination],
+            send=self.send,
+            journal=self.core.journal,
+            alerts=self.core.alerts,
+            posts=self.posts,
+            stopping=self.stopping,
+            failures=failures,
+        )
+        self.couriers.start_soon(self._carry, courier)
+
+    async def _carry(self, courier: Courier) -> None:
+        await courier.run()
+        del self._by_line[courier.line]
