@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tests.hostmode import chat_server
 from tests.processes import wait_until
+from tests.work.helpers import Chat
 
 ADDRESSES = ("a", "a:1", "a:2")
 _TOKEN = re.compile(r"\b(?:red|blue|hook|\d)-\d+\b")
@@ -53,6 +54,13 @@ async def guarded(token: str) -> str:
     await trio.sleep(0.01)
     return token
 """
+
+
+class ReplySink(Chat):
+    """The server behind `reply_url`."""
+
+    def handle_error(self, request, client_address):
+        """A host that is killed in the middle of a post leaves half a request, which is dropped."""
 
 
 class Post(NamedTuple):

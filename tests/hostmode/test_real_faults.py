@@ -9,10 +9,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.hostmode.all_features import AllFeatures
+from tests.hostmode.all_features import AllFeatures, ReplySink
 from tests.load import AGENT, Load, install_tool, mark_command, marked
 from tests.processes import HostProcess, wait_until
-from tests.work.helpers import Chat
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def wait_healthy(host):
 @pytest.mark.timeout(3_600)
 def test_kills_at_random_moments_break_no_promise_with_all_features_on(tmp_path, marks):
     rng = random.Random(1)
-    with Chat() as chat:
+    with ReplySink() as chat:
         features = AllFeatures(tmp_path, chat)
         with HostProcess(tmp_path, features.config) as host:
             with Load([host] * 3, pause=0.01) as load, features.running(host):
