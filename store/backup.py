@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tarry.messages.errors import ConflictError, NotFoundError, TarryError
 from tarry.store.folder import Folder
-from tarry.store.sqlite import SqliteDatabase
+from tarry.store.sqlite import SqliteBackend, SqliteDatabase
 
 _PAGES_AT_ONCE = 4_096
 
@@ -43,7 +43,9 @@ def back_up(source: Folder, target: Path, progress: Callable[[int, int], None]) 
 
 def _copy_store(source: Path, target: Path, progress: Callable[[int, int], None]) -> None:
     target.touch(0o600)
-    with closing(SqliteDatabase(source)) as db, closing(sqlite3.connect(target)) as copy:
+    db = SqliteBackend(source).connect(write=False)
+    assert isinstance(db, SqliteDatabase)
+    with closing(db), closing(sqlite3.connect(target)) as copy:
         db.begin(write=False)
         db.query("SELECT version FROM format")  # Without a snapshot, each write restarts the copy.
         db.connection.backup(

@@ -3,13 +3,31 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
+from tarry.messages.errors import StoreUnavailableError
+
 Row = tuple[Any, ...]
 
 
-class Database(Protocol):
-    """One connection. SQL is in the dialect that both share, with `?` for parameters."""
+class LockBusyError(StoreUnavailableError):
+    """Another session of a shared store has kept a lock for more than a moment.
 
-    def begin(self, *, write: bool) -> None: ...
+    The transaction has been rolled back. `names` are those of `Database.lock` that were taken,
+    and there are none if the lock was on a row or a table.
+    """
+
+    def __init__(self, names: Collection[str] = ()) -> None:
+        super().__init__("another session of the database holds a lock that this host needs")
+        self.names = frozenset(names)
+
+
+class Database(Protocol):
+    """One connection. SQL is in the dialect that both share, with `?` for parameters.
+
+    On a shared store, any call in a write transaction may raise `LockBusyError`.
+    """
+
+    def begin(self, *, write: bool) -> None:
+        """A write transaction raises `BootError` if a newer Tarry has migrated the store."""
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Run any one statement, and return its rows if it has some."""
@@ -55,6 +73,9 @@ class Backend(Protocol):
 
     def connect(self, *, write: bool) -> Database:
         """A connection for writing also brings the schema up to date, or raises `BootError`."""
+
+    def problems(self) -> list[str]:
+        """Why a host could not write here, as far as can be told without changing anything."""
 
     def listen(self, host: str) -> Listener:
         """Only a shared store has anything to listen to."""

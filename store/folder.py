@@ -1,9 +1,10 @@
 """The data folder: where each file is, the host-mode record, and the lock."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -13,12 +14,16 @@ from tarry.messages.codec import to_json
 from tarry.messages.errors import BootError
 from tarry.messages.mode import ModeRecord
 from tarry.store.disk import Disk
+from tarry.store.forks import close_private, open_private
 
 
 @attrs.frozen
 class Folder:
+    """A data folder. The one that `locked` gives can tell if it has been deleted or replaced."""
+
     path: Path
     disk: Disk = attrs.Factory(Disk)
+    _held: os.stat_result | None = None
 
     @property
     def store(self) -> Path:
@@ -63,22 +68,46 @@ class Folder:
             self.disk.remove(self.mode_record)
             self.disk.sync(self.mode_record.parent)
 
+    def check_held(self) -> None:
+        """Raises `OSError` if the path no longer leads to the folder that was locked."""
+        if self._held and not (
+            self.path.exists() and os.path.samestat(self.path.stat(), self._held)
+        ):
+            problem = "The data folder was deleted or replaced under the running host"
+            raise OSError(errno.ESTALE, problem, str(self.path))
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder. The kernel frees the lock when the process ends, however it ends."""
-        try:
-            self.disk.make_folder(self.path)
-            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise BootError(f"The data folder {self.path} cannot be used: {error}") from error
-        with open(descriptor, "r+b", buffering=0) as file:
+    def locked(self) -> Iterator["Folder"]:
+        """Hold the folder. The kernel frees the lock when the process ends, however it ends.
+
+        Every version of Tarry locks the file `lock`. The folder itself is locked as well, so that
+        deleting that file lets no second host in.
+        """
+        with ExitStack() as stack:
+
+            def hold(path: Path, flags: int) -> int:
+                descriptor = open_private(path, flags)
+                stack.callback(close_private, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # A child that was forked from C has a copy, so closing would not be enough.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+                return descriptor
+
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self.disk.make_folder(self.path)
+                folder = hold(self.path, os.O_RDONLY)
+                os.write(hold(self.path / "lock", os.O_RDWR | os.O_CREAT), b"%-19d\n" % os.getpid())
             except BlockingIOError:
-                holder = file.read(20).decode(errors="replace").strip() or "unknown"
                 raise BootError(
-                    f"Another host (pid {holder}) is running on {self.path}. Stop it first, or "
-                    "give this one a data_dir of its own."
+                    f"Another host (pid {self._holder()}) is running on {self.path}. Stop it "
+                    "first, or give this one a data_dir of its own."
                 ) from None
-            file.write(b"%-19d\n" % os.getpid())
-            yield
+            except OSError as error:
+                raise BootError(f"The data folder {self.path} cannot be used: {error}") from error
+            yield attrs.evolve(self, held=os.fstat(folder))
+
+    def _holder(self) -> str:
+        pid = b""
+        with suppress(OSError):
+            pid = self.disk.read(self.path / "lock", 0, 20)
+        return pid.decode(errors="replace").strip() or "unknown"

@@ -1,25 +1,31 @@
 """PostgreSQL, shared by several hosts.
 
 A transaction takes an advisory lock on each address that it touches, so hosts take turns on an
-address and otherwise run side by side. The server ends a transaction whose host has frozen.
+address and otherwise run side by side. It waits only a moment for any lock, and
+`postgres_locks` has what happens then.
+
+A write transaction begins by reading the table `format`, which a migration locks. So a migration
+waits for the commits in flight, and every later commit sees the new format and is refused.
 """
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from tarry.messages.errors import ConfigError, StoreUnavailableError
-from tarry.store import schema
-from tarry.store.database import Database, Row
+from tarry.messages.errors import BootError, ConfigError, StoreUnavailableError
+from tarry.store import postgres_locks, schema
+from tarry.store.database import Database, LockBusyError, Row
 from tarry.store.disk import error_code
 
-DIALECT = schema.Dialect(serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", clustered="")
+DIALECT = schema.Dialect(
+    serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", clustered="", is_postgres=True
+)
 CHANNEL = "tarry"
 _NOTIFY_BYTES = 5_000  # PostgreSQL takes 8,000, which leaves room for one more name.
 _CONNECTION_DEFAULTS: dict[str, Any] = {
@@ -34,28 +40,82 @@ _CONNECTION_DEFAULTS: dict[str, Any] = {
 _SESSION = """
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off';
-SET client_encoding = 'UTF8'; SET enable_seqscan = off; SET jit = off
+SET client_encoding = 'UTF8'; SET enable_seqscan = off; SET jit = off;
+SET tarry.checks_format = 'on'
 """
-_WRITER = "SET idle_in_transaction_session_timeout = '3s'; SET deadlock_timeout = '200ms'"
+_WRITER = f"""
+SET idle_in_transaction_session_timeout = '{postgres_locks.STALL_SECONDS}s';
+SET lock_timeout = '{postgres_locks.WAIT_MILLISECONDS}ms'
+"""
+_MIGRATION = f"""
+SET LOCAL idle_in_transaction_session_timeout = '{postgres_locks.MIGRATION_STALL_SECONDS}s';
+SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = on
+"""
+_BEGIN_WRITE = b"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT version FROM format"
+# Tarry's tables are those that its migrations name, so that others in the schema are left alone.
+_TABLES = """
+SELECT name, pg_has_role(relowner, 'USAGE'),
+    has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'INSERT')
+    AND has_table_privilege(oid, 'UPDATE') AND has_table_privilege(oid, 'DELETE')
+FROM unnest(?::text[]) WITH ORDINALITY AS wanted (name, position)
+JOIN pg_class ON oid = to_regclass(name) ORDER BY position
+"""
+_ABILITIES = """
+SELECT current_user, current_setting('server_encoding'), current_setting('transaction_read_only'),
+    has_schema_privilege(current_schema(), 'CREATE')
+"""
 # SQLSTATEs in which the statement is at fault: bad data, a constraint, a limit, bad SQL.
 _CONTENT_FAULTS = ("22", "23", "54", "426", "427", "428")
 
 
+def _by_hash(column: str) -> str:
+    hashed = f"({column}, hashtextextended({column}, 0))"
+    return f"{hashed} = (SELECT x, hashtextextended(x, 0) FROM CAST(? AS text) x)"
+
+
+# The shared dialect's phrases, and PostgreSQL's for them. Two indexes hold a name's hash in place
+# of the name. A lookup that is worded otherwise gives the same answer, but cannot use the hash.
+_PHRASES = {
+    "WHERE id = ? AND address = ?": f"WHERE id = ? AND {_by_hash('address')}",
+    "FROM subjects WHERE name = ?": f"FROM subjects WHERE {_by_hash('name')}",
+    "ON CONFLICT (name, address)": "ON CONFLICT (hashtextextended(name, 0), address)",
+    "%": "%%",
+    "IN ?": "= ANY(?)",
+    "?": "%s",
+}
+
+
 @lru_cache(maxsize=512)
 def _translate(sql: str) -> bytes:
-    return sql.replace("%", "%%").replace("IN ?", "= ANY(?)").replace("?", "%s").encode()
+    for shared, own in _PHRASES.items():
+        sql = sql.replace(shared, own)
+    return sql.encode()
 
 
 class PostgresDatabase:
-    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+    """One connection to PostgreSQL."""
+
+    def __init__(self, connection: psycopg.Connection[Row], name: str) -> None:
         self.connection = connection
+        self._name = name
         self._cursor = connection.cursor()
 
     def begin(self, *, write: bool) -> None:
-        self.query(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ'}")
+        if not write:
+            self.query("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            return
+        try:
+            cursor = self._cursor.execute(_BEGIN_WRITE, prepare=False)
+        except psycopg.errors.LockNotAvailable:
+            self._give_way()
+        cursor.nextset()
+        schema.check_unchanged(cursor.fetchall()[0][0], self._name)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        cursor = self._cursor.execute(_translate(sql), parameters)
+        try:
+            cursor = self._cursor.execute(_translate(sql), parameters)
+        except psycopg.errors.LockNotAvailable:
+            self._give_way()
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     def run_script(self, script: str) -> None:
@@ -65,7 +125,10 @@ class PostgresDatabase:
         if len(rows) == 1:
             self.query(sql, rows[0])
         elif rows:
-            self._cursor.executemany(_translate(sql), rows)
+            try:
+                self._cursor.executemany(_translate(sql), rows)
+            except psycopg.errors.LockNotAvailable:
+                self._give_way()
 
     def query_in(self, sql: str, values: Collection[str]) -> list[Row]:
         return self.query(sql, (list(values),))
@@ -84,7 +147,10 @@ class PostgresDatabase:
     def lock(self, names: Collection[str]) -> None:
         sql = "SELECT count(pg_advisory_xact_lock(hashtextextended(x, 0))) FROM unnest(?::text[]) x"
         if names:
-            self.query(sql, (sorted(names),))  # In one order on every host, against deadlock.
+            try:
+                self.query(sql, (sorted(names),))  # In one order on every host, against deadlock.
+            except LockBusyError:
+                raise LockBusyError(postgres_locks.taken_names(self.connection, names)) from None
 
     def signal(self, host: str, names: Collection[str]) -> None:
         if names:
@@ -93,7 +159,12 @@ class PostgresDatabase:
                 if len(payloads[-1].encode()) > _NOTIFY_BYTES:
                     payloads.append(host)
                 payloads[-1] += f"\n{name}"
-            self.query("SELECT pg_notify(?, x) FROM unnest(?::text[]) x", (CHANNEL, payloads))
+            # Commits that notify take turns on a lock, which the server holds only for its sync.
+            self.query(
+                "SELECT pg_notify(?, x), set_config('lock_timeout', '0', true) "
+                "FROM unnest(?::text[]) x",
+                (CHANNEL, payloads),
+            )
 
     def commit(self) -> None:
         self.connection.commit()
@@ -104,8 +175,15 @@ class PostgresDatabase:
     def close(self) -> None:
         self.connection.close()
 
+    def _give_way(self) -> NoReturn:
+        self.rollback()
+        postgres_locks.end_stalled_sessions(self.connection, readers_too=False)
+        raise LockBusyError from None
+
 
 class PostgresListener:
+    """A connection of its own, on which the signals of other hosts arrive."""
+
     def __init__(self, backend: "PostgresBackend", host: str) -> None:
         self._host = host
         with self._as_outage():
@@ -134,6 +212,8 @@ class PostgresListener:
 
 
 class PostgresBackend:
+    """A PostgreSQL database. Its role needs no right beyond owning it."""
+
     shared = True
 
     def __init__(self, url: str) -> None:
@@ -148,6 +228,7 @@ class PostgresBackend:
                 "@, / or % in the password percent-encoded"
             )
         self._options: dict[str, Any] = _CONNECTION_DEFAULTS | given
+        self._has_seen_store = False
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
@@ -155,8 +236,8 @@ class PostgresBackend:
         db = self.open()
         try:
             if write:
+                db.run_script(_WRITER)
                 self._prepare(db)
-                db.connection.execute(_WRITER)
         except BaseException:
             db.close()
             raise
@@ -165,17 +246,65 @@ class PostgresBackend:
     def open(self) -> PostgresDatabase:
         connection = psycopg.connect(autocommit=True, prepare_threshold=1, **self._options)
         connection.execute(_SESSION)
-        return PostgresDatabase(connection)
+        return PostgresDatabase(connection, self.name)
 
     def listen(self, host: str) -> PostgresListener:
         return PostgresListener(self, host)
 
+    def problems(self) -> list[str]:
+        try:
+            with closing(self.open()) as db:
+                db.query("SET lock_timeout = '5s'")
+                return [f"the store {self.name} {problem}." for problem in self._problems(db)]
+        except BootError as error:
+            return [str(error)]
+        except (psycopg.Error, LockBusyError) as error:
+            return [f"the store {self.name} cannot be used: {' '.join(str(error).split())}"]
+
+    def _problems(self, db: PostgresDatabase) -> Iterator[str]:
+        [(role, encoding, read_only, may_create)] = db.query(_ABILITIES)
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            yield f"has the encoding {encoding}, and must have UTF8"
+        if read_only == "on":
+            yield "is read-only"
+        tables = db.query(_TABLES, (schema.table_names(),))
+        if closed := [name for name, _, may_write in tables if not may_write]:
+            yield f"does not let the role {role} read and write {', '.join(closed)}"
+        elif self._version(db) < len(schema.MIGRATIONS):
+            if not may_create:
+                yield f"does not let the role {role} create tables. Make it the database's owner"
+            if foreign := [name for name, is_own, _ in tables if not is_own]:
+                yield f"needs a migration, for which the role {role} must own {', '.join(foreign)}"
+
+    def _version(self, db: PostgresDatabase) -> int:
+        # Unlike `to_regclass`, a query of the catalog sees a table that was made a moment ago.
+        sql = "SELECT 1 FROM pg_class WHERE relname = 'format' AND pg_table_is_visible(oid)"
+        return schema.check_version(db, self.name) if db.query(sql) else 0
+
     def _prepare(self, db: PostgresDatabase) -> None:
-        db.begin(write=True)
-        db.lock((" format",))  # No address starts with a space.
-        found = db.query("SELECT to_regclass('format')")[0][0]
-        version = schema.check_version(db, self.name) if found else 0
+        version = self._version(db)
+        if not version and self._has_seen_store:
+            raise BootError(
+                f"{self.name} has lost its tables under the running host. Restore the database, "
+                "or restart the host to begin with an empty store"
+            )
         if version < len(schema.MIGRATIONS):
+            try:
+                self._migrate(db)
+            except (psycopg.errors.LockNotAvailable, LockBusyError):
+                db.rollback()
+                postgres_locks.end_stalled_sessions(db.connection, readers_too=True)
+                raise LockBusyError from None
+        self._has_seen_store = True
+
+    def _migrate(self, db: PostgresDatabase) -> None:
+        db.run_script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_MIGRATION}")
+        db.lock((" format",))  # No address starts with a space.
+        version = self._version(db)  # Another host may have come first.
+        if version < len(schema.MIGRATIONS):
+            # With every lock taken first, no long step is undone for want of a later one.
+            if tables := [row[0] for row in db.query(_TABLES, (schema.table_names(),))]:
+                db.run_script(f"LOCK {', '.join(tables)}")
             schema.migrate(db, version, DIALECT)
         db.commit()
 

@@ -56,6 +56,13 @@ class RecoveryFile:
             raise
         return end + len(data)
 
+    def ends_with(self, end: int, tail: bytes, *, exactly: bool) -> bool:
+        """Whether `tail` comes just before `end` and, if `exactly`, nothing comes after it."""
+        try:
+            return self.disk.read(self.path, end - len(tail), len(tail) + exactly) == tail
+        except FileNotFoundError:
+            return not tail
+
     def cut(self, end: int) -> None:
         """Drop all that follows `end`, and the file itself if that leaves nothing."""
         if end:

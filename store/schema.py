@@ -1,5 +1,6 @@
 """The store's format: its version, and bringing an older store up to date."""
 
+import re
 from enum import IntEnum
 
 import attrs
@@ -13,7 +14,7 @@ from tarry.store.migrations import (
     format_2_turns,
     format_2_webhooks,
 )
-from tarry.store.migrations.step import Step
+from tarry.store.migrations.step import OnPostgres, Step
 
 
 class Place(IntEnum):
@@ -44,9 +45,16 @@ class Dialect:
 
     serial: str
     clustered: str
+    is_postgres: bool = False
 
     def fill_in(self, script: str) -> str:
         return script.replace("{serial}", self.serial).replace("{clustered}", self.clustered)
+
+
+def table_names() -> list[str]:
+    """The tables that the migrations' scripts create, with `format` first."""
+    scripts = [step for migration in MIGRATIONS for step in migration if isinstance(step, str)]
+    return re.findall(r"CREATE TABLE (\w+)", "\n".join(scripts))
 
 
 def check_version(db: Database, name: str) -> int:
@@ -59,13 +67,24 @@ def check_version(db: Database, name: str) -> int:
     return version
 
 
+def check_unchanged(version: int, name: str) -> None:
+    """Every write transaction begins with this, so a migration fences the hosts of older code."""
+    if version != len(MIGRATIONS):
+        raise BootError(
+            f"{name} has changed to format {version}, and this host writes format "
+            f"{len(MIGRATIONS)}. Install the Tarry that changed it, and restart this host"
+        )
+
+
 def migrate(db: Database, version: int, dialect: Dialect) -> None:
     """Bring a store of format `version` up to date, inside the caller's transaction."""
     for migration in MIGRATIONS[version:]:
         for step in migration:
             if isinstance(step, str):
                 db.run_script(dialect.fill_in(step))
-            else:
+            elif not isinstance(step, OnPostgres):
                 step(db)
+            elif dialect.is_postgres:
+                db.run_script(dialect.fill_in(step.script))
     db.query("DELETE FROM format")
     db.query("INSERT INTO format VALUES (?)", (len(MIGRATIONS),))

@@ -1,11 +1,14 @@
 """SQLite in WAL mode, with a sync at every commit.
 
-Nothing else in the host's process may open these files: closing any descriptor of one drops the
-POSIX locks that SQLite holds on it.
+The host's connections hold the files through `sqlite_files`, and check after each commit that they
+are still in their place. If they are not, the commit counts as failed, so nothing is acknowledged
+into a file that the next start would not find.
 """
 
+import errno
 import os
 import sqlite3
+import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
@@ -16,10 +19,12 @@ import orjson
 from tarry.messages.errors import BootError
 from tarry.store import schema
 from tarry.store.database import Database, Listener, Row
-from tarry.store.disk import error_code
+from tarry.store.disk import Disk, error_code
+from tarry.store.sqlite_files import StoreFiles
 
 DIALECT = schema.Dialect(serial="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")
 _LOCK_WAIT_SECONDS = 1.5  # A locked store gives up before the journal gives up on it.
+_BEGIN_ATTEMPTS = 5
 _ROWS_PER_INSERT = 64
 _UNREADABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 
@@ -32,6 +37,8 @@ def _insert_sql(table: str, width: int, count: int, suffix: str) -> str:
 
 
 class SqliteDatabase:
+    """One connection to SQLite."""
+
     def __init__(self, path: Path | str) -> None:
         self.connection = sqlite3.connect(
             path,
@@ -95,25 +102,124 @@ class SqliteDatabase:
             self.connection.backup(copy)
 
 
+class _GuardedDatabase(SqliteDatabase):
+    """A connection whose locks cannot be dropped, and which notices when its files are gone."""
+
+    def __init__(self, backend: "SqliteBackend", path: Path) -> None:
+        super().__init__(path)
+        self._backend = backend
+        self._path = path
+        self._files: StoreFiles | None = None
+        self._index_header = b""  # As it was when the last write transaction began.
+
+    def guard(self) -> None:
+        """Take hold of the files. Before this, it is a plain connection."""
+        self.query("PRAGMA schema_version")  # The first read makes the WAL and its index.
+        if self.query("PRAGMA journal_mode") == [("wal",)]:
+            self._files = StoreFiles.acquire(self._path)
+            if missing := self._files.missing():  # Older connections have yet to close.
+                raise OSError(errno.ESTALE, "It was deleted or replaced", missing[0])
+
+    def begin(self, *, write: bool) -> None:
+        if not (write and self._files):
+            super().begin(write=write)
+            return
+        for _ in range(_BEGIN_ATTEMPTS):
+            self._index_header = self._files.index_header()
+            super().begin(write=True)
+            if self._files.keep_writers_out(self._index_header):
+                schema.check_unchanged(
+                    self.query("SELECT version FROM format")[0][0], str(self._path)
+                )
+                return
+            self.rollback()
+        raise OSError(errno.EBUSY, "Another program keeps writing to it", str(self._path))
+
+    def commit(self) -> None:
+        super().commit()
+        if self._files:
+            self._files.let_writers_in()
+            self._check_files(self._files)
+
+    def rollback(self) -> None:
+        super().rollback()
+        if self._files and self._index_header:
+            self._files.let_writers_in()
+
+    def close(self) -> None:
+        files = self._files
+        if files is None:
+            super().close()
+            return
+        try:
+            if self._index_header and not self._backend.lost:
+                with suppress(sqlite3.Error, OSError, BootError):  # It closes all the same.
+                    self.rollback()
+                    self._check_files(files)
+        finally:
+            self._files = None
+            files.release(super().close)
+
+    def _check_files(self, files: StoreFiles) -> None:
+        """If a file has gone, save what is stored while it can still be read, and raise."""
+        if missing := files.missing():
+            # This also empties the WAL, which would damage any other database put in its place.
+            is_whole = False
+            with suppress(sqlite3.Error):
+                is_whole = not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            if is_whole and missing[0].endswith(("-wal", "-shm")):  # SQLite can make those anew.
+                raise OSError(errno.ESTALE, "It was deleted or replaced", missing[0])
+            lost = f"{missing[0]} was deleted or replaced under the running host. {self._rescue()}"
+        elif files.was_overwritten(self._index_header):
+            lost = (
+                f"{self._path} was overwritten under the running host. Stop the host, delete that "
+                "file with its -wal and -shm, and restore a backup"
+            )
+        else:
+            return
+        self._backend.lost = lost
+        raise BootError(lost)
+
+    def _rescue(self) -> str:
+        """Copy the store out of the open files. Returns what the operator is to do."""
+        copy = self._path.with_name(f"{self._path.name}.rescued-{time.time_ns() // 1_000_000}")
+        partial = copy.with_name(f"{self._path.name}.partial")
+        try:
+            partial.unlink(missing_ok=True)
+            self.copy_to(partial)
+            partial.replace(copy)
+            Disk().sync(copy.parent)
+        except (OSError, sqlite3.Error) as error:
+            return f"No copy could be saved ({error}). Stop the host, and put the store back"
+        return f"All that it held is saved in {copy}. {_advice(self._path)}"
+
+
+def _advice(path: Path) -> str:
+    return f"Stop the host, and rename that file to {path.name}, or delete it to go on without it"
+
+
 class SqliteBackend:
+    """The store in a data folder. Once it has been opened for writing, no other file will do."""
+
     shared = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = str(path)
+        self.lost: str | None = None  # What became of the file, if it has gone for good.
+        self._identity: os.stat_result | None = None
 
     def connect(self, *, write: bool) -> Database:
-        if write:  # SQLite gives its side files the permissions of this one.
-            with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        elif not self.path.exists():
-            raise FileNotFoundError(2, "There is no store", self.name)
-        db = SqliteDatabase(self.path)
+        self._check_file(create=write)
+        db = _GuardedDatabase(self, self.path)
         try:
             if write:
                 self._prepare(db)
             else:
                 db.query("PRAGMA query_only = ON")
+            db.guard()
+            if write:
+                self._identity = self.path.stat()
         except BaseException as error:
             db.close()
             if getattr(error, "sqlite_errorcode", None) in _UNREADABLE:
@@ -123,6 +229,28 @@ class SqliteBackend:
                 ) from error
             raise
         return db
+
+    def _check_file(self, *, create: bool) -> None:
+        """Only a folder that shows no sign of having had a store gets an empty one."""
+        status = self.path.stat() if self.path.exists() else None
+        known = self._identity
+        if known and not (status and status.st_size and os.path.samestat(status, known)):
+            self.lost = self.lost or (
+                f"{self.path} was deleted or replaced under the running host. Stop the host, "
+                "and put the store back"
+            )
+        if self.lost:
+            raise BootError(self.lost) if create else OSError(errno.ESTALE, self.lost)
+        if status and status.st_size:
+            return
+        if rescued := max(self.path.parent.glob(f"{self.path.name}.rescued-*"), default=None):
+            raise BootError(
+                f"{self.path} is missing, and a copy of it is in {rescued}. {_advice(self.path)}."
+            )
+        if not (create or status):
+            raise FileNotFoundError(errno.ENOENT, "There is no store", self.name)
+        with suppress(FileExistsError):  # SQLite gives its side files the permissions of this one.
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
 
     def _prepare(self, db: SqliteDatabase) -> None:
         found = db.query("SELECT 1 FROM sqlite_master WHERE name = 'format'")
@@ -143,6 +271,10 @@ class SqliteBackend:
         db.begin(write=True)
         schema.migrate(db, version, DIALECT)
         db.commit()
+
+    def problems(self) -> list[str]:
+        """The file is in the data folder, which a check leaves alone."""
+        return []
 
     def listen(self, host: str) -> Listener:
         raise TypeError("A SQLite store has one host")

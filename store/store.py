@@ -1,6 +1,6 @@
 """The store: batches go in, each as one transaction with one sync."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -8,17 +8,49 @@ import attrs
 
 from tarry.messages.errors import BootError, StoreUnavailableError
 from tarry.store import admission, leases
-from tarry.store.database import Backend, Database
+from tarry.store.database import Backend, Database, LockBusyError
 from tarry.store.operation import Operation
 from tarry.store.transaction import Batch, Committed, Transaction
 
 T = TypeVar("T")
+
+_LOCK_ATTEMPTS = 15  # Their waits add up to a little less than the journal gives a commit.
 
 
 class OutageError(StoreUnavailableError):
     def __init__(self, store: str, code: str, detail: object) -> None:
         super().__init__(f"the store {store} is unavailable: {detail} ({code})")
         self.cause_code = code
+
+
+class ContendedError(Exception):
+    """Part of a batch has to wait for another host, so nothing was stored. The rest need not wait.
+
+    That part is the writes to the addresses among `names`, and the operations at the indexes in
+    `operations`. Whatever later needs one of `names` has to stay behind them.
+    """
+
+    def __init__(self, names: Set[str], operations: Set[int]) -> None:
+        super().__init__("another session of the database holds the lock of its address")
+        self.names = names
+        self.operations = operations
+
+
+def _contention(needs: list[set[str]], names: Set[str], stuck: int = -1) -> ContendedError:
+    """`needs` has each operation's locks, and `stuck` is one that has met a locked row.
+
+    Operations that share a name wait together, so that they stay in order.
+    """
+    waiting: set[str] = set(names)
+    operations: set[int] = set()
+    while more := [
+        index
+        for index, needed in enumerate(needs)
+        if index not in operations and (index == stuck or not waiting.isdisjoint(needed))
+    ]:
+        operations.update(more)
+        waiting.update(*(needs[index] for index in more))
+    return ContendedError(waiting, operations)
 
 
 @attrs.frozen
@@ -39,29 +71,34 @@ class Store:
         self._commits = 0
         self._doubt: tuple[str, Committed] | None = None
 
-    def commit(self, batch: Batch) -> Committed:
-        """Apply a batch and sync it.
+    def commit(self, batch: Batch, reserved: Set[str] = frozenset()) -> Committed:
+        """Apply a batch and sync it. `reserved` are names that earlier requests still wait for.
 
         After `OutageError` it may have been stored all the same, and only `settle` can tell.
-        Any other error is the fault of something in the batch, and nothing was stored.
+        Any other error but `ContendedError` is the fault of something in the batch, and nothing
+        was stored.
         """
         self._doubt = None
         self._commits += 1
         # Writes are known by their ids. Only operations need a mark to be found by.
         mark = f"{self.host}/{self._commits}" if batch.operations else None
-        with self._writing() as db:
-            committed = self._apply(db, batch)
+
+        def work(db: Database) -> Committed:
+            committed = self._apply(db, batch, reserved)
             if mark:
                 self._set_mark(db, mark)
                 self._doubt = mark, committed
-        return committed
+            return committed
+
+        return self._write(work)
 
     def settle(self, batch: Batch) -> tuple[Committed | None, Committed]:
         """Find out what the last commit stored, and commit `batch`, which seals that answer.
 
         Returns the last commit's results if its operations were stored, and those of `batch`.
         """
-        with self._writing() as db:
+
+        def work(db: Database) -> tuple[str, Committed]:
             # This waits for a commit that is still on its way through the server.
             sql = "INSERT INTO marks VALUES (?, '-') ON CONFLICT (host) DO UPDATE SET host = ?"
             db.query(sql, (self._mark_key, self._mark_key))
@@ -70,7 +107,9 @@ class Store:
             self._commits += 1
             # A commit that changes nothing is not synced, and would seal nothing.
             self._set_mark(db, f"{mark} settled {self.host}/{self._commits}")
-            committed = self._apply(db, batch)
+            return mark, self._apply(db, batch, frozenset())
+
+        mark, committed = self._write(work)
         return (self._doubt[1] if self._doubt and self._doubt[0] == mark else None), committed
 
     def read(self, query: Callable[[Database], T]) -> T:
@@ -81,9 +120,10 @@ class Store:
         return self._read(query, None)
 
     def close(self) -> None:
-        for db in (*self._readers, self._writer):
-            self._discard(db)
-        self._readers, self._writer = [], None
+        while reader := self._take_reader():
+            self._discard(reader)
+        self._discard(self._writer)
+        self._writer = None
 
     @property
     def _mark_key(self) -> str:
@@ -111,14 +151,23 @@ class Store:
         sql = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (host) DO UPDATE SET mark = ?"
         db.query(sql, (self._mark_key, mark, mark))
 
-    def _apply(self, db: Database, batch: Batch) -> Committed:
+    def _apply(self, db: Database, batch: Batch, reserved: Set[str]) -> Committed:
         tx = Transaction(db, batch, self.host, shared=self.backend.shared)
         addresses = {write.address for write in batch.writes}
-        other_locks: set[str] = set()
+        needs = []
         for operation in batch.operations:
-            addresses.update(operation.addresses)
-            other_locks.update(operation.locks(db))
-        tx.lock(addresses | other_locks if other_locks else addresses)
+            own = operation.addresses
+            addresses.update(own)
+            needs.append({*own, *operation.locks(db)})
+        names = addresses.union(*needs)
+        if not names.isdisjoint(reserved):
+            raise _contention(needs, reserved)
+        try:
+            tx.lock(names)
+        except LockBusyError as busy:
+            if busy.names:
+                raise _contention(needs, busy.names | reserved) from None
+            raise
         if addresses:
             tx.load(sorted(addresses))
         if batch.writes:
@@ -126,12 +175,27 @@ class Store:
             admission.admit_batch(tx)
         if tx.shared and batch.operations:
             leases.renew(db, self.host, serving=batch.serving)
-        results = [operation.apply(tx) for operation in batch.operations]
+        results = []
+        try:
+            for operation in batch.operations:
+                results.append(operation.apply(tx))
+        except LockBusyError:
+            raise _contention(needs, reserved, stuck=len(results)) from None
         if tx.over_cap and batch.operations:
             admission.readmit(tx)
         committed = tx.finish(results)
         db.signal(self.host, tx.signals)
         return committed
+
+    def _write(self, work: Callable[[Database], T]) -> T:
+        """Run a transaction, and again if it gave way to a lock that is no one request's affair."""
+        for _ in range(_LOCK_ATTEMPTS):
+            try:
+                with self._writing() as db:
+                    return work(db)
+            except LockBusyError as error:
+                busy = error
+        raise OutageError(self.backend.name, "LockNotAvailable", busy) from busy
 
     @contextmanager
     def _writing(self) -> Iterator[Database]:
@@ -145,8 +209,7 @@ class Store:
             db.commit()
         except Exception as error:
             if self.backend.outage(error) or isinstance(error, BootError) or not self._roll_back():
-                self._discard(self._writer)
-                self._writer = None
+                self.close()  # The readers too, which may share files that have to be opened anew.
             self._raise_outage(error)
             raise
 

@@ -28,7 +28,7 @@ class Server:
             shutil.chown(folder, self.user)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        self._run("initdb", "-U", "tarry", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self._run("initdb", "-U", "admin", "-A", "trust", "-E", "UTF8", "--no-sync")
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1"
@@ -38,15 +38,20 @@ class Server:
         """As a crash would."""
         self._run("pg_ctl", "stop", "-m", "immediate")
 
-    def url(self, database):
-        return f"postgresql://tarry:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+    def url(self, database, role="tarry"):
+        return f"postgresql://{role}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def administer(self, statement, database="postgres"):
+        """Run a statement as the superuser, which no host ever is."""
         import psycopg
 
+        with psycopg.connect(self.url(database, "admin"), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def new_database(self, options="OWNER tarry"):
+        """The URL of an empty database, for an ordinary role that owns it."""
         name = f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self.administer(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def _run(self, program, *arguments):
@@ -63,6 +68,7 @@ def running_server():
         server = Server(folder)
         server.start()
         try:
+            server.administer("CREATE ROLE tarry LOGIN")
             yield server
         finally:
             server.stop()

@@ -13,8 +13,9 @@ from tarry.actors.alerts import Alerts
 from tarry.actors.hostmode.gate import Gate
 from tarry.actors.journal.answers import Answers
 from tarry.actors.journal.held import Held
-from tarry.actors.journal.mailbox import Commit, Mailbox, Offer
+from tarry.actors.journal.mailbox import Mailbox
 from tarry.actors.journal.paths import Paths
+from tarry.actors.journal.requests import Commit, Offer
 from tarry.actors.journal.shortfall import Runs
 from tarry.actors.journal.worker import Worker
 from tarry.actors.platform import Platform
@@ -31,6 +32,8 @@ _SOON_SECONDS = 10.0
 
 
 class Journal:
+    """What other actors call to put writes and operations on disk, and to see what waits."""
+
     def __init__(
         self, config: HostConfig, platform: Platform, store: Store, gate: Gate, alerts: Alerts
     ) -> None:

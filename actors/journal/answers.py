@@ -1,11 +1,14 @@
 """Telling each sender the truth about its write, and holding the ones that no disk took."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Sequence, Set
 from functools import partial
 
-from tarry.actors.alerts import Alerts
+import trio
+
+from tarry.actors.alerts import COOLDOWN_SECONDS, Alerts
 from tarry.actors.journal.held import Held
-from tarry.actors.journal.mailbox import Offer
+from tarry.actors.journal.requests import Offer
 from tarry.actors.journal.shortfall import Runs, Shortfall, code_of
 from tarry.actors.journal.spool import APPEND_SECONDS
 from tarry.actors.platform import Platform
@@ -17,6 +20,8 @@ from tarry.store import recovery
 
 
 class Answers:
+    """Gives each write's sender a receipt or an error, and holds the write if that is safe."""
+
     def __init__(
         self, config: HostConfig, platform: Platform, held: Held, runs: Runs, alerts: Alerts
     ) -> None:
@@ -28,6 +33,7 @@ class Answers:
         self.held = held
         self.runs = runs
         self._alerts = alerts
+        self._locks_quiet_until = -math.inf
 
     def has_room(self, write: Write) -> bool:
         return self.held.has_room(self.unwatched_bytes + write.size)
@@ -72,6 +78,22 @@ class Answers:
             return
         self._alert_rejected(offer.write, error, "Its sender was told.")
         offer.reply_to.fail(InvalidInputError(f"The store rejected the write: {error}"))
+
+    def give_up_waiting(self, offer: Offer, error: Exception) -> None:
+        """Its address has been locked for too long, so its sender is told that it is not stored."""
+        self.failure = error
+        self.answer(offer, None, failed=True)
+
+    def alert_locked(self, names: Set[str]) -> None:
+        """Say that operations have waited too long for a lock. They go on waiting."""
+        if trio.current_time() >= self._locks_quiet_until:
+            self._locks_quiet_until = trio.current_time() + COOLDOWN_SECONDS
+            what = ", ".join(sorted(name.strip() for name in names)[:5]) or "a row"
+            self._alerts.alert(
+                "store-locked",
+                f"Work waits for {what}, locked by a session of the database that this host "
+                "cannot end. Find it in pg_locks, and end it.",
+            )
 
     async def set_aside(self, write: Write, error: Exception) -> bool:
         """Keep a write that the store rejects in a file of its own, out of the others' way."""

@@ -5,6 +5,7 @@ line comes up again by *settling*, which asks the store what that commit did. Se
 only after the append has returned, or it might be told "nothing" of a commit still on its way.
 """
 
+from collections.abc import Set
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ COMMIT_SECONDS = 2.0
 
 
 class Link:
+    """Runs one call at a time on the store's writing connection, and knows if it is up."""
+
     def __init__(self, store: Store, start_job: StartJob) -> None:
         self.store = store
         self.up = False
@@ -40,11 +43,13 @@ class Link:
         """The call that is using the connection, if any."""
         return next((job for job in (self._commit, self._settling) if job and not job.done), None)
 
-    async def commit(self, batch: Batch) -> Committed | None:
-        """None if the line went down. Raises if the store rejects what is in the batch."""
+    async def commit(self, batch: Batch, reserved: Set[str]) -> Committed | None:
+        """None if the line went down. Otherwise it raises what `Store.commit` does."""
         started = trio.current_time()
         self._serving = batch.serving
-        self._commit = self._start_job(partial(self.store.commit, batch), self._is_waiting)
+        self._commit = self._start_job(
+            partial(self.store.commit, batch, reserved), self._is_waiting
+        )
         try:
             if not await self._commit.wait(COMMIT_SECONDS):
                 raise self._too_slow()

@@ -1,49 +1,21 @@
-"""The journal's messages, and the lines that they wait in once it has taken them."""
+"""The lines that the journal's requests wait in."""
 
+import math
 from collections import deque
 from itertools import islice
 from typing import Any, assert_never
 
-import attrs
 import trio
 
+from tarry.actors.journal.contention import Contention
+from tarry.actors.journal.requests import Commit, Offer, Request, Secure
 from tarry.actors.journal.shortfall import Shortfall
 from tarry.actors.slot import Slot
 from tarry.messages.errors import HostStoppedError
-from tarry.messages.writes import Receipt, Write
-from tarry.store.operation import Operation
 
 CAPACITY = 1 << 18  # `send_nowait` cannot wait for room, so there is plenty.
 BATCH_WRITES = 1_024
 BATCH_BYTES = 8 << 20
-
-
-@attrs.frozen(eq=False)
-class Offer:
-    """Put a write on disk."""
-
-    write: Write
-    reply_to: Slot[Receipt] | None  # None if nobody waits, as after `send_nowait`.
-
-
-@attrs.frozen(eq=False)
-class Commit:
-    """Apply an operation to the store."""
-
-    operation: Operation[Any]
-    reply_to: Slot[Any]
-    urgent: bool = False  # It goes ahead of every operation that is not yet stored.
-
-
-@attrs.frozen(eq=False)
-class Secure:
-    """Retry the ack and every held write, and say what is still not on disk."""
-
-    reply_to: Slot[Shortfall | None]
-    patient: bool = True  # Give the store its whole deadline, though intake waits meanwhile.
-
-
-Request = Offer | Commit | Secure
 
 
 class Mailbox:
@@ -54,7 +26,8 @@ class Mailbox:
         self.offers: deque[Offer] = deque()
         self.commits: deque[Commit] = deque()
         self.urgent_commits: deque[Commit] = deque()
-        self.secures: list[Secure] = []
+        self.secures: deque[Secure] = deque()
+        self.contention = Contention()
 
     def put_nowait(self, request: Request) -> bool:
         try:
@@ -85,10 +58,16 @@ class Mailbox:
 
     async def take(self, *, wait: bool) -> None:
         """Sort what has arrived into the lines. Always a checkpoint."""
-        if wait:
+        retry_at = self.contention.retry_at
+        if not wait:
+            await trio.lowlevel.checkpoint()
+        elif retry_at == math.inf:
             self._sort(await self.inbox.receive())
         else:
-            await trio.lowlevel.checkpoint()
+            with trio.move_on_at(retry_at):
+                self._sort(await self.inbox.receive())
+        if retry_at < math.inf and retry_at <= trio.current_time():
+            self.put_back_contended()
         arrived = self.inbox.statistics().current_buffer_used
         for _ in range(min(arrived, CAPACITY - len(self.offers))):
             self._sort(self.inbox.receive_nowait())
@@ -107,21 +86,28 @@ class Mailbox:
         offers = self.next_offers()
         return [*offers, *self.urgent_commits, *islice(self.commits, BATCH_WRITES)]
 
-    def remove(self, request: Offer | Commit) -> None:
+    def remove(self, request: Request) -> None:
         """Take a request out of its line. It is at or near the front, so the search is short."""
-        if isinstance(request, Offer):
-            self.offers.remove(request)
-        else:
-            (self.urgent_commits if request.urgent else self.commits).remove(request)
+        self._line_of(request).remove(request)
+
+    def put_back_contended(self) -> None:
+        for request in reversed(self.contention.release()):
+            self._line_of(request).appendleft(request)
 
     def close(self) -> None:
         self._send.close()
+        self.put_back_contended()
         while self.inbox.statistics().current_buffer_used:
             self._sort(self.inbox.receive_nowait())
         requests: list[Request] = [*self.offers, *self.commits, *self.urgent_commits, *self.secures]
         for request in requests:
             if request.reply_to:
                 request.reply_to.fail(HostStoppedError("The host stopped before it could answer."))
+
+    def _line_of(self, request: Request) -> deque[Any]:
+        if isinstance(request, Commit):
+            return self.urgent_commits if request.urgent else self.commits
+        return self.offers if isinstance(request, Offer) else self.secures
 
     def _sort(self, request: Request) -> None:
         match request:

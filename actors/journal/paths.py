@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Set
 from typing import Any
 
 from tarry.actors.alerts import Alerts
@@ -19,26 +19,27 @@ from tarry.messages.config import HostConfig
 from tarry.messages.errors import BootError
 from tarry.messages.writes import Receipt, Write
 from tarry.store.operation import Operation
-from tarry.store.recovery import RecoveryFile
-from tarry.store.store import Store, Survey
+from tarry.store.store import ContendedError, Store, Survey
 from tarry.store.transaction import Batch, Committed
 
 logger = logging.getLogger("tarry.journal")
 
 
 class Paths:
+    """The store and the recovery file, and the alerts when one of them fails."""
+
     def __init__(
         self, config: HostConfig, platform: Platform, store: Store, gate: Gate, alerts: Alerts
     ) -> None:
-        folder = platform.folder
         self.link = Link(store, platform.start_job)
-        self.spool = Spool(RecoveryFile(folder.disk, folder.recovery_file), platform.start_job)
+        self.spool = Spool(platform.folder, platform.start_job, alerts)
         self.backlogs = Backlogs()
         self._config = config
         self._now = platform.now
         self._gate = gate
         self._alerts = alerts
         self._outage_alerted = False
+        self._restart_alerted = False
 
     @property
     def store_available(self) -> bool:
@@ -46,12 +47,12 @@ class Paths:
         return self.link.up and not self.spool.count
 
     async def to_store(
-        self, writes: Sequence[Write], operations: Sequence[Operation[Any]] = ()
-    ) -> Committed | Rejected | None:
+        self, writes: Sequence[Write], operations: Sequence[Operation[Any]], reserved: Set[str]
+    ) -> Committed | Rejected | ContendedError | None:
         """None if the store is away, and the outcome therefore unknown."""
         cap_bytes = self._config.queue_cap_bytes
         committed = await self._commit(
-            Batch(self._now(), self._gate.is_open, cap_bytes, writes, operations)
+            Batch(self._now(), self._gate.is_open, cap_bytes, writes, operations), reserved
         )
         if self._outage_alerted and isinstance(committed, Committed):
             self._end_outage()
@@ -115,14 +116,19 @@ class Paths:
         except (OSError, BootError) as error:
             self._give_up(error)
             return
-        await store_by_halves(batch, attempt, reject)
+        if batch:
+            await store_by_halves(batch, attempt, reject)
         if not self.spool.count:
             self._end_outage()
             await self.spool.tidy()
 
-    async def _commit(self, batch: Batch) -> Committed | Rejected | None:
+    async def _commit(
+        self, batch: Batch, reserved: Set[str] = frozenset()
+    ) -> Committed | Rejected | ContendedError | None:
         try:
-            committed = await self.link.commit(batch)
+            committed = await self.link.commit(batch, reserved)
+        except ContendedError as contention:
+            return contention
         except Exception as error:
             return Rejected(error)
         if committed is None:
@@ -137,13 +143,17 @@ class Paths:
 
     def _alert_outage(self) -> None:
         error = self.link.error
-        if error and not self._outage_alerted:
-            self._outage_alerted = True
+        # What looked like a passing outage may turn out to need an operator, who is then told.
+        needs_restart = isinstance(error, BootError)
+        if error and (not self._outage_alerted or (needs_restart and not self._restart_alerted)):
+            urgent, self._outage_alerted = self._outage_alerted, True
+            self._restart_alerted = needs_restart
             fate = "go to the recovery file" if self._config.recovery_file else "are held"
             self._alerts.alert(
                 "store-unavailable",
-                f"Turns wait and writes {fate}, because {error}.",
+                f"Turns wait and writes {fate}, because {str(error).rstrip('.')}.",
                 data={"store": self.link.store.backend.name, "code": code_of(error)},
+                urgent=urgent,
             )
 
     def _end_outage(self) -> None:

@@ -15,14 +15,16 @@ import trio
 from tarry.actors.hostmode.gate import Gate
 from tarry.actors.journal.answers import Answers
 from tarry.actors.journal.link import COMMIT_SECONDS
-from tarry.actors.journal.mailbox import Commit, Mailbox, Offer
+from tarry.actors.journal.mailbox import Mailbox
 from tarry.actors.journal.paths import Paths
 from tarry.actors.journal.rejections import Rejected, store_by_halves
+from tarry.actors.journal.requests import Commit, Offer
 from tarry.actors.retry import retrying
 from tarry.actors.slot import Bell, Slot
 from tarry.messages.errors import BootError, StoreRejectedError
 from tarry.messages.writes import Write
 from tarry.store.admission import Withdraw
+from tarry.store.store import ContendedError
 from tarry.store.transaction import Committed
 
 _GLANCE_SECONDS = 0.05  # How long intake waits for a store that is probably still down.
@@ -97,7 +99,7 @@ class Worker:
 
     async def _work(self) -> None:
         mailbox, paths = self._mailbox, self._paths
-        secures = mailbox.secures[:]
+        secures = list(mailbox.secures)
         owed = len(mailbox.offers) if secures else 0  # A secure covers the offers before it.
         if secures or not paths.store_available or self._answers.failure:
             await self._recover(asked=bool(secures), patient=any(s.patient for s in secures))
@@ -105,14 +107,19 @@ class Worker:
             owed -= len(mailbox.offers)
             if paths.store_available:
                 await self._commit_next()
-            if mailbox.offers and not paths.store_available:
-                await self._spill_next()
+            if not paths.store_available:
+                mailbox.put_back_contended()  # They go to the file too, ahead of later writes.
+                if mailbox.offers:
+                    await self._spill_next()
             owed += len(mailbox.offers)
             if owed <= 0:
                 break
         for secure in secures:
-            mailbox.secures.remove(secure)
-            secure.reply_to.answer(self._answers.shortfall())
+            mailbox.remove(secure)
+            if secure.patient and any(isinstance(r, Offer) for r in mailbox.contention.requests):
+                mailbox.contention.add([secure])
+            else:
+                secure.reply_to.answer(self._answers.shortfall())
 
     async def _recover(self, *, asked: bool, patient: bool) -> None:
         """Take each step back towards a healthy disk that can be taken now."""
@@ -159,7 +166,31 @@ class Worker:
             await self._write_held()
             if len(held) < count or not self._paths.store_available:
                 return await self._attempt(requests)
+        if isinstance(outcome, ContendedError):
+            rest = self._step_aside(outcome, offers, commits)
+            return not rest or await store_by_halves(rest, self._attempt, self._reject)
         return outcome
+
+    def _step_aside(
+        self, contention: ContendedError, offers: list[Offer], commits: list[Commit]
+    ) -> list[Offer | Commit]:
+        """Take out of line the requests that wait for another host, and return the others."""
+        waiting = self._mailbox.contention
+        aside: list[Offer | Commit] = [o for o in offers if o.write.address in contention.names]
+        aside += [commits[index] for index in sorted(contention.operations)]
+        for request in aside:
+            self._mailbox.remove(request)
+            overdue = waiting.is_overdue(request)
+            if overdue and isinstance(request, Offer):
+                self._answers.give_up_waiting(request, contention)
+                continue
+            waiting.add([request])
+            if overdue:
+                self._answers.alert_locked(contention.names)
+        waiting.add([], contention.names)
+        gone = set(aside)
+        requests: list[Offer | Commit] = [*offers, *commits]
+        return [request for request in requests if request not in gone]
 
     async def _attempt_behind_urgent(self, requests: Sequence[Offer | Commit]) -> bool:
         """Let in the urgent operations that came while a rejected batch was being narrowed down."""
@@ -170,15 +201,17 @@ class Worker:
 
     async def _commit(
         self, retried: list[Write], passing: list[Offer], offers: list[Offer], commits: list[Commit]
-    ) -> Rejected | bool:
+    ) -> Rejected | ContendedError | bool:
         writes = retried + [offer.write for offer in passing]
         self._in_doubt = commits
-        committed = await self._paths.to_store(writes, [commit.operation for commit in commits])
+        operations = [commit.operation for commit in commits]
+        reserved = self._mailbox.contention.reserved
+        committed = await self._paths.to_store(writes, operations, reserved)
         if committed is None:
             self._suspects = {write.id for write in writes if not write.keep}
             return False
         self._in_doubt = []
-        if isinstance(committed, Rejected):
+        if isinstance(committed, Rejected | ContendedError):
             return committed
         self._answer_commits(commits, committed)
         progress = retried and self._answers.release(retried, committed.receipts)
@@ -238,11 +271,19 @@ class Worker:
     async def _write_held(self) -> None:
         """Try every held write, up to the first failure, or to each queue's cap."""
         answers, paths = self._answers, self._paths
+        contention = self._mailbox.contention
         failure: Exception | None = None
+        locked: Exception | None = None  # It stops only one address, so the others are tried.
 
         async def attempt(writes: Sequence[Write]) -> Rejected | bool:
-            nonlocal failure
-            outcome = await paths.to_store(writes) if paths.store_available else None
+            nonlocal failure, locked
+            outcome = None
+            if paths.store_available:
+                outcome = await paths.to_store(writes, (), contention.reserved)
+            if isinstance(outcome, ContendedError):
+                contention.add([], outcome.names)
+                locked = outcome
+                return False
             if isinstance(outcome, Rejected):
                 return outcome
             receipts = outcome.receipts if outcome else await paths.to_file(writes)
@@ -268,4 +309,4 @@ class Worker:
                     return
                 if len(self._held) == count:
                     break
-        answers.failure = None
+        answers.failure = locked

@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from tarry.actors.platform import Platform
+from tarry.api.forks import ports_kept_from_children
 from tarry.api.host import Host
 from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
@@ -37,8 +38,9 @@ async def open_host(config: Config, *, platform: Platform | None = None) -> Asyn
     """
     with ExitStack() as stack:
         if platform is None:
-            platform = Platform(choose_backend(config), Folder(config.data_dir))
-            stack.enter_context(platform.folder.locked())
+            backend = choose_backend(config)
+            platform = Platform(backend, stack.enter_context(Folder(config.data_dir).locked()))
+            stack.enter_context(ports_kept_from_children(config.host))
         record = await platform.start_job(platform.folder.read_mode).wait_result()
         wiring = Wiring(config, platform, record)
         failure: BaseException | None = None

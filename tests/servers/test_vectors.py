@@ -14,6 +14,8 @@ from tests.servers.vector_world import TICK, World
 def variants():
     path = Path(os.environ.get("TARRY_COALESCING_VECTORS", ""))
     if not path.is_file():
+        if os.environ.get("TARRY_REQUIRE_VECTORS"):
+            pytest.fail(f"TARRY_COALESCING_VECTORS names no file: {path}", pytrace=False)
         skip = pytest.mark.skip(reason="TARRY_COALESCING_VECTORS names no file")
         return [pytest.param(None, marks=skip)]
     advisory = pytest.mark.skip(reason="it is advisory, and has no checks")

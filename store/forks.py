@@ -1,0 +1,45 @@
+"""Descriptors that a forked child must not keep.
+
+A lock on an open file lasts until every copy of its descriptor is closed, and a fork copies them
+all. A tool's process pool would then hold the host's locks after the host has gone.
+"""
+
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+_private: set[int] = set()
+_changing = threading.RLock()  # A fork waits for it, and so never misses a descriptor just opened.
+
+
+def open_private(path: Path, flags: int) -> int:
+    """`os.open`, for a descriptor that only this process will hold. End it with `close_private`."""
+    with _changing:
+        descriptor = os.open(path, flags, 0o600)
+        _private.add(descriptor)
+    return descriptor
+
+
+def close_private(descriptor: int) -> None:
+    with _changing:
+        _private.discard(descriptor)
+        os.close(descriptor)
+
+
+def disown(descriptors: Iterable[int]) -> None:
+    """Point descriptors at /dev/null. Their numbers stay taken, as objects still refer to them."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(nothing, descriptor, inheritable=False)
+    os.close(nothing)
+
+
+def _after_fork_in_child() -> None:
+    _changing.release()
+    disown(_private)
+
+
+os.register_at_fork(
+    before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork_in_child
+)

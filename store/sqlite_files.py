@@ -1,0 +1,150 @@
+"""Locks on SQLite's files that other code in this process cannot drop, and a watch on the files.
+
+SQLite uses POSIX locks, which belong to a process and all vanish when it closes any descriptor of
+the file, as a tool does that merely reads it. The next program to close the store would then take
+itself for its last user, and delete the WAL that the host is still writing.
+
+So the locks that guard writes are doubled by open-file-description locks, which belong to one
+descriptor. The offsets are those of SQLite's file formats, which all its versions share.
+
+Closing those descriptors would drop SQLite's own locks in turn. A process therefore has one
+`StoreFiles` for each store, which lasts until its last connection has closed.
+"""
+
+import fcntl
+import os
+import struct
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from tarry.store.forks import close_private, open_private
+
+# Ranges, as a start and a length.
+_DATABASE_IN_USE = (0x4000_0002, 510)  # In the database. A reader here keeps the WAL from deletion.
+_INDEX_IN_USE = (128, 1)  # In the WAL's index. A reader here keeps the index from being reset.
+_WRITER = (120, 1)  # In the WAL's index. Whoever writes must have this byte alone.
+
+_INDEX_HEADER_BYTES = 136
+_LAST_COMMIT = slice(0, 48)
+_SALT = slice(32, 40)  # It changes when the WAL starts over.
+_FRAMES_COPIED = slice(96, 100)  # By checkpoints that have ended.
+_FRAMES_TO_COPY = slice(128, 132)  # By those that have begun.
+_DATABASE_HEADER_BYTES = 100
+
+_open: dict[tuple[int, int, int], "StoreFiles"] = {}  # By pid, device and inode.
+_changing = threading.Lock()
+
+
+def _lock(descriptor: int, command: int, kind: int, where: tuple[int, int]) -> None:
+    fcntl.fcntl(descriptor, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, *where, 0))
+
+
+def _checkpoints(index_header: bytes) -> tuple[bytes, bytes, bytes]:
+    return index_header[_SALT], index_header[_FRAMES_COPIED], index_header[_FRAMES_TO_COPY]
+
+
+class StoreFiles:
+    """A database in WAL mode, its WAL and the WAL's index, as this process has them open."""
+
+    def __init__(self, key: tuple[int, int, int], path: Path) -> None:
+        self._key = key
+        self._names = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
+        self._descriptors: list[int] = []
+        self._identities: list[os.stat_result] = []
+        self._users = 0
+        self._last_seen: tuple[bytes, tuple[int, bytes]] | None = None
+
+    @classmethod
+    def acquire(cls, path: Path) -> "StoreFiles":
+        """Count one more connection, which has read from the store and so has made its files."""
+        path = path.resolve()  # SQLite keeps its side files beside the target of a link.
+        status = path.stat()
+        key = os.getpid(), status.st_dev, status.st_ino
+        with _changing:
+            files = _open.get(key) or cls(key, path)
+            if not files._users:
+                files._pin()
+                _open[key] = files
+            files._users += 1
+        return files
+
+    def release(self, close_connection: Callable[[], None]) -> None:
+        """Close a connection. The last one is left free to checkpoint and to delete the WAL."""
+        with _changing:
+            self._users -= 1
+            if self._users:
+                close_connection()
+                return
+            del _open[self._key]
+            try:
+                database, _, index = self._descriptors
+                # SQLite believes that it has this lock, so it gets it back for its last moments.
+                _lock(database, fcntl.F_SETLK, fcntl.F_RDLCK, _DATABASE_IN_USE)
+                _lock(database, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _DATABASE_IN_USE)
+                _lock(index, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _INDEX_IN_USE)
+            finally:
+                close_connection()
+                self._close()
+
+    def index_header(self) -> bytes:
+        return os.pread(self._descriptors[2], _INDEX_HEADER_BYTES, 0)
+
+    def keep_writers_out(self, header_before: bytes) -> bool:
+        """Double the writer's lock, which SQLite has taken since `header_before` was read.
+
+        SQLite's lock becomes a shared one, so that a shared lock of ours can lie beside it. Either
+        keeps other writers out. False if one may have got in first, while neither was there.
+        """
+        index = self._descriptors[2]
+        try:
+            _lock(index, fcntl.F_SETLK, fcntl.F_RDLCK, _WRITER)
+            _lock(index, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _WRITER)
+        except (BlockingIOError, PermissionError):
+            return False
+        return self.index_header()[_LAST_COMMIT] == header_before[_LAST_COMMIT]
+
+    def let_writers_in(self) -> None:
+        _lock(self._descriptors[2], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITER)
+
+    def missing(self) -> list[str]:
+        """The names that no longer lead to the files that are open. The database comes first."""
+        gone = []
+        for name, identity in zip(self._names, self._identities, strict=True):
+            try:
+                if not os.path.samestat(os.stat(name), identity):
+                    gone.append(name)
+            except (FileNotFoundError, NotADirectoryError):
+                gone.append(name)
+        return gone
+
+    def was_overwritten(self, earlier_header: bytes) -> bool:
+        """Whether the database has changed since the last call, and not by a checkpoint.
+
+        Nothing else of SQLite's writes to it, so this finds a copy that was made onto it in place.
+        `earlier_header` is any that was read from the index before this call.
+        """
+        database = self._descriptors[0]
+        looks = os.fstat(database).st_size, os.pread(database, _DATABASE_HEADER_BYTES, 0)
+        if self._last_seen and looks != self._last_seen[1]:
+            _, copied, to_copy = before = _checkpoints(self._last_seen[0])
+            if copied == to_copy and before == _checkpoints(self.index_header()):
+                return True
+        self._last_seen = earlier_header, looks
+        return False
+
+    def _pin(self) -> None:
+        try:
+            for name in self._names:
+                self._descriptors.append(open_private(Path(name), os.O_RDONLY))
+            database, _, index = self._descriptors
+            _lock(database, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _DATABASE_IN_USE)
+            _lock(index, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _INDEX_IN_USE)
+            self._identities = [os.fstat(descriptor) for descriptor in self._descriptors]
+        except OSError:
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        while self._descriptors:
+            close_private(self._descriptors.pop())
