@@ -93,5 +93,5 @@ class Status:
     servers: tuple[dict[str, Any], ...]
     spend: tuple[dict[str, Any], ...]
     hosts: tuple[dict[str, Any], ...]
-    version: str  # Of the Tarry that is running,
-    location: str  # and the folder that it was imported from.
+    version: str = ""  # Of the Tarry that is running,
+    location: str = ""  # and the folder that it was imported from.

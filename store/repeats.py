@@ -43,10 +43,13 @@ def by_state(tx: Transaction, address: Address, write: Write, state: LatestState
         return None
     if abs(write.at - latest.at) >= state.window_seconds:
         return None
+    receipt = _receipt_of(tx, address, latest.write_id)
+    if receipt is None or receipt.state == "retracted":  # Its sender was told that it was not kept.
+        return None
     # The repeat keeps its own id too. If the recovery file were imported a second time, it would
     # otherwise be judged against a later state.
     queue.add_row(tx, attrs.evolve(write, wake=None), Place.REPLACED, None, None)
-    return _receipt_of(tx, address, latest.write_id)
+    return receipt
 
 
 def note_state(tx: Transaction, write: Write, state: LatestState) -> None:

@@ -16,14 +16,12 @@ from tarry.store import reads
 from tarry.store.calls import CallStart, StartCalls
 from tarry.store.database import Database
 from tarry.store.operation import Operation
-from tarry.store.queue import FLUSH_WRITES
 from tarry.store.steps import Step, Stepped
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 REPLY_IDS = 1_000  # A reply names at most this many of the writes that it answers.
-_RECALLED_ENTRIES = 3 * FLUSH_WRITES  # Enough for a landed batch and the round that follows it.
 _FRESH_SECONDS = 2.0  # Well inside a lease.
 
 
@@ -56,7 +54,7 @@ class Steps:
         """Go over the turn so far: what landed before it began, or was stored before a crash."""
         earlier: list[Entry] = []
         address, after, through = self.live.address, self.turn.after, self._first_new - 1
-        while after < through and len(earlier) < _RECALLED_ENTRIES:
+        while after < through and len(earlier) < REPLY_IDS:
             # Not `self.read`: even a cancelled turn needs this, to close its calls.
             page: list[Entry] = await retrying(StoreUnavailableError, most_seconds=2)(
                 self._core.reader.read, reads.history, address, after, through, newest=True

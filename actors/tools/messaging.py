@@ -1,8 +1,10 @@
 """The tool by which one agent writes to another."""
 
+import attrs
+
 from tarry.actors.core import Core
 from tarry.actors.tools.base import Invocation, Tool, ToolOutput
-from tarry.actors.tools.python import function_tool, idempotent
+from tarry.actors.tools.python import function_tool
 from tarry.messages.errors import ConfigError, TarryError
 from tarry.messages.history import Message, Text
 from tarry.messages.writes import agent_of
@@ -18,7 +20,6 @@ def messaging_tools(core: Core, sender: str) -> list[Tool]:
         raise ConfigError(f"agents.{sender}.may_message names {unknown[0]!r}, which is no agent")
     listed = ", ".join(peers)
 
-    @idempotent  # The write is committed with the result, so a crash leaves neither.
     async def message_agent(invocation: Invocation, agent: str, text: str) -> ToolOutput:
         if agent_of(agent) not in peers:
             return ToolOutput.error(f"It was not sent. You may message: {listed}.")
@@ -44,4 +45,4 @@ def messaging_tools(core: Core, sender: str) -> list[Tool]:
         f"Send a message to another agent, or to its instance NAME:KEY. The agents: {listed}. "
         "They see only what you send with this tool, and any answer comes later as a message."
     )
-    return [function_tool(message_agent)] if peers else []
+    return [attrs.evolve(function_tool(message_agent), atomic=True)] if peers else []

@@ -12,7 +12,7 @@ from tarry.cli import Add
 from tarry.cli.client import Client, path_of
 from tarry.cli.output import progress, say, say_json
 from tarry.messages import limits
-from tarry.messages.errors import TarryError
+from tarry.messages.errors import ContentDiffersError, TarryError
 
 Fields = dict[str, Any]
 
@@ -39,6 +39,8 @@ def send(args: Namespace) -> None:
     wake = False if args.no_wake else args.wait or None
     body = {"text": text, "id": args.id, "sender": args.sender, "tags": args.tag, "wake": wake}
     receipt = client.post(path_of("agents", args.address, "messages"), body)
+    if receipt.get("contentDiffers"):
+        raise ContentDiffersError(receipt["id"])
     if args.wait:
         receipt = {**_wait_for_reply(client, receipt), "duplicate": receipt["duplicate"]}
     if args.json:

@@ -53,7 +53,13 @@ def approvals(args: Namespace) -> None:
     """List the tool calls that wait for a person."""
     answer = Client(args.config).get("/approvals")
     lines = [
-        f"{each['id']}  {each['agent']}  expires {each['expiresAt']}\n    {_call(each)}"
+        f"{each['id']}  {each['agent']}  "
+        + (
+            f"expires {each['expiresAt']}"
+            if each["state"] == "pending"
+            else "approved, not started"
+        )
+        + f"\n    {_call(each)}"
         for each in answer["approvals"]
     ]
     _show(args, answer, "\n".join(lines) or "Nothing waits for approval.")
@@ -65,7 +71,7 @@ def approve(args: Namespace) -> None:
 
 
 def deny(args: Namespace) -> None:
-    """Refuse a waiting tool call."""
+    """Refuse a waiting tool call, or stop an approved one that has not started."""
     _decide(args, "deny")
 
 

@@ -170,6 +170,8 @@ def json_response(value: object, status: int = 200) -> Response:
 def plain_entry(entry: Entry) -> dict[str, Any]:
     fields = to_plain(entry)
     message = fields.pop("message")
+    if entry.write_id:  # The default source is named too, so that no reader has to guess.
+        message["source"] = entry.message.source
     return {**fields, "content": [], **message, "text": entry.text, "at": iso_time(entry.at)}
 
 

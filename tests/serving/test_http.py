@@ -40,6 +40,11 @@ def test_a_list_lands_in_order_or_not_at_all(host, address):
     assert write_ids(host, address) == list("01234")
 
 
+def test_history_names_the_source_of_each_write(host, address):
+    host.send(address, "Hello", wait=True)
+    assert [entry.get("source") for entry in host.history(address)] == ["api", None]
+
+
 def test_history_comes_in_pages_from_either_end(host, address):
     host.post(f"/agents/{address}/messages", [{"text": str(n), "wake": False} for n in range(6)])
 

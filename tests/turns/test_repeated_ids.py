@@ -37,3 +37,5 @@ def test_over_http_and_on_the_command_line_a_wait_gets_no_old_reply(tmp_path):
         host.send("oncall", "first", id="1", wait=True)
         assert host.send("oncall", "second", id="1").body["contentDiffers"]
         assert host.send("oncall", "second", id="1", wait=True).status == 409
+        done = host.tarry("send", "oncall", "second", "--id", "1", "--wait")
+        assert (done.returncode, done.stdout, "other content" in done.stderr) == (1, "", True)
