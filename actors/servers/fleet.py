@@ -14,7 +14,9 @@ from tarry.actors.servers.mcpl.extension import Mcpl
 from tarry.actors.servers.mcpl.peer import Peer
 from tarry.actors.servers.mcpl.render import render
 from tarry.actors.servers.mcpl.tools import channel_tools
+from tarry.actors.servers.review import Finding, Review
 from tarry.actors.servers.server import Server, import_sdk
+from tarry.actors.servers.trial import try_server
 from tarry.messages.history import Block, Channel
 from tarry.store.subjects import Frozen
 
@@ -47,17 +49,19 @@ class Fleet:
         """Whether the server has given its tools since the host started."""
         return self.servers[server].has_listed
 
-    async def probe(self) -> dict[str, str | None]:
-        """Connect to each server once and list its tools. Gives each one's error, or None."""
-        errors: dict[str, str | None] = dict.fromkeys(self.servers)
+    async def probe(self) -> dict[str, list[Finding]]:
+        """Try each server, which lists its tools. Gives what is amiss with each one's config."""
+        findings: dict[str, list[Finding]] = {name: [] for name in self.servers}
+        listed = {name for agent in self._core.config.agents.values() for name in agent.servers}
 
         async def probe(server: Server) -> None:
-            errors[server.name] = await server.probe()
+            name, trial = server.name, await try_server(server)
+            findings[name] = Review(name, server.config, trial, name in listed).findings()
 
         async with trio.open_nursery() as nursery:
             for server in self.servers.values():
                 nursery.start_soon(probe, server)
-        return errors
+        return findings
 
     async def publish(self, channel: Channel, text: str, key: str) -> None:
         """Make one attempt. Raises `PostError`, with a 4xx status if no retry can help."""

@@ -92,15 +92,6 @@ class Server:
             await self._tried.wait()
         self._stop_holding_turns()
 
-    async def probe(self) -> str | None:
-        """Connect once, for the tools alone. Returns the error, if there is one."""
-        try:
-            async with self._connect(None) as (link, _):
-                await self._list_tools(link)
-        except ServerError as error:
-            return str(error)
-        return None
-
     async def run(self, extension: Extension | None, stopping: trio.Event) -> None:
         """Returns once `stopping` is set, and what the server had to say is stored."""
 
@@ -127,8 +118,8 @@ class Server:
     # The connection.
 
     @asynccontextmanager
-    async def _connect(
-        self, extension: Extension | None
+    async def connect(
+        self, experimental: Json | None
     ) -> AsyncIterator[tuple["Link", trio.CancelScope]]:
         """Gives the link after its handshake, and the deadline of its start, to be lifted."""
         from tarry.actors.servers.link import open_link
@@ -136,20 +127,20 @@ class Server:
         seconds = self.config.start_seconds
         with trio.move_on_after(seconds) as starting:
             async with open_link(self.config, self._core.config.folder, self.log) as link:
-                await link.handshake(extension.advertise() if extension else None)
+                await link.handshake(experimental)
                 yield link, starting
                 starting.deadline = math.inf
             return
         raise ServerError(f"it did not start within start_seconds, which is {seconds:g}")
 
     async def _serve(self, extension: Extension | None, stopping: trio.Event) -> None:
-        ready_at = math.inf
+        ready_at, offer = math.inf, extension.advertise() if extension else None
         try:
-            async with self._connect(extension) as (link, starting), trio.open_nursery() as nursery:
+            async with self.connect(offer) as (link, starting), trio.open_nursery() as nursery:
                 self._frames = link.frames
                 if extension:
                     await extension.attach(link, nursery)
-                await self._list_tools(link)
+                await self.list_tools(link)
                 starting.deadline = math.inf
                 ready_at = trio.current_time()
                 nursery.start_soon(self._follow_tools, link)
@@ -221,10 +212,11 @@ class Server:
             await link.tools_changed.wait()
             link.tools_changed = trio.Event()
             with trio.move_on_after(self.config.start_seconds), suppress(RpcError):
-                await self._list_tools(link)
+                await self.list_tools(link)
             await trio.sleep(_RELIST_SECONDS)
 
-    async def _list_tools(self, link: "Link") -> None:
+    async def list_tools(self, link: "Link") -> list[str]:
+        """Put the server's tools in its agents' toolboxes. Returns their names."""
         listed: list[Any] = []
         page: Json = {}
         while len(listed) <= _MOST_TOOLS:
@@ -245,6 +237,7 @@ class Server:
         for toolbox in self._toolboxes:
             toolbox.set(f"server:{self.name}", self._tools)
         self.changed.ring()
+        return [tool.spec.name for tool in self._tools]
 
     def _tool(self, listed: Any) -> Tool | None:
         match listed:

@@ -73,6 +73,8 @@ def check(args: Namespace) -> int:
         kinds = ("agent", "server", "webhook", "schedule")
         counts = [count(len(found[f"{kind}s"]), kind) for kind in kinds if found[f"{kind}s"]]
         say(f"{args.config} is good: {', '.join(counts)}.")
+    for note in found["notes"]:
+        say(f"tarry: note: {note}", to_stderr=True)
     for problem in found["problems"]:
         say(f"tarry: {args.config}: {problem}", to_stderr=True)
     return 0 if found["ok"] or args.for_restart else BAD_USAGE

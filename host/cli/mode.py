@@ -2,6 +2,7 @@
 
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import ExitStack
 from typing import Any
 
 from tarry.cli import NOT_SAFE, Add
@@ -9,9 +10,11 @@ from tarry.cli.client import Client
 from tarry.cli.output import count, progress, say, say_json
 from tarry.messages import limits
 from tarry.messages.errors import TarryError
+from tarry.process.access import find_host
 
 _RESTART_SECONDS = 120.0
 _GLANCE_SECONDS = 0.05
+_STOP_AND_START = "Stop the host, and start it with this installation's `tarry run`."
 
 
 def add_commands(add: Add) -> None:
@@ -54,6 +57,12 @@ def describe_mode(mode: dict[str, Any]) -> str:
     return "\n".join(line.replace("\n", "\\n") for line in lines)
 
 
+def describe_installation(status: dict[str, Any]) -> str:
+    if "version" not in status:
+        return "an older Tarry, which does not tell its version"
+    return f"Tarry {status['version']} from {status['location']}"
+
+
 def _say_mode(args: Namespace, mode: dict[str, Any]) -> None:
     if args.json:
         say_json(mode)
@@ -78,25 +87,65 @@ def resume(args: Namespace) -> int:
 
 
 def restart(args: Namespace) -> None:
-    """Replace the process with the code and config now installed, refusing no request."""
+    """Replace the process with this installation's code and today's config, refusing no request."""
+    from tarry.api.installation import LOCATION, VERSION
+    from tarry.process.upgrade import Installation
+
     client, asked = Client(args.config), time.monotonic()
-    with progress("Checking the config, and waiting for live turns"):
-        plan = client.post("/restart", _drain(args), seconds=args.timeout + 2 * _RESTART_SECONDS)
+    with progress("Checking the config, and waiting for live turns"), ExitStack() as stack:
+        upgrade = _offer_upgrade(client, stack)
+        body = _drain(args) | ({"upgrade": upgrade} if upgrade else {})
+        plan = client.post("/restart", body, seconds=args.timeout + 2 * _RESTART_SECONDS)
     with progress("Replacing the process"):
-        mode = _wait_for_successor(client, asked, plan)
+        status = _wait_for_successor(client, asked, plan)
+    is_here = Installation.current().has_location(status.get("location", "/"))
+    if not is_here or status["version"] != VERSION:
+        raise TarryError(
+            f"The host has started again, but not on this Tarry ({VERSION} in {LOCATION}). "
+            f"It runs {describe_installation(status)}. {_STOP_AND_START}"
+        )
     if not args.json:
-        say("Restarted.")
-    _say_mode(args, mode)
+        say(f"Restarted. The host runs {describe_installation(status)}.")
+    if upgrade:
+        say("If a service starts the host, point it at this installation too.", to_stderr=True)
+    _say_mode(args, status["hostMode"])
+
+
+def _offer_upgrade(client: Client, stack: ExitStack) -> str | None:
+    """Offer this installation to the host, and give the key. None if it is the host's own."""
+    from tarry.process.upgrade import Installation, offer, python_of
+
+    here, host = Installation.current(), find_host(client.data_dir)
+    status = client.get("/status", addresses=0)
+    if "location" not in status:  # The first release can only start its own interpreter again.
+        python = python_of(host["pid"])
+        if python and not here.has_python(python):
+            raise TarryError(
+                f"Not restarted, and the old host goes on: it runs on {python}, and is too old to "
+                f"move to another installation. {_STOP_AND_START} Or upgrade its own installation, "
+                "and run that one's `tarry restart`."
+            )
+        return None
+    if here.has_location(status["location"]) and here.has_python(host.get("python", here.python)):
+        return None
+    try:
+        return stack.enter_context(offer(client.data_dir, here))
+    except OSError as error:
+        raise TarryError(
+            f"Not restarted, and the old host goes on: it runs {describe_installation(status)}, "
+            f"and moving it here takes a file in {client.data_dir} ({error.strerror}). Run this as "
+            "the host's user."
+        ) from None
 
 
 def _wait_for_successor(client: Client, asked: float, plan: dict[str, Any]) -> dict[str, Any]:
+    """Returns the new process's status."""
     deadline = time.monotonic() + _RESTART_SECONDS
     while time.monotonic() < deadline:
-        status = client.get("/status", addresses=0)
-        mode: dict[str, Any] = status["hostMode"]
+        status: dict[str, Any] = client.get("/status", addresses=0)
         is_new = status["uptimeSeconds"] < time.monotonic() - asked
-        if is_new and not (plan["resume"] and mode["quiesced"]):
-            return mode
+        if is_new and not (plan["resume"] and status["hostMode"]["quiesced"]):
+            return status
         for alert in status["alerts"]:
             if alert["kind"] == "restart-failed" and alert["at"] >= plan["at"]:
                 raise TarryError(alert["reason"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from tarry.cli import Add
 from tarry.cli.client import Client
-from tarry.cli.mode import describe_mode
+from tarry.cli.mode import describe_installation, describe_mode
 from tarry.cli.output import count, duration, say, say_json, say_table
 
 _ALERTS_SHOWN = 5
@@ -28,6 +28,7 @@ def status(args: Namespace) -> None:
     counters = found["counters"]
     totals = f"{count(counters['writes'], 'write')} and {count(counters['turns'], 'turn')}"
     say(f"Up {duration(found['uptimeSeconds'])}: {totals}. Agents: {', '.join(found['agents'])}.")
+    say(f"It runs {describe_installation(found)}.")
     for problem in found["problems"]:
         say(f"PROBLEM: {problem}.")
     say_table(

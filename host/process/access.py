@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from tarry.messages.errors import ConfigError, TarryError
 
@@ -26,11 +27,15 @@ def read_token(data_dir: Path) -> str:
 
 
 def find_url(data_dir: Path) -> str:
+    return str(find_host(data_dir)["url"])
+
+
+def find_host(data_dir: Path) -> dict[str, Any]:
     """A killed host leaves its file behind, and the port may be another's by now."""
     try:
-        found = json.loads((data_dir / HOST_FILE).read_bytes())
-        if not _is_gone(found["pid"]):
-            return str(found["url"])
+        found: dict[str, Any] = json.loads((data_dir / HOST_FILE).read_bytes())
+        if found["url"] and not _is_gone(found["pid"]):
+            return found
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         pass
     raise NoHostError(f"No host is running on {data_dir}. Start one with `tarry run`.")

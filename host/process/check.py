@@ -4,10 +4,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from tarry.actors.platform import Platform
+from tarry.api.installation import LOCATION
 from tarry.api.opening import choose_backend
 from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
-from tarry.messages.errors import StoreUnavailableError
+from tarry.messages.errors import ConfigError, StoreUnavailableError
 from tarry.messages.mode import ModeRecord
 from tarry.store import schema
 from tarry.store.folder import Folder
@@ -25,22 +26,32 @@ def fixed_settings(config: Config) -> dict[str, Any]:
 
 
 async def check(config: Config, for_restart: bool) -> dict[str, Any]:
-    """Raises `ConfigError`. `problems` lists the servers and agents that would not run.
+    """Raises `ConfigError`. `problems` lists the servers and agents that would not work.
+
+    `notes` has what is worth knowing and no fault, such as an event that the check has dropped.
 
     Beside a running host it starts no servers, since a second copy might take the first's events.
     """
     platform = Platform(choose_backend(config), Folder(config.data_dir))
     wiring = Wiring(config, platform, ModeRecord(quiesced=False))
-    problems = []
+    problems: list[str] = []
+    notes: list[str] = []
     if for_restart:
         store = wiring.core.store
         with suppress(StoreUnavailableError), closing(store):  # A host can boot without its store.
             store.read(lambda db: schema.check_version(db, store.backend.name))
     else:
-        errors = await wiring.fleet.probe()
-        problems = [f"servers.{name} failed: {error}" for name, error in errors.items() if error]
-    wiring.features.check(servers_probed=not (for_restart or problems))
+        for findings in (await wiring.fleet.probe()).values():
+            for finding in findings:
+                (problems if finding.is_problem else notes).append(finding.text)
+    try:
+        wiring.features.check(servers_probed=not (for_restart or problems))
+    except ConfigError as error:
+        if not notes:
+            raise
+        problems.append(str(error))  # Raising it would leave a dropped event unreported.
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
     tables = ("agents", "servers", "webhooks", "schedules")
     names = {table: list(getattr(config, table)) for table in tables}
-    return {"ok": not problems, "problems": problems, **names, **fixed_settings(config)}
+    verdict = {"ok": not problems, "problems": problems, "notes": notes}
+    return {**verdict, **names, **fixed_settings(config), "location": LOCATION}

@@ -3,6 +3,8 @@
 The old process checks the config in a child, quiesces, stops reading between two requests, and
 closes the host. It then becomes the new one by `exec`, so the pid stays, and names in the
 environment the sockets that it leaves open. Senders see only a slow answer.
+
+The check and the new process use the installation that `tarry restart` ran from. See `upgrade`.
 """
 
 import json
@@ -24,11 +26,18 @@ from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, ModeChangeError
 from tarry.process.check import fixed_settings
 from tarry.process.sockets import Port, adopt
+from tarry.process.upgrade import Installation, take_offer
 
 logger = logging.getLogger("tarry.restart")
 
 _VARIABLE = "TARRY_HANDOVER"
 _CHECK_SECONDS = 120.0
+
+
+class RestartParams(wire.Drain):
+    """`upgrade` is the key under which the caller has offered another installation."""
+
+    upgrade: str | None = None
 
 
 class RestartBlockedError(ModeChangeError):
@@ -41,6 +50,7 @@ class Handover:
 
     ports: dict[str, Port] = attrs.Factory(dict)
     resume: bool = False
+    installation: Installation | None = None  # What to become, if not the same as before.
 
     @classmethod
     def take(cls) -> "Handover":
@@ -62,7 +72,9 @@ class Launch:
     folder: str = attrs.Factory(os.getcwd)
     environment: dict[str, str] = attrs.Factory(lambda: dict(os.environ))
 
-    def command(self, *arguments: str) -> list[str]:
+    def command(self, installation: Installation | None, *arguments: str) -> list[str]:
+        if installation:  # With -P, no folder named tarry beside the config stands in for it.
+            return [installation.python, "-P", "-m", "tarry", *arguments]
         program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
         return [sys.executable, *program, *arguments]
 
@@ -78,9 +90,8 @@ class Launch:
         sys.stdout.flush()
         sys.stderr.flush()
         os.chdir(self.folder)
-        os.execve(
-            sys.executable, self.command(*sys.argv[1:]), {**self.environment, _VARIABLE: left}
-        )
+        command = self.command(handover.installation, *sys.argv[1:])
+        os.execve(command[0], command, {**self.environment, _VARIABLE: left})
 
 
 def _there_are(number: int, noun: str) -> str:
@@ -88,47 +99,59 @@ def _there_are(number: int, noun: str) -> str:
 
 
 class Restarter:
-    """`POST /restart`. `hand_over` is told whether the next process is to resume."""
+    """`POST /restart`. `hand_over` is told what the next process is to be, and if it resumes."""
 
-    def __init__(self, host: Host, launch: Launch, hand_over: Callable[[bool], None]) -> None:
+    def __init__(self, host: Host, launch: Launch, hand_over: Callable[[Handover], None]) -> None:
         self._host = host
         self._launch = launch
         self._hand_over = hand_over
         self._busy = False
 
     async def route(self, request: Request) -> Response:
-        params = await wire.read_params(request, wire.Drain)
+        params = await wire.read_params(request, RestartParams)
         if self._busy:
             raise ConflictError("A restart is under way already.")
         self._busy = True
         try:
             self._check_nothing_is_held()
-            await self._check_config()
+            data_dir = self._host.config.data_dir
+            installation = None if params.upgrade is None else take_offer(data_dir, params.upgrade)
+            await self._check_config(installation)
             resume = await self._quiesce(params)
         except BaseException:
             self._busy = False
             raise
-        logger.info("Restarting")
-        self._hand_over(resume)
+        logger.info("Restarting%s", f" into {installation.location}" if installation else "")
+        self._hand_over(Handover(resume=resume, installation=installation))
         return wire.json_response({"resume": resume, "at": iso_time(time.time())}, 202)
 
-    async def _check_config(self) -> None:
+    async def _check_config(self, installation: Installation | None) -> None:
         launch, config = self._launch, self._host.config
-        with trio.move_on_after(_CHECK_SECONDS) as timer:
-            done = await trio.run_process(
-                launch.command("check", "--for-restart", "--json", "-c", launch.config_file),
-                capture_stdout=True,
-                capture_stderr=True,
-                check=False,
-                cwd=launch.folder,
-                env=launch.environment,
-            )
+        arguments = "check", "--for-restart", "--json", "-c", launch.config_file
+        command = launch.command(installation, *arguments)
+        try:
+            with trio.move_on_after(_CHECK_SECONDS) as timer:
+                done = await trio.run_process(
+                    command,
+                    capture_stdout=True,
+                    capture_stderr=True,
+                    check=False,
+                    cwd=launch.folder,
+                    env=launch.environment,
+                )
+        except OSError as error:
+            raise self._blocked(f"the host cannot run {command[0]}: {error.strerror}.") from None
         if timer.cancelled_caught:
             raise self._blocked(f"the config's check did not end within {_CHECK_SECONDS:g} s.")
         if done.returncode:
             problem = done.stderr.decode(errors="replace").strip().removeprefix("tarry: ")
             raise self._blocked(f"the check failed. {problem[-2_000:]}")
         found = json.loads(done.stdout.splitlines()[-1])
+        if installation and not installation.has_location(found.get("location", "/")):
+            raise self._blocked(
+                f"in the host's environment, {installation.python} does not import Tarry from "
+                f"{installation.location}. PYTHONPATH may differ. Stop the host and start it."
+            )
         for key, now in fixed_settings(config).items():
             if found[key] != now:
                 raise self._blocked(f"{key} has changed, and that takes a stop and a start.")

@@ -6,6 +6,7 @@ import os
 import resource
 import secrets
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -105,8 +106,8 @@ class Process:
         self._closing.set()
         notify_systemd(self._systemd, "STOPPING=1")
 
-    def _hand_over(self, resume: bool) -> None:
-        self._successor = Handover(resume=resume)
+    def _hand_over(self, successor: Handover) -> None:
+        self._successor = successor
         self._closing.set()
 
     async def _serve(self, host: Host, resume: bool, show: Show | None) -> None:
@@ -167,7 +168,7 @@ class Process:
             token = secrets.token_urlsafe(32)
             Disk().replace(folder / access.TOKEN_FILE, f"{token}\n".encode())
         self._hide(token)
-        found: dict[str, object] = {"url": url, "pid": os.getpid()}
+        found: dict[str, object] = {"url": url, "pid": os.getpid(), "python": sys.executable}
         if hooks_port := self._ports.get("hooks_listen"):
             found["hooksUrl"] = hooks_port.url
         try:

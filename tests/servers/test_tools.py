@@ -184,18 +184,16 @@ async def test_a_server_that_has_no_handshake_is_discovered(server, autojump_clo
         assert await use(host, "look") == "seen"
 
 
-async def test_a_probe_lists_tools_and_names_errors_without_offering_mcpl(
-    new_server, autojump_clock
-):
+async def test_a_probe_lists_tools_and_names_errors(new_server, autojump_clock):
     good, bad = new_server(), new_server()
     bad.up = False
     config = offer(good, "look")
     config = attrs.evolve(config, servers={**config.servers, "bad": ServerConfig(url=bad.url)})
     async with open_test_host(config) as host:
         pass
-    good.received.clear()
-    assert await host.wiring.fleet.probe() == {"s": None, "bad": "it is down"}
-    assert good.got("initialize")[0]["capabilities"] == {}
+    found = await host.wiring.fleet.probe()
+    assert [each.text for each in found["bad"]] == ["servers.bad failed: it is down"]
+    assert not any(each.is_problem for each in found["s"])
     assert [spec.name for spec in specs(host)] == ["look"]
 
 

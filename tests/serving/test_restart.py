@@ -1,15 +1,23 @@
 import json
+import shutil
+import site
 import socket
+import subprocess
 import sys
 import threading
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import trio
 from trio_websocket import ConnectionClosed
 
+from tarry.cli.client import Client
+from tarry.process import upgrade
 from tests.processes import OFFLINE, HostProcess, wait_until
 from tests.servers.test_transports import SCRIPT
 from tests.serving.conftest import CONFIG, make_host
@@ -170,3 +178,71 @@ def test_a_server_that_never_retries_loses_no_event_to_a_restart_or_a_stop(tmp_p
         host.start()
         wait_until(lambda: not host.mode()["deferredWrites"])
         assert [entry["text"] for entry in host.history("oncall")] == lines_of(pushed)
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    """A second environment, with a copy of Tarry of its own. It borrows the other packages."""
+    folder = tmp_path_factory.mktemp("another installation")
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    for name in ("tarry", "tarry.actors", "tarry.messages", "tarry.store", "tarry.supervisor"):
+        source = Path(import_module(name).__file__).parent
+        shutil.copytree(source, packages.joinpath(*name.split(".")), dirs_exist_ok=True)
+    return upgrade.Installation(str(folder / "bin" / "python"), str(packages / "tarry"))
+
+
+def restart_from(installation, host):
+    command = [installation.python, "-P", "-m", "tarry", "restart"]
+    return subprocess.run(command, cwd=host.folder, capture_output=True, text=True, timeout=60)
+
+
+def test_a_restart_moves_the_host_to_the_installation_of_its_caller(own_host, other, tarry):
+    host, first = own_host, own_host.get("/status").body["location"]
+    done = restart_from(other, host)
+    assert done.returncode == 0 and other.location in done.stdout
+    assert other.location in tarry(host.folder, "status").out
+    assert restart_from(other, host).returncode == 0
+    assert host.get("/status").body["location"] == other.location
+    assert tarry(host.folder, "restart").status == 0
+    assert host.get("/status").body["location"] == first
+    assert host.process.poll() is None and not list(host.data_dir.glob("upgrade-*"))
+
+
+def test_the_token_alone_names_no_program_and_a_bad_offer_changes_nothing(own_host, other):
+    host = own_host
+
+    def offer(installation, mode=0o644):
+        with upgrade.offer(host.data_dir, installation) as key:
+            (path,) = host.data_dir.glob("upgrade-*")
+            path.chmod(mode)
+            return host.post("/restart", {"upgrade": key}).body["error"]
+
+    for body in ({"python": other.python}, {"upgrade": other.python}, {"upgrade": "0" * 32}):
+        assert host.post("/restart", body).status == 400
+    assert "own user" in offer(other, 0o666)
+    assert "cannot run" in offer(upgrade.Installation(f"{other.python}-gone", other.location))
+    assert "does not import Tarry from" in offer(
+        upgrade.Installation(sys.executable, other.location)
+    )
+    assert host.log.count("Listening on") == 1 and host.mode()["quiesced"] is False
+
+
+def test_a_host_that_tells_no_version_is_never_said_to_be_upgraded(
+    tmp_path, other, tarry, monkeypatch
+):
+    def get_as_from_the_first_release(*arguments, **options):
+        status = get(*arguments, **options)
+        del status["version"], status["location"]
+        return status
+
+    get = Client.get
+    monkeypatch.setattr(Client, "get", get_as_from_the_first_release)
+    with HostProcess(tmp_path).start(command=[other.python, "-P", "-m", "tarry"]) as host:
+        ran = tarry(tmp_path, "restart")
+        assert (ran.status, ran.out) == (1, "") and "too old to move" in ran.err
+        assert host.log.count("Listening on") == 1
+    with HostProcess(tmp_path):
+        ran = tarry(tmp_path, "restart")
+        assert (ran.status, ran.out) == (1, "") and "not on this Tarry" in ran.err
