@@ -26,12 +26,14 @@ from tarry.actors.slot import Slot
 from tarry.messages.work import Outgoing
 from tarry.messages.writes import agent_of
 from tarry.store.outbox import Claim, Claimed, Report
+from tarry.store.together import Together
 
 logger = logging.getLogger("tarry.outbox")
 
 ALERT_SECONDS = 5 * 60
 GIVE_UP_SECONDS = 24 * 3_600
 _REPORT_SECONDS = 1.5
+_NEXT_CLAIM_SECONDS = 0.005
 _TRY_LATER = (408, 425, 429)
 
 
@@ -63,6 +65,7 @@ class Courier:
     failures: int  # In a row.
     has_more: bool = False  # The line has been signalled since the last claim.
     _last_failure: tuple[str, float] | None = None  # The row's id, and the time on trio's clock.
+    _unreported: Report | None = None  # A success that is not yet in line for the store.
 
     async def run(self) -> None:
         retry = retrying(
@@ -109,7 +112,12 @@ class Courier:
             if self.failures > EARLY_RETRIES and self.stopping.is_set():
                 raise _StoppingError
             self.has_more = False
-            claimed = await self.journal.commit(Claim(self.line))
+            report, self._unreported = self._unreported, None
+            if report:
+                both = Together[Claimed | None]((report, Claim(self.line)))
+                _, claimed = await self.journal.commit(both)
+            else:
+                claimed = await self.journal.commit(Claim(self.line))
             if claimed is None or not self.throttle.seconds_paused:
                 return claimed
 
@@ -125,9 +133,13 @@ class Courier:
         self.throttle.note_success()
         self._last_failure = None
         item = attrs.evolve(item, sent_chars=sent_chars, error=None)
-        # The courier goes on at once, so that its next claim joins the report in one commit.
+        report = self._unreported = Report(item, "sending" if item.text[sent_chars:] else None)
         outcome.answer(None)
-        await self._report(Report(item, "sending" if item.text[sent_chars:] else None))
+        # The next claim takes the report along, which saves a sync, unless it is slow to come.
+        await trio.sleep(_NEXT_CLAIM_SECONDS)
+        if self._unreported is report:
+            self._unreported = None
+            await self._report(report)
 
     async def _report(self, report: Report) -> None:
         """The report is in line before any other task runs. It stays there after the wait."""

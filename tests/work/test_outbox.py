@@ -321,6 +321,13 @@ async def test_a_url_that_asks_for_a_pause_gets_it_from_every_address_and_agent(
         assert sorted(texts(store)) == ["a:1", "a:2", "b"]
 
 
+async def test_a_backlog_costs_one_commit_for_each_reply(store, autojump_clock):
+    async with open_test_host(config(reply_url=CHAT), store) as host:
+        await put_in_line(host, *["oncall"] * 100)
+        await trio.sleep(1)
+        assert len(store.posts) == 100 and host.status().counters.commits < 110
+
+
 async def test_a_new_reply_is_found_without_a_look_at_the_other_lines(
     store, autojump_clock, monkeypatch
 ):
