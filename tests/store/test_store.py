@@ -1,14 +1,18 @@
 """The store's behaviour, on SQLite and on PostgreSQL alike."""
 
 import math
+import random
 
 import attrs
 import pytest
 
 from tarry import BootError, Message, Text
+from tarry.messages import limits
 from tarry.messages.codec import to_json
 from tarry.messages.writes import AT_ONCE, Keyed, Notice, Wake, Write
 from tarry.store import reads, schema
+from tarry.store.admission import Withdraw
+from tarry.store.cancel import Cancel
 from tarry.store.facts import SetFact, fact
 from tarry.store.operation import Operation
 from tarry.store.sqlite import SqliteBackend
@@ -16,23 +20,6 @@ from tarry.store.steps import Flush, Step
 from tarry.store.store import OutageError, Store, Survey
 from tarry.store.subjects import Freeze, Materialize
 from tarry.store.transaction import Batch
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def backend(request, tmp_path):
-    if request.param == "sqlite":
-        return SqliteBackend(tmp_path / "store.db")
-    url = request.getfixturevalue("postgres_url")
-    from tarry.store.postgres import PostgresBackend
-
-    return PostgresBackend(url)
-
-
-@pytest.fixture
-def store(backend):
-    store = Store(backend, "first")
-    yield store
-    store.close()
 
 
 def write(text, address="a", wake=None, **options):
@@ -192,3 +179,70 @@ def test_a_write_that_a_replacement_passed_at_the_cap_is_not_acknowledged_after_
     batch = write("first"), write("new", keyed=Keyed("k")), Step("a", "think", budget_bytes=1_000)
     assert [bool(receipt) for receipt in commit(store, *batch, cap=150).receipts] == [False, True]
     assert texts(store) == ["start", "new"]
+
+
+def wide(count):
+    """Characters of four bytes each, which no compression shortens."""
+    rng = random.Random(count)
+    return "".join(chr(rng.randrange(0x20000, 0x2A6D0)) for _ in range(count))
+
+
+def test_names_at_their_limits_are_stored_and_found(store):
+    first, second = (f"a:{wide(limits.ADDRESS_CHARS - 3)}{last}" for last in "12")
+    write_id = wide(limits.ID_CHARS)
+    keyed = Keyed(f'["server","channel","{write_id}","{wide(64)}"]', initial=True, most_subjects=9)
+    both = [write("old", to, id=write_id, keyed=keyed) for to in (first, second)]
+    receipts = commit(store, *both).receipts + commit(store, *both).receipts
+    assert [receipt.duplicate for receipt in receipts] == [False, False, True, True]
+    commit(store, write("new", first, AT_ONCE, keyed=keyed), Flush(first, 1_000))
+    answer = Message("assistant", (Text("ok"),), ending="replied", reply_id="r")
+    commit(store, Step(first, "end", (answer,)))  # This signals the address to other hosts.
+    assert (texts(store, first), texts(store, second)) == (["new", "ok"], ["old"])
+    assert store.read(lambda db: reads.find_write(db, first, write_id))[0].state == "replaced"
+
+
+def test_names_at_their_limits_are_copied_to_postgres(tmp_path, postgres_url):
+    from tarry.store.copy import copy_store
+    from tarry.store.postgres import PostgresBackend
+
+    source, target = SqliteBackend(tmp_path / "store.db"), PostgresBackend(postgres_url)
+    longest = write("x", wide(limits.ADDRESS_CHARS), id=wide(limits.ID_CHARS))
+    for backend in (source, target):
+        store = Store(backend, "first")
+        assert commit(store, longest).receipts[0].duplicate == backend.shared
+        store.close()
+        if backend is source:
+            copy_store(source, target, lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    "table", ["entries WHERE id = ? AND address = ?", "subjects WHERE name = ? AND address = ?"]
+)
+def test_a_lookup_on_postgres_uses_the_hash_in_its_index(postgres_url, table):
+    from tarry.store.postgres import PostgresBackend
+
+    db = PostgresBackend(postgres_url).connect(write=True)
+    plan = [line for (line,) in db.query(f"EXPLAIN SELECT * FROM {table}", ("1", "a"))]
+    db.close()
+    assert any("Index Cond" in line and "hashtextextended" in line for line in plan)
+
+
+def test_an_operation_that_omits_a_lock_is_refused(store):
+    class Forgetful(Operation):
+        def apply(self, tx):
+            tx.address("a").head += 1
+
+    with pytest.raises(RuntimeError, match="without declaring"):
+        commit(store, Forgetful())
+
+
+def test_a_commit_takes_all_its_locks_at_once(store, monkeypatch):
+    deferred = Keyed("k", notice=Notice("e", "t"))
+    commit(store, *(write("x", to, AT_ONCE, keyed=deferred) for to in ("a", "b")))
+    database, taken = type(store._writer), []
+    lock = database.lock
+    monkeypatch.setattr(database, "lock", lambda db, names: taken.append(names) or lock(db, names))
+    [[frozen]] = commit(store, Freeze("a")).results
+    commit(store, Materialize("k", frozen.batch.id, (Text("rendered"),)))
+    commit(store, Cancel("c", withdraws_approvals=True), Withdraw("d", "x"))
+    assert taken == [{"a", "b"}, {"a", "b"}, {"c", "d"}]

@@ -1,0 +1,94 @@
+"""What the released Tarry stored opens whole, and all the work in it finishes."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import trio
+
+import tarry
+from tarry.store.audit import audit
+from tarry.store.folder import Folder
+from tarry.store.sqlite import SqliteBackend
+from tarry.testing.memory import MemoryPoster
+from tests.postgres import find_programs
+from tests.released import agent
+
+HERE = Path(__file__).parent
+
+
+def restore(url):
+    command = [
+        find_programs() / "psql",
+        "-qX",
+        "-v",
+        "ON_ERROR_STOP=1",
+        "-f",
+        HERE / "format-1.sql",
+    ]
+    subprocess.run([*command, url], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Path(shutil.copytree(HERE / "format-1", tmp_path / "data"))
+
+
+@pytest.fixture(params=["sqlite", "restored from the dump", "copied to postgres"])
+def backend(request, folder):
+    sqlite = SqliteBackend(folder / "store.db")
+    if request.param == "sqlite":
+        return sqlite
+    url = request.getfixturevalue("postgres_url")
+    from tarry.store.copy import copy_store
+    from tarry.store.postgres import PostgresBackend
+
+    if request.param == "copied to postgres":
+        copy_store(sqlite, PostgresBackend(url), lambda *_: None)
+    else:
+        restore(url)
+    return PostgresBackend(url)
+
+
+async def test_it_opens_whole_and_everything_finishes(backend, folder, autojump_clock):
+    assert audit(backend, Folder(folder)).problems == []
+    ran, chat = [], MemoryPoster()
+    platform = agent.platform(backend, folder, chat, "today", start=agent.WRITTEN_AT + 10)
+    async with tarry.open_host(agent.config(ran), platform=platform) as host:
+
+        async def texts(address):
+            return [entry.text for entry in await host.history(address) if entry.write_id]
+
+        async def state(address, id):
+            return (await host.receipt(address, id)).state
+
+        assert host.host_mode().quiesced
+        await host.resume()
+        await trio.sleep(20)
+        assert ran == ["rollback v2"]
+        assert "Outcome unknown" in (await host.receipt("a:open", "question")).reply
+        assert await state("a:open", "queued") == await state("a:recovered", "second") == "read"
+        assert await texts("a:recovered") == ["first", "second"]
+        assert await texts("a:edits") == ["new", "odd \0 text 😀"]
+        assert [await state("a:edits", id) for id in ("old", "wrong")] == ["replaced", "retracted"]
+        assert (await host.send("a:edits", "new", id="new")).duplicate
+        assert await state("a:debounced", "question") != "read"
+
+        [waiting] = await host.features.approvals.pending()
+        await host.features.approvals.decide(waiting.id, "approve")
+        await trio.sleep(30)
+        assert ran == ["rollback v2", "rollback v1"]
+        assert await state("a:debounced", "question") == "read"
+        assert len(await texts("a:reminder")) == 1
+
+        autojump_clock.jump(600)
+        await trio.sleep(70)
+        assert "Look." in (await texts("a:reminder"))[1]
+        said = [post.body["text"] for post in chat.posts]
+        assert said.count("[offline model] hello") == 1
+        assert sum("Look." in text for text in said) == 1
+        assert (host.problems(), list(host.status().alerts)) == ([], [])
+        assert host.host_mode().deferred_writes == 0
+    found = audit(backend, Folder(folder))
+    assert (found.problems, found.recovery_writes, found.writes["queued"]) == ([], 0, 0)
