@@ -21,7 +21,6 @@ class Outgoing:
     in_reply_to: tuple[str, ...] = ()
     channel: Channel | None = None
     sent_chars: int = 0  # Of a text that goes in parts.
-    failing_since: float | None = None
     error: str | None = None  # Why the last attempt failed.
 
 

@@ -15,12 +15,13 @@ EDIT_SECONDS = 86_400
 
 def answer_if_left_out(tx: Transaction, write: Write, keyed: Keyed) -> Coalesced | None:
     """For an address that lacks the subject: what its audience answers, if the write is an edit."""
-    # Under a cap, an address may lack a subject only because it has had to forget it.
-    if not keyed.recipients or keyed.most_subjects is not None:
+    if not keyed.recipients:
         return None
     for member in subjects.audience(tx.db, keyed.subject):
         subject = subjects.load(tx, member, keyed.subject)
         assert subject
+        if write.address in subject.recipients:  # Its copy was refused, or its subject forgotten.
+            return None
         stored = queue.find(tx, member, write.id)  # The member's copy may have been admitted first.
         if stored and stored.outcome:
             answer = from_json(stored.outcome, Coalesced)

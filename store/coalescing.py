@@ -38,7 +38,8 @@ class Subject:
     rendering: NoticeBatch | None = None
     last_read: str | None = None
     target: Channel | None = None
-    since: float = 0.0  # When its first event came.
+    since: float = 0.0  # When its first event came,
+    recipients: tuple[str, ...] = ()  # and whom that was for, if it was a server's.
     tracked: bool = True  # False if there is no room for it, so that nothing of it is stored.
 
 
@@ -51,7 +52,7 @@ class Decision:
 
 
 def untracked(keyed: Keyed, now: float) -> Subject:
-    return Subject("none" if keyed.initial else "unknown", since=now)
+    return Subject("none" if keyed.initial else "unknown", since=now, recipients=keyed.recipients)
 
 
 def after_reading(subject: Subject) -> Subject:

@@ -7,13 +7,7 @@ import attrs
 
 from tarry.messages.errors import BootError
 from tarry.store.database import Database
-from tarry.store.migrations import (
-    format_1,
-    format_2_fence,
-    format_2_outbox,
-    format_2_turns,
-    format_2_webhooks,
-)
+from tarry.store.migrations import format_1, format_2
 from tarry.store.migrations.step import OnPostgres, Step
 
 
@@ -28,15 +22,7 @@ class Place(IntEnum):
 
 
 # The format's version is the number of these that have run.
-MIGRATIONS: list[list[Step]] = [
-    [format_1.SCRIPT],
-    [
-        *format_2_fence.STEPS,
-        *format_2_turns.STEPS,
-        *format_2_outbox.STEPS,
-        *format_2_webhooks.STEPS,
-    ],
-]
+MIGRATIONS: list[list[Step]] = [[format_1.SCRIPT], format_2.STEPS]
 
 
 @attrs.frozen

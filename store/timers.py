@@ -6,6 +6,7 @@ The lock on the address that it writes to lets it fire only once, of however man
 import attrs
 
 from tarry.messages.codec import from_json, to_json
+from tarry.messages.config import ScheduleConfig
 from tarry.messages.work import NextRun, Reminder
 from tarry.messages.writes import Write
 from tarry.store.admission import Accept
@@ -25,35 +26,42 @@ def next_run(db: Database, name: str) -> NextRun | None:
 
 @attrs.frozen
 class Advance(Operation[float]):
-    """Store a schedule's next run, and accept `write` for the run at `fired`. Gives the next.
+    """Accept `write` for a schedule's run at `fired`, and move on. Gives the date of the next run.
 
     If the store has another date for the same rhythm, that stands and nothing fires: it is from
-    before a restart, or another host came first. Without a write it stands only if it is no later
-    than the clock allows, so a clock that was once years ahead does not silence the schedule.
+    before a restart, or another host came first. It stands only if it is no later than the clock
+    allows, so a clock that was once years ahead does not silence the schedule.
     """
 
     name: str
-    address: str
-    next_run: NextRun
+    config: ScheduleConfig
     fired: float | None = None
     write: Write | None = None
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
+        return (self.config.agent,)
 
     def locks(self, db: Database) -> tuple[str]:
         return (lock_of(f"schedule:{self.name}"),)
 
     def apply(self, tx: Transaction) -> float:
-        stored = next_run(tx.db, self.name)
-        is_other = stored and stored.rhythm == self.next_run.rhythm and stored.due != self.fired
-        if stored and is_other and (self.write or stored.due <= self.next_run.due):
-            return stored.due
-        if self.write:
-            Accept(self.write).apply(tx)
-        set_fact(tx.db, f"schedule:{self.name}", to_json(self.next_run).decode())
-        return self.next_run.due
+        config, stored = self.config, next_run(tx.db, self.name)
+        if stored and stored.rhythm == config.rhythm and stored.due != self.fired:
+            if not is_too_far_ahead(config, stored.due, tx.now):
+                return stored.due
+            due = config.next_after(tx.now)
+        else:
+            due = config.next_after(max(tx.now, self.fired or 0.0), self.fired)
+            if self.write:
+                Accept(self.write).apply(tx)
+        set_fact(tx.db, f"schedule:{self.name}", to_json(NextRun(config.rhythm, due)).decode())
+        return due
+
+
+def is_too_far_ahead(config: ScheduleConfig, due: float, now: float) -> bool:
+    """Whether a date was worked out under a clock that has since been put back."""
+    return due > config.next_after(now + SKEW_SECONDS)
 
 
 def _select(db: Database, where: str, *values: object) -> list[Reminder]:

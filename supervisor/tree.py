@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -87,15 +87,22 @@ class Tree:
         def on_crash() -> None:
             self._restarts[service.name] += 1
 
-        with scope:
-            while True:
-                try:
-                    await keep_running(service.name, service.run, on_crash)
-                    break
-                except Exception as error:
-                    reason = f"The actor {service.name} keeps crashing with {root_cause(error)!r}."
-                    self._core.alerts.alert("actor-crashing", reason)
-                    if service.essential:
-                        raise
-                await trio.sleep(REST_SECONDS)
+        try:
+            with scope:
+                await self._keep_running(service, on_crash)
+        except Exception:
+            if not scope.cancel_called:
+                raise
+            logger.exception("The actor %s failed as it was being stopped", service.name)
         done.set()
+
+    async def _keep_running(self, service: Service, on_crash: Callable[[], None]) -> None:
+        while True:
+            try:
+                return await keep_running(service.name, service.run, on_crash)
+            except Exception as error:
+                reason = f"The actor {service.name} keeps crashing with {root_cause(error)!r}."
+                self._core.alerts.alert("actor-crashing", reason)
+                if service.essential:
+                    raise
+            await trio.sleep(REST_SECONDS)

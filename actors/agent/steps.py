@@ -81,7 +81,12 @@ class Steps:
         It waits as long as the store is away. Raises `FencedError` or `StoreRejectedError`.
         """
         address, budget = self.live.address, self._flush_bytes
-        status = await self._commit(Step(address, then, messages, also, effects, view, budget))
+        is_leaving = not self.live.cancelled and (then == "end" or bool(effects))
+        self.live.steps_leaving += is_leaving
+        try:
+            status = await self._commit(Step(address, then, messages, also, effects, view, budget))
+        finally:
+            self.live.steps_leaving -= is_leaving
         if status == "unrendered":
             with self.live.interruptible():
                 await self._core.coalescer.render(address)

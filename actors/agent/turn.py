@@ -178,9 +178,7 @@ class TurnRunner:
             )
             for call in steps.open_calls.values()
         ]
-        live.may_have_ended = not live.cancelled
         if not await steps.store(*unanswered, last, then="end", also=also, effects=tuple(effects)):
-            live.may_have_ended = False
             raise TurnCancelledError
         return reply
 

@@ -110,8 +110,8 @@ class Canceller:
     def _check_it_holds(self, turn: LiveTurn) -> None:
         if not turn.is_cancel_filed:
             risk = "the cancel is not on disk, so a restart may take the turn up again"
-        elif turn.may_have_ended:
-            risk = "its reply may have been stored already"
+        elif turn.steps_leaving:
+            risk = "a reply or a message of it may have been stored already"
         elif self._platform.backend.shared:
             risk = "another host may take the turn over before the cancel is stored"
         else:

@@ -78,7 +78,7 @@ class LiveTurn:
         self.parked = True
         self.cancelled = False
         self.is_cancel_filed = False  # The store is away, and the cancel is in the data folder.
-        self.may_have_ended = False  # Its last step has been sent to the store.
+        self.steps_leaving = 0  # Those with a reply or an effect that are on their way to disk.
         self.unabandonable = False
         self.after_pause: Callable[[], Awaitable[object]] | None = None
         self._gate = gate

@@ -166,6 +166,10 @@ class Worker:
             await self._write_held()
             if len(held) < count or not self._paths.store_available:
                 return await self._attempt(requests)
+            # It may still be: one over the cap is never tried alone, and one may fail to be set
+            # aside. So the requests are tried without them, and offers stay behind those held.
+            passing = [offer for offer in offers if not held.count(offer.write.address)]
+            outcome = await self._commit([], passing, offers, commits)
         if isinstance(outcome, ContendedError):
             rest = self._step_aside(outcome, offers, commits)
             return not rest or await store_by_halves(rest, self._attempt, self._reject)

@@ -11,8 +11,7 @@ from tarry.messages.config.triggers import ScheduleConfig
 from tarry.messages.history import Message, Text
 from tarry.messages.work import NextRun, Upcoming
 from tarry.messages.writes import Keyed, Write
-from tarry.store.clock import SKEW_SECONDS
-from tarry.store.timers import Advance, next_run
+from tarry.store.timers import Advance, is_too_far_ahead, next_run
 
 LATE_SECONDS = 10.0
 
@@ -25,33 +24,25 @@ class Schedule:
 
     async def run(self) -> None:
         core, config = self.core, self.config
-        due = await self._load_next_run()
+        due = await core.journal.commit(Advance(self.name, config))
         while True:
             await core.gate.wait_open()
             now = core.now()
             if now >= due:
-                following = NextRun(config.rhythm, config.next_after(now, due))
                 late = now - due > LATE_SECONDS or config.next_after(due, due) <= now
-                advance = Advance(self.name, config.agent, following, due, self._write(due, late))
-                due = await core.journal.commit(advance)
-            elif due > config.next_after(now) + SKEW_SECONDS:  # The clock has been put back.
-                due = await self._load_next_run()
+                write = self._write(due, late)
+                due = await core.journal.commit(Advance(self.name, config, due, write))
+            elif is_too_far_ahead(config, due, now):
+                due = await core.journal.commit(Advance(self.name, config))
             else:
                 await trio.sleep(min(due - now, CLOCK_SECONDS))
-
-    async def _load_next_run(self) -> float:
-        advance = Advance(self.name, self.config.agent, self._first_run())
-        return await self.core.journal.commit(advance)
 
     async def report(self) -> Upcoming:
         config = self.config
         stored = await self.core.reader.read(next_run, self.name)
         if stored is None or stored.rhythm != config.rhythm:
-            stored = self._first_run()
+            stored = NextRun(config.rhythm, config.next_after(self.core.now()))
         return Upcoming(self.name, config.agent, config.rhythm, iso_time(stored.due))
-
-    def _first_run(self) -> NextRun:
-        return NextRun(self.config.rhythm, self.config.next_after(self.core.now()))
 
     def _write(self, due: float, late: bool) -> Write:
         """Under a key, so that runs do not pile up for an agent that is busy or stuck."""

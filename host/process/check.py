@@ -51,6 +51,8 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
             raise
         problems.append(str(error))  # Raising it would leave a dropped event unreported.
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
+    if not for_restart:
+        problems += platform.backend.problems()
     tables = ("agents", "servers", "webhooks", "schedules")
     names = {table: list(getattr(config, table)) for table in tables}
     verdict = {"ok": not problems, "problems": problems, "notes": notes}
