@@ -1,21 +1,30 @@
-"""`python -m tests.simulator FIRST [COUNT]` runs seeds, and prints those that break a promise."""
+"""Runs seeds of the simulator, and prints those that fail a check or raise."""
 
+import argparse
 import sys
+import traceback
 from collections import Counter
 
-from tests.simulator.world import simulate
+from tests.simulator.world import World, run_world
 
-first, count = (*map(int, sys.argv[1:]), 1)[:2]
+parser = argparse.ArgumentParser("python -m tests.simulator", description=__doc__)
+parser.add_argument("first", type=int, help="the first seed")
+parser.add_argument("count", type=int, nargs="?", default=1, help="how many seeds to run")
+parser.add_argument("--trace", action="store_true", help="print all that happens, with the log")
+options = parser.parse_args()
+
 seen, failed = Counter(), 0
-for seed in range(first, first + count):
+for seed in range(options.first, options.first + options.count):
+    world, raised = World(seed), []
     try:
-        world = simulate(seed)
-    except Exception as error:
-        error.add_note(f"Replay it: python -m tests.simulator {seed}")
-        raise
+        run_world(world, seed, with_logs=options.trace)
+    except Exception:
+        raised = [f"it raised\n{traceback.format_exc()}"]
+    for time, text in world.trace if options.trace else ():
+        print(f"{time:9.3f}  {text}")
     seen += world.seen
-    if world.promises.broken:
+    if complaints := [f"[{name}] {complaint}" for name, complaint in world.broken] + raised:
         failed += 1
-        print(f"seed {seed}: {'; '.join(dict.fromkeys(world.promises.broken))}", flush=True)
-print(f"{failed} of {count} seeds broke a promise. They met: {dict(sorted(seen.items()))}")
+        print(f"seed {seed}: {'; '.join(complaints)}", flush=True)
+print(f"{failed} of {options.count} seeds failed. They met: {dict(sorted(seen.items()))}")
 sys.exit(bool(failed))

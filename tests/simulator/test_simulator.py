@@ -1,109 +1,76 @@
 """The simulator finds nothing in the real code, and finds each bug that is planted in it."""
 
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+
 import pytest
 
-from tarry.actors.agent.turn import TurnRunner
-from tarry.actors.hostmode.gate import Gate
-from tarry.actors.journal.link import Link
-from tarry.actors.journal.mailbox import Mailbox
-from tarry.actors.journal.worker import Worker
-from tarry.messages.writes import Receipt
-from tarry.store import alarms, queue
-from tarry.store.recovery import RecoveryFile
-from tests.faults import FaultyDisk
+from tests.simulator import features
+from tests.simulator.planted import PLANTS
 from tests.simulator.world import simulate
 
+SEEDS = 300
 SEEDS_PER_TEST = 50
+SEEDS_PER_PLANT = 60
 
 
-@pytest.mark.parametrize("first", range(0, 300, SEEDS_PER_TEST))
+@cache
+def outcome(seed):
+    world = simulate(seed)
+    return world.broken, +world.seen, tuple(world.features)
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
 def test_the_promises_hold(first):
     for seed in range(first, first + SEEDS_PER_TEST):
-        broken = simulate(seed).promises.broken
-        assert not broken, f"Replay it with: python -m tests.simulator {seed}"
+        broken, _, _ = outcome(seed)
+        assert not broken, f"Replay it with: python -m tests.simulator {seed} --trace"
 
 
-def test_a_seed_replays_the_same_run():
-    first, second = simulate(7), simulate(7)
-    everything = "SELECT * FROM entries"
-    assert first.promises.query(everything) == second.promises.query(everything) != []
-    assert first.seen == second.seen
+def test_those_seeds_meet_every_event_and_every_pair_of_features():
+    seen, pairs = Counter(), set()
+    for seed in range(SEEDS):
+        _, events, kinds = outcome(seed)
+        seen += events
+        pairs.update(combinations(kinds, 2))
+    assert [event for kind in features.ALL for event in kind.events if not seen[event]] == []
+    assert pairs == set(combinations(features.ALL, 2))
 
 
-def acknowledge_before_the_commit(patch):
-    next_offers = Mailbox.next_offers
-
-    def answer_at_once(self, *arguments):
-        offers = next_offers(self, *arguments)
-        for offer in offers:
-            offer.reply_to.answer(
-                Receipt(offer.write.id, offer.write.address, "queued", True, None)
-            )
-        return offers
-
-    patch(Mailbox, "next_offers", answer_at_once)
+def test_a_seed_with_every_feature_replays_the_same_run():
+    first, second = simulate(7, features.ALL), simulate(7, features.ALL)
+    assert first.trace == second.trace != []
 
 
-def acknowledge_before_the_file_is_synced(patch):
-    sync = FaultyDisk.sync
-    patch(FaultyDisk, "sync", lambda self, path: path.suffix == ".jsonl" or sync(self, path))
+def test_the_command_prints_the_same_trace_in_any_process():
+    def trace(hash_seed):
+        command = [sys.executable, "-m", "tests.simulator", "0", "8", "--trace"]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        root = Path(__file__).parents[2]
+        return subprocess.check_output(command, env=environment, cwd=root, text=True)
+
+    first = trace("1")
+    assert first == trace("2")
+    assert "0 of 8 seeds failed" in first
 
 
-def settle_in_mid_append(patch):
-    settle = Link.settle
+@pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.apply.__name__)
+def test_it_catches_a_planted_bug(plant):
+    def is_caught(seed):
+        return any(check in plant.checks for check, _ in simulate(seed, plant.features).broken)
 
-    async def without_waiting(self, *arguments):
-        self._commit = None
-        return await settle(self, *arguments)
-
-    patch(Link, "settle", without_waiting)
-
-
-def repeat_a_commit_of_unknown_outcome(patch):
-    settle = Worker._settle
-
-    async def forgetfully(self, seconds):
-        self._in_doubt = []
-        await settle(self, seconds)
-
-    patch(Worker, "_settle", forgetfully)
+    with pytest.MonkeyPatch.context() as patches:
+        plant.apply(patches.setattr)
+        seed = next(filter(is_caught, range(SEEDS_PER_PLANT)), None)
+    assert seed is not None
+    assert not is_caught(seed), "The check fails without the bug too"
 
 
-def drop_the_file_unread(patch):
-    patch(RecoveryFile, "read", lambda *arguments: iter(()))
-
-
-def replace_what_was_read(patch):
-    patch(queue.Stored, "is_unread", lambda self, address: self.place not in (2, 3))
-
-
-def forget_wakes(patch):
-    patch(alarms, "owes_turn", alarms.read_causes)
-
-
-def run_every_tool_again(patch):
-    patch(TurnRunner, "_may_repeat", lambda self, call: True)
-
-
-def ignore_the_gate(patch):
-    patch(Gate, "is_open", property(lambda self: not self.stopping))
-
-
-@pytest.mark.parametrize(
-    ("plant", "promises"),
-    [
-        (acknowledge_before_the_commit, "1"),
-        (acknowledge_before_the_file_is_synced, "1"),
-        (drop_the_file_unread, "2"),
-        (repeat_a_commit_of_unknown_outcome, "34"),
-        (replace_what_was_read, "4"),
-        (forget_wakes, "5"),
-        (run_every_tool_again, "6"),
-        (ignore_the_gate, "7"),
-        (settle_in_mid_append, "8"),
-    ],
-)
-def test_it_catches_a_planted_bug(monkeypatch, plant, promises):
-    plant(monkeypatch.setattr)
-    found = (line for seed in range(200) for line in simulate(seed).promises.broken)
-    assert any(line.removeprefix("promise ")[0] in promises for line in found)
+def test_every_check_has_a_planted_bug():
+    checks = {check for kind in features.ALL for check in kind.checks}
+    assert checks == {plant.checks[0] for plant in PLANTS}
