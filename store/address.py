@@ -29,7 +29,8 @@ class Turn:
     cancelled: bool = False
     lane: str | None = None  # Where its reply goes. None stands for no channel.
     running: dict[str, CallKind] = attrs.Factory(dict)  # The started calls that have no result.
-    recoveries: int = 0  # How often it was taken up after a crash in mid-call.
+    recoveries: int = 0  # Its crashes in mid-call, since a round last ended well.
+    was_stopped: bool = False  # An orderly stop, and not a crash, has cut off its calls.
     times_held: int = 0  # How often its calls were held back for a write that had just come.
     must_read: bool = False  # It has not yet had the chance to read that write.
 

@@ -19,7 +19,8 @@ def answer_if_left_out(tx: Transaction, write: Write, keyed: Keyed) -> Coalesced
         return None
     for member in subjects.audience(tx.db, keyed.subject):
         subject = subjects.load(tx, member, keyed.subject)
-        assert subject
+        if subject is None:  # Another host has just forgotten it.
+            continue
         if write.address in subject.recipients:  # Its copy was refused, or its subject forgotten.
             return None
         stored = queue.find(tx, member, write.id)  # The member's copy may have been admitted first.

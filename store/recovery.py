@@ -16,6 +16,7 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.errors import BootError
+from tarry.messages.history import Message
 from tarry.messages.writes import Write
 from tarry.store.disk import Disk
 
@@ -31,9 +32,12 @@ def encode(write: Write) -> bytes:
 
 def _decode(line: bytes) -> Write | None:
     found = _LINE.fullmatch(line)
-    if found and int(found[1], 16) == zlib.crc32(found[2]):
-        return from_json(found[2], Write)
-    return None
+    if not found or int(found[1], 16) != zlib.crc32(found[2]):
+        return None
+    write = from_json(found[2], Write)
+    if write.lane and (channel := from_json(write.body, Message).channel):
+        return attrs.evolve(write, lane=channel.lane)  # A host of format 1 left out the thread.
+    return write
 
 
 @attrs.frozen

@@ -259,7 +259,6 @@ class SqliteBackend:
         db.query("PRAGMA journal_mode = WAL")
         db.query("PRAGMA wal_autocheckpoint = 2000")
         db.query("PRAGMA synchronous = FULL")
-        db.query("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops short of the disk.
         db.query("PRAGMA cache_size = -16000")
         db.query("PRAGMA journal_size_limit = 16777216")
         if version == len(schema.MIGRATIONS):

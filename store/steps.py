@@ -55,8 +55,9 @@ class Flush(Operation[Stepped]):
         if not tx.serving or (agenda.turn and tx.is_elsewhere(agenda.turn.owner)):
             return Stepped("idle", address.head, agenda.view)
         if agenda.turn:
-            agenda.turn.owner = tx.host
-            agenda.turn.recoveries += bool(agenda.turn.running)
+            turn = agenda.turn
+            turn.recoveries += bool(turn.running and not turn.was_stopped)
+            turn.owner, turn.was_stopped = tx.host, False
             return Stepped("resumed", address.head, agenda.view, agenda.turn)
         if agenda.unrendered and not self.rendered and alarms.is_due(agenda.alarms, tx.now):
             return Stepped("unrendered", address.head, agenda.view)
@@ -130,6 +131,22 @@ class Step(Operation[Stepped]):
         return is_reply or bool(self.effects)
 
 
+@attrs.frozen
+class NoteStop(Operation[None]):
+    """Record that an orderly stop cuts off a turn's calls, so that they are not blamed for it."""
+
+    address: str
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)
+
+    def apply(self, tx: Transaction) -> None:
+        turn = tx.address(self.address).agenda.turn
+        if turn and turn.owner == tx.host:
+            turn.was_stopped = True
+
+
 def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> Entry:
     """Add one of the turn's own messages to the history."""
     if message.role == "assistant":
@@ -137,6 +154,8 @@ def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> E
         turn.calls_started = False
     elif message.call_id:
         turn.running.pop(message.call_id, None)
+        if not turn.running and not message.is_error:
+            turn.recoveries = 0
     address.head += 1
     address.read_mark = address.head  # Nothing lands unread in a turn, so this skips no write.
     body = to_json(message)

@@ -20,6 +20,7 @@ from tarry.messages.history import Ending, Message, Reply, Text, ToolCall
 from tarry.store.approvals import WithdrawApprovals
 from tarry.store.operation import Operation
 from tarry.store.reads import reply_of
+from tarry.store.steps import NoteStop
 
 Also = tuple[Operation[Any], ...]
 
@@ -49,6 +50,9 @@ class TurnRunner:
                 return await self._stop("The turn was stopped, as a step could not be stored.")
         except TurnCancelledError:
             self.steps.live.parked = False
+        finally:
+            if self.core.gate.stopping and self.steps.turn.running:
+                self.core.journal.commit_nowait(NoteStop(self.steps.live.address))
         return await self._end(_notice("The turn was cancelled."), "cancelled")
 
     async def _run(self, *, resumed: bool) -> Reply:
@@ -134,7 +138,7 @@ class TurnRunner:
         names = sorted({call.name for call in self.steps.open_calls.values()})
         self.core.alerts.alert(
             "crash-loop",
-            f"The host has stopped {self.steps.turn.recoveries} times in this turn's tool calls, "
+            f"The host has stopped {self.steps.turn.recoveries} times in a row in tool calls, "
             f"the last time in {', '.join(names)}. The call is not repeated. Check whether the "
             "tool ends the process.",
             agent=self.steps.live.address,

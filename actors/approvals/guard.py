@@ -72,6 +72,8 @@ class Guard:
                 near = difflib.get_close_matches(entry, names, 1)
                 known = ", ".join(names) or "none"
                 hint = f"Did you mean {near[0]!r}?" if near else f"The tools are: {known}."
+                if entry.startswith("channel_"):
+                    hint += " The channel tools come with a server's grant of channels."
                 return f"agents.{self._kit.name}.approve: {entry!r} matches no tool. {hint}"
         return None
 

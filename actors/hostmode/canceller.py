@@ -46,7 +46,11 @@ class Canceller:
         """Whether there was a turn or an approved call to stop. Raises `StoreUnavailableError`."""
         turn = self._gate.turns.get(address)
         if turn is None:
-            cancelled = await self._journal.commit_soon(Cancel(address, withdraws_approvals=True))
+            try:
+                cancelled = await self._journal.commit_soon(Cancel(address, True))
+            except StoreUnavailableError as error:
+                advice = "Cancel again once it is back, and before any resume."
+                raise StoreUnavailableError(f"{error} {advice}") from error
             if cancelled.had_turn and (turn := self._gate.turns.get(address)):
                 turn.cancel()
         else:
@@ -78,9 +82,7 @@ class Canceller:
                 await (self._gate.stilled if self._filed else self._changed).wait()
 
     def _submit(self, cancel: Cancel) -> Slot[Cancelled]:
-        if answer := self._journal.commit_nowait(cancel, urgent=True):
-            return answer
-        raise StoreUnavailableError("Nothing was cancelled, as too much waits for the store.")
+        return self._journal.commit_first(cancel)
 
     async def _make_durable(
         self, answers: dict[LiveTurn, Slot[Cancelled]], *, withdraws_approvals: bool

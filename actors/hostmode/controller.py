@@ -6,7 +6,6 @@ by side, so a resume can end a quiesce that is still waiting.
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import assert_never
 
 import attrs
@@ -26,7 +25,6 @@ from tarry.messages.errors import (
     HostStoppedError,
     InvalidInputError,
     ResumeBlockedError,
-    StoreUnavailableError,
     TarryError,
 )
 from tarry.messages.mode import HostMode, ModeRecord
@@ -192,8 +190,7 @@ class Controller:
         if request.abandon and self._resumes == resumes:
             abandoned = gate.running
             deadline = trio.current_time() + ABANDON_SECONDS
-            with suppress(StoreUnavailableError):  # The turns are then listed as unabandonable.
-                await self._canceller.abandon(abandoned)
+            await self._canceller.abandon(abandoned)
             await wait_for_turns(max(0.0, deadline - trio.current_time()))
             for turn in abandoned:
                 turn.unabandonable |= self._resumes == resumes

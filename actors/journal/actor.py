@@ -94,17 +94,16 @@ class Journal:
             return await self.commit(operation)
         raise StoreUnavailableError("The store is away. The change may be made when it is back.")
 
-    def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> Slot[T] | None:
-        """Put it in line now. None if the mailbox is full.
-
-        An `urgent` operation always finds room, and goes ahead of every other that is not yet
-        stored. Only a commit that has already started can still come before it.
-        """
+    def commit_nowait(self, operation: Operation[T]) -> Slot[T] | None:
+        """Put it in line now. None if the mailbox is full."""
         slot: Slot[T] = Slot()
-        if urgent:
-            self.mailbox.put_urgent(Commit(operation, slot, urgent=True))
-            return slot
         return slot if self.mailbox.put_nowait(Commit(operation, slot)) else None
+
+    def commit_first(self, operation: Operation[T]) -> Slot[T]:
+        """Put it ahead of every other operation, but those of a commit that has started."""
+        slot: Slot[T] = Slot()
+        self.mailbox.put_urgent(Commit(operation, slot, urgent=True))
+        return slot
 
     async def _put_in_line(self, write: Write) -> Slot[Receipt]:
         slot: Slot[Receipt] = Slot()

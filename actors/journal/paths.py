@@ -101,6 +101,7 @@ class Paths:
             outcome = await self._commit(Batch(self._now(), False, math.inf, writes))
             if isinstance(outcome, Committed):
                 self.spool.imported(lines)
+                self._alert_reused_ids([r for r in outcome.receipts if r and r.content_differs])
                 return True
             return outcome if isinstance(outcome, Rejected) else False
 
@@ -136,6 +137,16 @@ class Paths:
         else:
             self.backlogs.note(committed)
         return committed
+
+    def _alert_reused_ids(self, receipts: Sequence[Receipt]) -> None:
+        """Their senders could not be told, since the store was away when the writes came."""
+        if receipts:
+            first = receipts[0]
+            reason = (
+                f"{len(receipts)} writes that came while the store was away have the ids of "
+                f"earlier writes with other content, and were not stored. The first is {first.id}."
+            )
+            self._alerts.alert("id-reused", reason, agent=first.agent, data={"id": first.id})
 
     def _give_up(self, error: Exception) -> None:
         self.link.up, self.link.error = False, error

@@ -53,6 +53,8 @@ class HostConfig:
                     split_listen(listen)
             except ValueError as error:
                 raise ConfigError(f"{key} {error}") from None
+        if self.listen == self.hooks_listen and split_listen(self.listen)[1]:
+            raise ConfigError("hooks_listen must differ from listen. Leave it out to use one port")
         if not str(self.data_dir).isprintable():
             raise ConfigError("data_dir holds a control character. Write its path with / for \\")
         if self.store is not None and not self.store.startswith(("postgresql://", "postgres://")):

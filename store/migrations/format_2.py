@@ -5,6 +5,8 @@ for webhook deliveries that could not be routed. Lanes name threads, and the out
 each address. On PostgreSQL, running hosts of format 1 are fenced, and indexes take long names.
 """
 
+import re
+
 import orjson
 
 from tarry.messages.codec import from_json
@@ -112,6 +114,21 @@ def _set_lanes(db: Database) -> None:
             db.query("UPDATE addresses SET agenda = ? WHERE name = ?", (stored, name))
 
 
+def _link_approvals(db: Database) -> None:
+    """An approved call whose write is unread can now be stopped, so that write names its row."""
+    for address, read_mark in db.query("SELECT name, read_mark FROM addresses WHERE busy = 1"):
+        select = (
+            "SELECT n, body FROM entries WHERE body LIKE '%\"approved\":{%' AND address = ? AND"
+        )
+        queued = db.query(f"{select} place = 0", (address,))
+        for n, body in queued + db.query(f"{select} seq > ?", (address, read_mark)):
+            message = orjson.loads(body)
+            id = re.findall(r"\(approval (\w+)\)", message["content"][0]["text"])[-1]
+            linked = f"approval:{id}:approved", orjson.dumps(message | {"approvalId": id}).decode()
+            db.query("UPDATE entries SET id = ?, body = ? WHERE n = ?", (*linked, n))
+            db.query("UPDATE approvals SET state = 'unstarted' WHERE id = ?", (id,))
+
+
 _PAGE = "SELECT n, body FROM outbox WHERE n > ? ORDER BY n LIMIT 200"
 
 
@@ -132,6 +149,7 @@ STEPS: list[Step] = [
     _TABLES,
     _count_gaps,
     _set_lanes,
+    _link_approvals,
     "ALTER TABLE outbox ADD COLUMN failing_seconds DOUBLE PRECISION NOT NULL DEFAULT 0",
     _split_lines,
 ]

@@ -56,7 +56,7 @@ async def test_operations_that_share_a_name_stay_in_order(rig, taken, autojump_c
             journal.commit_nowait(NoteAt(letter, names))
         assert await journal.commit(NoteAt("-", ("z",))) == "-"
         taken.clear()
-        journal.commit_nowait(NoteAt("!", ("x",)), urgent=True)
+        journal.commit_first(NoteAt("!", ("x",)))
         assert await journal.commit(NoteAt("4", ("y",))) == "-!1234"
 
 

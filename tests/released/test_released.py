@@ -92,3 +92,17 @@ async def test_it_opens_whole_and_everything_finishes(backend, folder, autojump_
         assert host.host_mode().deferred_writes == 0
     found = audit(backend, Folder(folder))
     assert (found.problems, found.recovery_writes, found.writes["queued"]) == ([], 0, 0)
+
+
+async def test_a_call_that_was_approved_before_the_upgrade_can_be_stopped(
+    backend, folder, autojump_clock
+):
+    ran = []
+    platform = agent.platform(backend, folder, MemoryPoster(), "today", start=agent.WRITTEN_AT + 10)
+    async with tarry.open_host(agent.config(ran), platform=platform) as host:
+        _, approved = await host.features.approvals.pending()
+        await host.features.approvals.decide(approved.id, "deny")
+        await host.resume()
+        await trio.sleep(20)
+    assert (approved.agent, ran) == ("a:approved", [])
+    assert audit(backend, Folder(folder)).problems == []

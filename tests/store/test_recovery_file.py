@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarry import BootError
+from tarry.messages.history import Channel, Message
 from tarry.messages.writes import Keyed, Wake, Write
 from tarry.store.disk import Disk
 from tarry.store.recovery import RecoveryFile, encode
@@ -93,3 +95,10 @@ def test_entries_larger_than_a_block_are_read_from_any_offset(tmp_path):
     end = file.append(middle, written[1:])
     assert [write for write, _ in file.read(middle, end)] == written[1:]
     assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_write_that_format_1_filed_gets_the_lane_of_its_thread():
+    message = Message("user", channel=Channel("chat", "ops", thread_id="7"))
+    today = Write.of("a", "1", 0.0, message, None)
+    file = holding(encode(attrs.evolve(today, lane='["chat","ops"]')))
+    assert [write for write, _ in file.read()] == [today]

@@ -77,7 +77,7 @@ async def test_an_urgent_operation_passes_the_rest_of_a_rejected_batch(rig, auto
             journal.commit_nowait(each) for each in (Note("a"), Bad(), Note("b"), Note("c"))
         ]
         await trio.sleep(2.5)  # The whole batch and its first half have failed, and "a" is leaving.
-        journal.commit_nowait(Note("!"), urgent=True)
+        journal.commit_first(Note("!"))
         assert await last.wait() == "a!bc"
 
 
@@ -94,7 +94,7 @@ async def test_an_urgent_operation_goes_first_after_settling(rig, autojump_clock
         rig.machine.stalls["settle"] = (0.04, 0)
         while not rig.machine.appending:
             await trio.sleep(0.01)
-        journal.commit_nowait(Note("!"), urgent=True)
+        journal.commit_first(Note("!"))
         assert await last.wait() == order
 
 
@@ -106,7 +106,7 @@ async def test_an_urgent_operation_goes_first_if_it_came_before_the_boot(
     async def queue_then_boot(wiring, platform):
         journal = wiring.core.journal
         slots.append(journal.commit_nowait(Note("a")))
-        journal.commit_nowait(Note("!"), urgent=True)
+        journal.commit_first(Note("!"))
         await boot(wiring, platform)
 
     monkeypatch.setattr(tarry.api.opening, "_boot", queue_then_boot)

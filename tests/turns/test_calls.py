@@ -178,3 +178,28 @@ async def test_a_rejected_answer_stops_its_turn_and_is_not_paid_for_again(rig, a
         assert (await host.ask("a", "go")).ending == "stopped"
         assert (len(rig.model.requests), len(rig.alerts("step-rejected"))) == (1, 1)
         assert (await host.ask("a", "again")).ending == "replied"
+
+
+async def test_orderly_stops_are_not_blamed_on_the_call_that_they_cut_off(autojump_clock):
+    store, runs = new_store(), []
+    settings = attrs.evolve(paying(runs, idempotent=True), host=tarry.HostConfig(stop_seconds=0))
+    for _ in range(6):
+        async with open_test_host(settings, store) as host:
+            await host.send("oncall", "/tool pay", id="pay")
+            await trio.sleep(1)
+    async with open_test_host(settings, store) as host:
+        assert (await host.wait_for_reply("oncall", "pay")).text.endswith("paid")
+
+
+async def test_a_turn_that_gets_on_between_crashes_is_not_stopped(autojump_clock):
+    store, runs = new_store(), []
+    model = ScriptedModel(*[call("pay")] * 12)
+    settings = tarry.Config(
+        agents={"oncall": attrs.evolve(paying(runs).agents["oncall"], model=model)}
+    )
+    for _ in range(6):
+        async with crashing(settings, store) as host:
+            await host.send("oncall", "/tool pay", id="pay")
+            await trio.sleep(6)
+    async with open_test_host(settings, store) as host:
+        assert (await host.wait_for_reply("oncall", "pay")).ending == "replied"

@@ -30,6 +30,7 @@ async def test_ask_raises_also_if_the_store_was_away_when_it_was_sent(rig, nurse
         nursery.start_soon(mend_soon)
         with pytest.raises(tarry.ConflictError, match="other content"):
             await host.ask("a", "second", id="1")
+        assert [alert.data for alert in rig.alerts("id-reused")] == [{"id": "1"}]
 
 
 def test_over_http_and_on_the_command_line_a_wait_gets_no_old_reply(tmp_path):
