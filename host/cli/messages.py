@@ -38,18 +38,15 @@ def send(args: Namespace) -> None:
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
     wake = False if args.no_wake else args.wait or None
     body = {"text": text, "id": args.id, "sender": args.sender, "tags": args.tag, "wake": wake}
-
-    def post() -> Fields:
-        receipt: Fields = client.post(path_of("agents", args.address, "messages"), body)
-        if receipt.get("contentDiffers"):
-            raise ContentDiffersError(receipt["id"])
-        return receipt
-
-    receipt = post()
+    path = path_of("agents", args.address, "messages")
+    receipt = client.post(path, body)
+    if receipt.get("contentDiffers"):
+        raise ContentDiffersError(receipt["id"])
     if args.wait:
         receipt = {**_wait_for_reply(client, receipt), "duplicate": receipt["duplicate"]}
         if args.id and receipt["duplicate"] is None:
-            post()  # The store was away and could not compare the content, which it now can.
+            # The store was away. A repeat that waits is refused if the reply is to other content.
+            client.post(f"{path}?wait=true", body)
     if args.json:
         say_json(receipt)
     elif args.wait:

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import tarry
+from tests.hostmode.test_real_faults import locked
 from tests.processes import HostProcess
 
 
@@ -30,6 +31,7 @@ async def test_ask_raises_also_if_the_store_was_away_when_it_was_sent(rig, nurse
         nursery.start_soon(mend_soon)
         with pytest.raises(tarry.ConflictError, match="other content"):
             await host.ask("a", "second", id="1")
+        await trio.sleep(10)
         assert [alert.data for alert in rig.alerts("id-reused")] == [{"id": "1"}]
 
 
@@ -39,4 +41,7 @@ def test_over_http_and_on_the_command_line_a_wait_gets_no_old_reply(tmp_path):
         assert host.send("oncall", "second", id="1").body["contentDiffers"]
         assert host.send("oncall", "second", id="1", wait=True).status == 409
         done = host.tarry("send", "oncall", "second", "--id", "1", "--wait")
+        assert (done.returncode, done.stdout, "other content" in done.stderr) == (1, "", True)
+        with locked(host):
+            done = host.tarry("send", "oncall", "third", "--id", "1", "--wait")
         assert (done.returncode, done.stdout, "other content" in done.stderr) == (1, "", True)
