@@ -12,10 +12,10 @@ import trio
 
 from tarry.actors.events import Events
 from tarry.actors.platform import Platform
-from tarry.actors.posting import PostError
-from tarry.actors.retry import retrying
+from tarry.actors.ports import PostError
+from tarry.actors.runtime.retry import retrying
 from tarry.messages.codec import iso_time, to_plain
-from tarry.messages.mode import Alert
+from tarry.messages.status import Alert
 from tarry.messages.text import clean
 
 logger = logging.getLogger("tarry.alerts")
@@ -48,7 +48,7 @@ class Alerts:
         self._platform = platform
         self._events = events
         self._webhook = webhook
-        self._to_log, self.inbox = trio.open_memory_channel[Alert](_MAILBOX)
+        self._to_log, self._logs = trio.open_memory_channel[Alert](_MAILBOX)
         self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, bool]](_MAILBOX)
         self._quiet_until: dict[tuple[str, str | None], float] = {}
         self._unlogged = 0
@@ -88,7 +88,7 @@ class Alerts:
 
     async def _log_each(self) -> None:
         folder = self._platform.folder
-        async for alert in self.inbox:
+        async for alert in self._logs:
             line = orjson.dumps(to_plain(alert), default=str) + b"\n"
             try:
                 append = partial(folder.disk.write, folder.failures_log, None, line)

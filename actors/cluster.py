@@ -1,21 +1,24 @@
 """This host among the others on a shared store: its lease, their signals, and takeovers.
 
-There is nothing to elect or assign. Every host learns of all waiting work and flushes it, and
+There is nothing to elect or assign. Every host learns of all waiting work and asks for it, and
 the store gives each turn to the first that asks.
 """
 
 import logging
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
 
-from tarry.actors.core import Core
-from tarry.actors.replies import Replies
-from tarry.actors.retry import retrying
+from tarry.actors.host_mode.gate import Gate
+from tarry.actors.platform import Platform
+from tarry.actors.runtime.retry import retrying
+from tarry.actors.signals import Signals
+from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
 from tarry.store.leases import Heartbeat, Leave
 
@@ -26,10 +29,24 @@ _LEAST_GAP_SECONDS = 0.05  # Between heartbeats, however many signals come.
 
 
 class Cluster:
-    def __init__(self, core: Core, replies: Replies) -> None:
+    """Owns this host's lease, and its list of the other hosts."""
+
+    def __init__(
+        self,
+        platform: Platform,
+        gate: Gate,
+        writer: Writer,
+        disk: DiskView,
+        signals: Signals,
+        on_turn_ended: Callable[[str], None],
+    ) -> None:
         self.hosts: list[dict[str, Any]] = []
-        self._core = core
-        self._replies = replies
+        self._platform = platform
+        self._gate = gate
+        self._writer = writer
+        self._disk = disk
+        self._signals = signals
+        self._on_turn_ended = on_turn_ended  # It is given the address of another host's turn.
 
     async def run(self) -> None:
         try:
@@ -37,33 +54,32 @@ class Cluster:
                 nursery.start_soon(retrying(StoreUnavailableError, most_seconds=1), self._listen)
                 await self._keep_lease()
         finally:
-            journal = self._core.journal
-            if self._core.gate.stopping and journal.store_available:
+            if self._gate.stopping and self._disk.store_available:
                 with trio.move_on_after(1, shield=True), suppress(StoreUnavailableError):
-                    await journal.commit_soon(Leave())
+                    await self._writer.commit_soon(Leave())
 
     async def _keep_lease(self) -> None:
-        core, gate = self._core, self._core.gate
+        gate = self._gate
         was_standing_by = False
         while True:
-            work = core.signals["work"].listen()
+            work = self._signals.listen("work")
             standing_by = not gate.is_open and not gate.running
             about = {"name": socket.gethostname(), "pid": os.getpid(), "quiesced": gate.quiesced}
-            self.hosts = await core.journal.commit(Heartbeat(standing_by, about))
+            self.hosts = await self._writer.commit(Heartbeat(standing_by, about))
             if standing_by != was_standing_by:
                 logger.info("This host %s turns", "hands over its" if standing_by else "takes")
                 was_standing_by = standing_by
             for address, turn in gate.turns.items():
-                backlog = core.journal.backlog.get(address)
-                if not backlog or not backlog.in_turn or backlog.elsewhere or backlog.cancelled:
-                    turn.cancel()  # If it is no longer ours, its last step is refused too.
+                queue = self._disk.queues.get(address)
+                if not queue or not queue.in_turn or queue.elsewhere or queue.cancelled:
+                    turn.cancel()  # If another host has it now, its last step is refused too.
             await trio.sleep(_LEAST_GAP_SECONDS)
             with trio.move_on_after(_HEARTBEAT_SECONDS):
                 await (work.wait() if gate.is_open else gate.moved.wait())
 
     async def _listen(self) -> None:
-        core = self._core
-        job = core.platform.start_job(partial(core.store.backend.listen, core.store.host))
+        platform = self._platform
+        job = platform.start_job(partial(platform.backend.listen, platform.run_id))
         listener = await job.wait_result()
         try:
             while True:
@@ -71,8 +87,8 @@ class Cluster:
                 for signal in listener.receive():
                     name, _, address = signal.partition(" ")
                     if name == "reply":
-                        self._replies.look_again(address)
+                        self._on_turn_ended(address)
                     else:
-                        core.ring(signal)
+                        self._signals.notify(signal)
         finally:
             listener.close()

@@ -5,74 +5,77 @@ That makes the decision atomic with the read mark, also across hosts. What is le
 is the part that waits: asking a server to render, once for all recipients.
 """
 
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import assert_never
 
-import attrs
 import trio
 
-from tarry.actors.journal.actor import Journal
-from tarry.actors.slot import Slot
-from tarry.messages.history import Block
+from tarry.actors.mailbox import Mailbox, ReplyTo
+from tarry.actors.ports import Renderer
+from tarry.actors.writer import Writer
+from tarry.messages.protocol.coalescer import CoalescerMessage, Render, Rendered
 from tarry.store.subjects import Freeze, Frozen, Materialize
 
-logger = logging.getLogger("tarry.coalescer")
-
-# Gives the content, nothing to drop the batch, or None for its fallback. It must not ask a
-# server to render a batch that is not `fresh`, and it keeps its own deadline.
-Renderer = Callable[[Frozen], Awaitable[tuple[Block, ...] | None]]
+Batch = tuple[str, str]  # A subject, and the id of one of its batches of notices.
 
 
-@attrs.frozen
-class Render:
-    address: str
-    reply_to: Slot[list[trio.Event]]
+async def render(coalescer: Mailbox[CoalescerMessage], address: str) -> None:
+    """Returns once each batch that the address had pending is content, or is gone."""
+    while True:
+        reply_to: ReplyTo[None] = ReplyTo()
+        coalescer.send(Render(address, reply_to))
+        with suppress(InterruptedError):  # The coalescer has crashed, and its successor is asked.
+            return await reply_to.wait()
 
 
-async def _use_fallback(frozen: Frozen) -> None:
-    """Without a server there is nobody to ask."""
+class CoalescerActor:
+    """Owns the renders that are under way, and the requests that wait for them."""
 
+    def __init__(self, writer: Writer, renderers: Mapping[str, Renderer]) -> None:
+        self._writer = writer
+        self._renderers = renderers  # By the name of the server.
+        self._under_way: set[Batch] = set()
+        self._waiting: dict[Render, set[Batch]] = {}
 
-class Coalescer:
-    def __init__(self, journal: Journal) -> None:
-        self.renderer: Renderer = _use_fallback
-        self._journal = journal
-        self._mailbox, self.inbox = trio.open_memory_channel[Render](256)
-
-    async def render(self, address: str) -> None:
-        """Returns once each batch that the address had pending is content, or is gone."""
-        while True:
-            slot: Slot[list[trio.Event]] = Slot()
-            await self._mailbox.send(Render(address, slot))
-            try:
-                for finished in await slot.wait():
-                    await finished.wait()
-            except InterruptedError:
-                continue
-            return
-
-    async def run(self) -> None:
-        under_way: dict[tuple[str, str], trio.Event] = {}
-
-        async def render(frozen: Frozen) -> None:
-            content = await self.renderer(frozen)
-            await self._journal.commit(Materialize(frozen.subject, frozen.batch.id, content))
-            under_way.pop((frozen.subject, frozen.batch.id)).set()
-
-        request = None
+    async def run(self, inbox: Mailbox[CoalescerMessage]) -> None:
         try:
             async with trio.open_nursery() as nursery:
-                async for request in self.inbox:
-                    waits = []
-                    for frozen in await self._journal.commit(Freeze(request.address)):
-                        key = frozen.subject, frozen.batch.id
-                        if key not in under_way:
-                            under_way[key] = trio.Event()
-                            nursery.start_soon(render, frozen)
-                        waits.append(under_way[key])
-                    request.reply_to.answer(waits)
-        finally:  # After a crash the batches stay frozen, and the next assembly takes them up.
-            if request:
+                while True:
+                    match message := await inbox.receive():
+                        case Render():
+                            for frozen in await self._freeze(message):
+                                nursery.start_soon(self._render, frozen, inbox)
+                        case Rendered(subject, batch_id):
+                            self._under_way.discard((subject, batch_id))
+                        case _:
+                            assert_never(message)
+                    self._answer_finished()
+        finally:  # After a crash the batches stay frozen, and the next request takes them up.
+            for request in self._waiting:
                 request.reply_to.fail(InterruptedError())
-            for finished in under_way.values():
-                finished.set()
+
+    async def _freeze(self, request: Render) -> list[Frozen]:
+        """Close the address's batches to new notices. Returns those that nobody is rendering."""
+        batches = self._waiting[request] = set()
+        unrendered = []
+        for frozen in await self._writer.commit(Freeze(request.address)):
+            batch = frozen.subject, frozen.batch.id
+            batches.add(batch)
+            if batch not in self._under_way:
+                self._under_way.add(batch)
+                unrendered.append(frozen)
+        return unrendered
+
+    async def _render(self, frozen: Frozen, inbox: Mailbox[CoalescerMessage]) -> None:
+        """A batch whose server has left the config gets its fallback."""
+        renderer = self._renderers.get((frozen.batch.context or {}).get("server", ""))
+        content = await renderer(frozen) if renderer else None
+        await self._writer.commit(Materialize(frozen.subject, frozen.batch.id, content))
+        inbox.send(Rendered(frozen.subject, frozen.batch.id))
+
+    def _answer_finished(self) -> None:
+        for request, batches in list(self._waiting.items()):
+            if batches.isdisjoint(self._under_way):
+                del self._waiting[request]
+                request.reply_to.answer(None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from tarry.messages.mode import Event
+from tarry.messages.status import Event
 
 BUFFER_EVENTS = 1_024
 
@@ -43,6 +43,8 @@ class Watcher:
 
 
 class Events:
+    """Owns the watchers, and passes each event to those that want it."""
+
     def __init__(self) -> None:
         self.watchers: set[Watcher] = set()
 

@@ -1,26 +1,30 @@
 """Checking what senders give, and making writes of it. Every source comes through here."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from itertools import count
 
 import orjson
 
-from tarry.actors.hostmode.gate import Gate
+from tarry.actors.host_mode.gate import Gate
 from tarry.actors.platform import Platform
 from tarry.messages import limits
 from tarry.messages.codec import to_json
 from tarry.messages.config import AgentConfig, Config
 from tarry.messages.config.wake import WakePolicy, choose_wake
 from tarry.messages.errors import (
+    ConfigError,
     HostStoppedError,
     InvalidInputError,
     TooLargeError,
     UnknownAgentError,
 )
-from tarry.messages.history import Block, Message, Text, check_content
+from tarry.messages.history import Block, Channel, Message, Text, check_content
 from tarry.messages.text import clean
 from tarry.messages.writes import AT_ONCE, Coalesce, Draft, Keyed, Write
+
+_TRIGGER_CHARS = 64
 
 
 def _check_name(what: str, value: object, most: int) -> None:
@@ -70,6 +74,8 @@ def _content(draft: Draft) -> tuple[Block, ...]:
 
 
 class Intake:
+    """Checks addresses and messages, chooses each write's wake, and hands out this run's ids."""
+
     def __init__(self, config: Config, platform: Platform, gate: Gate) -> None:
         self._agents = config.agents
         self._now = platform.now
@@ -94,6 +100,16 @@ class Intake:
             raise InvalidInputError(f"the address {address!r} has nothing after its colon")
         return self._agents[name]
 
+    def check_trigger(self, table: str, name: str, address: str) -> None:
+        """A webhook's or a schedule's name goes into write ids, and its `agent` is an address."""
+        if not re.fullmatch(rf"[\w. -]{{1,{_TRIGGER_CHARS}}}", name):
+            rule = f"up to {_TRIGGER_CHARS} letters, digits, spaces, dots, hyphens and underscores"
+            raise ConfigError(f"{table}: the name {name!r} must be made of {rule}")
+        try:
+            self.agent(address)
+        except InvalidInputError as error:
+            raise ConfigError(f"{table}.{name}.agent: {error}") from None
+
     def check_write_id(self, address: str, write_id: str) -> None:
         self.agent(address)
         _check_name("id", write_id, limits.ID_CHARS)
@@ -103,14 +119,21 @@ class Intake:
             raise HostStoppedError("The host is stopping, and has not taken the write.")
 
     def from_draft(
-        self, address: str, draft: Draft, *, source: str = "api", keep: bool = False
+        self,
+        address: str,
+        draft: Draft,
+        *,
+        source: str = "api",
+        channel: Channel | None = None,
+        keep: bool = False,
     ) -> Write:
         content = _content(draft)
         keyed = _keyed(draft.coalesce, source, empty=not content) if draft.coalesce else None
         if not content and not (keyed and keyed.retract):
             raise InvalidInputError("the message is empty: give text or content")
         sender = draft.sender and _label("sender", draft.sender, limits.SENDER_CHARS)
-        message = Message("user", content, sender, source, _tags(draft.tags) if draft.tags else ())
+        tags = _tags(draft.tags) if draft.tags else ()
+        message = Message("user", content, sender, source, tags, channel)
         return self.write(address, message, id=draft.id, wake=draft.wake, keyed=keyed, keep=keep)
 
     def write(
@@ -143,6 +166,6 @@ class Intake:
             when = AT_ONCE if wake else None
         else:
             raise InvalidInputError(f"wake must be true or false, not {wake!r}")
-        lane = message.channel.lane if message.channel else None
+        channel_key = message.channel.key if message.channel else None
         size = len(body) + len(id)
-        return Write(address, id, self._now(), body.decode(), size, when, keyed, lane, keep)
+        return Write(address, id, self._now(), body.decode(), size, when, keyed, channel_key, keep)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import attrs
 
-from tarry.actors.jobs import StartJob, start_on_thread
-from tarry.actors.posting import HttpPoster, Poster
+from tarry.actors.ports import Poster
+from tarry.actors.runtime.jobs import StartJob, start_on_thread
 from tarry.store.database import Backend
 from tarry.store.folder import Folder
 
@@ -19,9 +19,11 @@ def _new_run_id() -> str:
 
 @attrs.frozen
 class Platform:
+    """A database, a data folder, a way to post, a way to run blocking calls, and a clock."""
+
     backend: Backend
     folder: Folder
+    poster: Poster
     start_job: StartJob = start_on_thread
     now: Callable[[], float] = time.time
-    poster: Poster = attrs.Factory(HttpPoster)
     run_id: str = attrs.Factory(_new_run_id)  # Names this run of this host, among all hosts.

@@ -1,11 +1,11 @@
-"""Reading the store, beside the journal and never in its way."""
+"""Reading the store, beside the flush supervisor and never in its way."""
 
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 import trio
 
-from tarry.actors.jobs import StartJob
+from tarry.actors.runtime.jobs import StartJob
 from tarry.store.database import Database
 from tarry.store.store import OutageError, Store
 
@@ -17,6 +17,8 @@ _READS_AT_ONCE = 4
 
 
 class Reader:
+    """Runs queries on threads, a few at a time."""
+
     def __init__(self, store: Store, start_job: StartJob) -> None:
         self._store = store
         self._start_job = start_job

@@ -12,8 +12,8 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 import tarry
 from benchmarks.report import Figure, show
-from tarry.actors.servers.link import open_link
-from tarry.actors.servers.log import ServerLog
+from tarry.mcp.connection import open_connection
+from tarry.mcp.log import ServerLog
 from tarry.messages.config import ServerConfig
 from tarry.testing import ScriptedModel, call
 
@@ -91,7 +91,10 @@ async def transport_alone():
             for request in requests:
                 frames.send({"id": request.id, "result": ACCEPTED})
 
-    async with open_link(SERVER, Path(), ServerLog("s")) as link, trio.open_nursery() as nursery:
+    async with (
+        open_connection(SERVER, Path(), ServerLog("s")) as link,
+        trio.open_nursery() as nursery,
+    ):
         nursery.start_soon(accept, link.frames)
         rate = await flood_rate(link.request)
         nursery.cancel_scope.cancel()

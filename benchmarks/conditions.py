@@ -15,7 +15,7 @@ from benchmarks.report import Figure, show
 from benchmarks.running import SLOW_SYNCS, model_server
 from benchmarks.subjects.common import TEXT
 from benchmarks.subjects.on_tarry import configure
-from tarry.actors.models.base import ModelError
+from tarry.actors.ports import ModelError
 from tarry.testing import ScriptedModel
 from tests.load import Load
 from tests.processes import TARRY, HostProcess

@@ -21,7 +21,7 @@ from rich.console import Console
 import tarry
 import tarry.console
 from benchmarks.report import Figure, show
-from tarry.actors.nurseries import until
+from tarry.actors.runtime.nurseries import until
 from tarry.console.app import paint
 from tarry.console.state import State
 from tarry.console.watch import MOST_ADDRESSES

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 
 import tarry
-from tarry.actors.nurseries import until
+from tarry.actors.runtime.nurseries import until
 from tarry.console.source import LocalSource
 from tarry.console.state import State
 from tarry.console.view.frame import frame

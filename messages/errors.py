@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
-    from tarry.messages.mode import HostMode
+    from tarry.messages.status import HostMode
     from tarry.messages.writes import Receipt
 
 

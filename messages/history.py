@@ -69,14 +69,14 @@ class Channel:
     thread_id: str | None = None
 
     @property
-    def lane(self) -> str:
-        """One string for all that decides who sees a reply. A turn answers one lane."""
+    def key(self) -> str:
+        """One string for all that decides who sees a reply. A turn answers only one key."""
         thread = [self.thread_id] if self.thread_id else []
         return orjson.dumps([self.server, self.id, *thread]).decode()
 
     @classmethod
-    def of_lane(cls, lane: str) -> "Channel":
-        server, id, *thread = orjson.loads(lane)
+    def from_key(cls, key: str) -> "Channel":
+        server, id, *thread = orjson.loads(key)
         return cls(server, id, thread_id=thread[0] if thread else None)
 
 

@@ -16,3 +16,4 @@ HISTORY_PAGE = 1_000
 HELD_BYTES = 64 * MIB
 REASON_CHARS = 1_000
 QUIESCE_SECONDS = 600
+POST_SECONDS = 15.0  # For the answer to a reply or an alert that is posted.

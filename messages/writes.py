@@ -35,7 +35,7 @@ class Draft:
 
 
 @attrs.frozen
-class Wake:
+class WakeTiming:
     """When a write wants a turn. Writes of one group share one alarm."""
 
     group: str = ""
@@ -44,7 +44,7 @@ class Wake:
     interval_seconds: float = 0.0  # The least time between two wakes of the group.
 
 
-AT_ONCE = Wake()
+AT_ONCE = WakeTiming()
 
 
 @attrs.frozen
@@ -94,18 +94,20 @@ class Write:
     at: float
     body: str  # Its `Message`, as JSON.
     size: int  # What it counts against the cap.
-    wake: Wake | None = None
+    wake: WakeTiming | None = None
     keyed: Keyed | None = None
-    lane: str | None = None  # The `Channel.lane` that it came from, if it came from a channel.
+    channel_key: str | None = None  # The `Channel.key` of where it came from, if it is a channel.
     keep: bool = True  # Hold it in memory if no disk takes it.
     state: LatestState | None = None
 
     @classmethod
-    def of(cls, address: str, id: str, at: float, message: Message, wake: Wake | None) -> "Write":
+    def of(
+        cls, address: str, id: str, at: float, message: Message, wake: WakeTiming | None
+    ) -> "Write":
         """A write that the host itself makes, which needs none of intake's checks."""
         body, channel = to_json(message), message.channel
-        size, lane = len(body) + len(id), channel.lane if channel else None
-        return cls(address, id, at, body.decode(), size, wake, lane=lane)
+        size, channel_key = len(body) + len(id), channel.key if channel else None
+        return cls(address, id, at, body.decode(), size, wake, channel_key=channel_key)
 
     def differs_from(self, body: str) -> bool:
         """Whether another write's body has other content. A retry may differ in all else."""

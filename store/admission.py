@@ -42,7 +42,7 @@ def readmit(tx: Transaction) -> None:
 def admit_for_landing(tx: Transaction, address: Address, budget_bytes: float) -> None:
     """Let held writes past the cap, as far as the flush that follows will land them."""
     waiting = [] if address.name in tx.passed else tx.over_cap.get(address.name, [])
-    while waiting and address.queued < queue.FLUSH_WRITES:
+    while waiting and address.queued < queue.LANDING_WRITES:
         write = tx.batch.writes[waiting[0]]
         if address.queued and address.queued_bytes + write.size > budget_bytes:
             break
@@ -84,7 +84,7 @@ def _admit_new(
     if behind or not _make_room(tx, address, write.size, cap_bytes):
         return None
     if write.wake:
-        alarms.add_cause(address.agenda.alarms, write.wake, tx.now)
+        alarms.add_cause(address.pending.alarms, write.wake, tx.now)
     state = _place(tx, address, write, None, cap_bytes)
     return Receipt(write.id, write.address, state, True, False)
 
@@ -95,8 +95,8 @@ def _make_room(tx: Transaction, address: Address, size: int, cap_bytes: float) -
         return True
     return (
         queue.is_idle(tx, address)
-        and not address.agenda.blocked
-        and address.queued < queue.FLUSH_WRITES
+        and not address.pending.blocked
+        and address.queued < queue.LANDING_WRITES
     )
 
 
@@ -135,12 +135,12 @@ def _admit_keyed(
         subject = attrs.evolve(subject, target=keyed.target)
     elif keyed.target and subject.target:
         message = attrs.evolve(from_json(write.body, Message), channel=subject.target)
-        write = attrs.evolve(write, body=to_json(message).decode(), lane=subject.target.lane)
+        write = attrs.evolve(write, body=to_json(message).decode(), channel_key=subject.target.key)
     subjects.save(tx, address, keyed.subject, subject)
 
     # The new cause comes first, so that replacing a write does not restart its longest wait.
     if write.wake and decision.keeps != "nothing":
-        alarms.add_cause(address.agenda.alarms, write.wake, tx.now)
+        alarms.add_cause(address.pending.alarms, write.wake, tx.now)
     for row in displaced:
         queue.remove(tx, address, row, Place.RETRACTED if keyed.retract else Place.REPLACED)
 
@@ -150,7 +150,7 @@ def _admit_keyed(
         state = _place(tx, address, write, outcome, cap_bytes)
     else:
         place = Place.UNRENDERED if decision.keeps == "notice" else Place.RETRACTED
-        address.agenda.unrendered += place == Place.UNRENDERED
+        address.pending.unrendered += place == Place.UNRENDERED
         queue.add_row(tx, write, place, None, outcome)
         state = queue.state_of(place, None, 0)
     return Receipt(write.id, write.address, state, True, False, decision.answer)
@@ -192,6 +192,7 @@ class Withdraw(Operation[None]):
 
     address: str
     id: str
+    began_turn: bool = False  # The same commit opened a turn, which no agent has been given.
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -200,5 +201,15 @@ class Withdraw(Operation[None]):
     def apply(self, tx: Transaction) -> None:
         address = tx.address(self.address)
         stored = queue.find(tx, self.address, self.id)
-        if stored and stored.outcome is None and stored.is_unread(address.read_mark):
+        if not stored or stored.outcome is not None:
+            return
+        turn = address.pending.turn
+        if stored.is_unread(address.read_mark):
             queue.remove(tx, address, stored, Place.RETRACTED)
+        elif self.began_turn and stored.seq and turn and turn.owner == tx.host and not turn.steps:
+            address.gaps += 1
+            sql = "UPDATE entries SET place = ?, seq = NULL WHERE n = ?"
+            tx.db.query(sql, (int(Place.RETRACTED), stored.n))
+            others = "SELECT 1 FROM entries WHERE address = ? AND seq > ? LIMIT 1"
+            if not tx.entries(others, (self.address, turn.after)):
+                address.pending.turn = None

@@ -6,7 +6,7 @@ alarm with no cause left never rings, so a retracted or already read write start
 
 import attrs
 
-from tarry.messages.writes import Wake
+from tarry.messages.writes import WakeTiming
 
 
 @attrs.define
@@ -23,7 +23,7 @@ class Alarm:
 Alarms = dict[str, Alarm]
 
 
-def add_cause(alarms: Alarms, wake: Wake, now: float) -> None:
+def add_cause(alarms: Alarms, wake: WakeTiming, now: float) -> None:
     alarm = alarms.get(wake.group) or alarms.setdefault(wake.group, Alarm())
     if wake.group:
         if not (alarm.waiting or alarm.landed):

@@ -11,7 +11,7 @@ import attrs
 from tarry.messages.codec import from_json, iso_time, to_json
 from tarry.messages.history import Message, Text, ToolCall
 from tarry.messages.work import Approval, ApprovalRecord, ApprovalState
-from tarry.messages.writes import AT_ONCE, Wake, Write
+from tarry.messages.writes import AT_ONCE, WakeTiming, Write
 from tarry.store import queue
 from tarry.store.admission import Accept
 from tarry.store.clock import SKEW_SECONDS
@@ -80,7 +80,7 @@ def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None)
 
 
 def _close(
-    tx: Transaction, record: ApprovalRecord, state: ApprovalState, wake: Wake | None
+    tx: Transaction, record: ApprovalRecord, state: ApprovalState, wake: WakeTiming | None
 ) -> Approval:
     """Store a decision, and tell the agent. Reading an approving write runs the call in it."""
     approval = attrs.evolve(record.approval, state=state)

@@ -181,7 +181,7 @@ class _Walk:
             message = self._parse(row[1], row[-1])
             for fault in history.faults(row, message) if message else ["cannot be read"]:
                 found.note(f"{name}: entry {row[0]} {fault}")
-        if history.in_turn and not address.agenda.turn:
+        if history.in_turn and not address.pending.turn:
             found.note(f"{name}: its last turn has no end, and no host will take it up")
 
     def _check_rows(self) -> None:

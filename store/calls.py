@@ -6,11 +6,12 @@ import attrs
 
 from tarry.messages import results
 from tarry.messages.history import Message
+from tarry.messages.turns import CallKind, StepResult, Turn
 from tarry.store import approvals, queue, subjects
-from tarry.store.address import Address, CallKind, Turn
+from tarry.store.address import Address
 from tarry.store.database import Database
 from tarry.store.operation import Operation
-from tarry.store.steps import Step, Stepped, append
+from tarry.store.steps import Step, append
 from tarry.store.transaction import Transaction
 
 MOST_HOLDS = 2  # In one turn, so that a busy channel cannot keep its calls from ever running.
@@ -27,7 +28,7 @@ class CallStart:
 
 
 @attrs.frozen
-class StartCalls(Operation[Stepped]):
+class StartCalls(Operation[StepResult]):
     """Store `messages` and mark the calls as running. One that may not run gets its result now."""
 
     address: str
@@ -42,9 +43,9 @@ class StartCalls(Operation[Stepped]):
     def locks(self, db: Database) -> list[str]:
         return [name for other in self.also for name in other.locks(db)]
 
-    def apply(self, tx: Transaction) -> Stepped:
+    def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
-        is_cancelled = address.agenda.turn is not None and address.agenda.turn.cancelled
+        is_cancelled = address.pending.turn is not None and address.pending.turn.cancelled
         stepped = Step(
             self.address, "wait", () if is_cancelled else self.messages, self.also
         ).apply(tx)
@@ -65,16 +66,16 @@ class StartCalls(Operation[Stepped]):
                 continue
             result = results.error_result(call.id, refusal)
             stepped.entries.append(append(tx, address, turn, result))
-        return Stepped("done", address.head, stepped.view, turn, stepped.entries)
+        return StepResult("done", address.head, stepped.view, turn, stepped.entries)
 
     def _hold(self, tx: Transaction, address: Address, turn: Turn) -> bool:
         """Hold the calls if a write for this turn has come that the model has not read."""
-        if not address.agenda.alarms or turn.times_held == MOST_HOLDS:
+        if not address.pending.alarms or turn.times_held == MOST_HOLDS:
             return False
         if not any(call.may_be_held for call in self.calls):
             return False
-        is_overtaken = queue.has_waking_write(tx, address, turn.lane)
-        if is_overtaken or subjects.has_waking_notice(tx, address, turn.lane):
+        is_overtaken = queue.has_waking_write(tx, address, turn.channel_key)
+        if is_overtaken or subjects.has_waking_notice(tx, address, turn.channel_key):
             turn.times_held += 1
             turn.must_read = True
             return True

@@ -34,7 +34,7 @@ class Cancel(Operation[Cancelled]):
         return (self.address,)
 
     def apply(self, tx: Transaction) -> Cancelled:
-        turn = tx.address(self.address).agenda.turn
+        turn = tx.address(self.address).pending.turn
         if self.turn_after is not None and (turn is None or turn.after != self.turn_after):
             return Cancelled(had_turn=False, withdrawn=[])
         if turn:

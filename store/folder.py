@@ -12,7 +12,7 @@ import orjson
 
 from tarry.messages.codec import to_json
 from tarry.messages.errors import BootError
-from tarry.messages.mode import ModeRecord
+from tarry.messages.status import ModeRecord
 from tarry.store.disk import Disk
 from tarry.store.forks import close_private, open_private
 

@@ -9,7 +9,7 @@ from tarry.store.database import Row
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
-FLUSH_WRITES = 1_000
+LANDING_WRITES = 1_000
 _SMALL_BYTES = 8_192  # Larger bodies are fetched only once they are known to land.
 
 
@@ -36,7 +36,7 @@ def add_row(
             write.size,
             0,
             group,
-            write.lane,
+            write.channel_key,
             outcome,
             write.body,
         )
@@ -44,24 +44,24 @@ def add_row(
 
 
 def is_idle(tx: Transaction, address: Address) -> bool:
-    return tx.serving and address.agenda.turn is None
+    return tx.serving and address.pending.turn is None
 
 
-def _take_next_seq(address: Address, wake_group: str | None, lane: str | None) -> int | None:
+def _take_next_seq(address: Address, wake_group: str | None, channel_key: str | None) -> int | None:
     """Give a write its place in the history, or None if it has to wait. Every write lands here.
 
     A turn's reply goes to one lane. So once a waking write has landed, one that wakes in another
     lane waits until a turn has answered the first.
     """
     if wake_group is not None:
-        agenda = address.agenda
-        if agenda.turn:
-            if lane != agenda.turn.lane:
+        pending = address.pending
+        if pending.turn:
+            if channel_key != pending.turn.channel_key:
                 return None
-        elif lane != agenda.lane and alarms.has_landed_cause(agenda.alarms):
+        elif channel_key != pending.channel_key and alarms.has_landed_cause(pending.alarms):
             return None
-        agenda.lane = lane
-        alarms.land_cause(agenda.alarms, wake_group)
+        pending.channel_key = channel_key
+        alarms.land_cause(pending.alarms, wake_group)
     address.head += 1
     return address.head
 
@@ -71,13 +71,14 @@ def place(tx: Transaction, address: Address, write: Write, outcome: str | None) 
 
     Once a turn is due, writes queue, so that the turn takes them in bounded batches.
     """
-    pending = address.agenda.alarms
-    is_turn_due = pending and alarms.is_due(pending, tx.now)
+    is_turn_due = address.pending.alarms and alarms.is_due(address.pending.alarms, tx.now)
     if not address.queued and not is_turn_due and is_idle(tx, address):
-        if seq := _take_next_seq(address, write.wake.group if write.wake else None, write.lane):
+        if seq := _take_next_seq(
+            address, write.wake.group if write.wake else None, write.channel_key
+        ):
             add_row(tx, write, Place.HISTORY, seq, outcome)
             return "landed"
-        address.agenda.blocked = True
+        address.pending.blocked = True
     address.enqueue(write.size, write.at)
     add_row(tx, write, Place.QUEUE, None, outcome)
     return "queued"
@@ -89,24 +90,24 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
     It stops before a write that wakes in another lane. Returns the rows, in the form that
     `reads.entry_from_row` takes.
     """
-    address.agenda.blocked = False
+    address.pending.blocked = False
     if not address.queued:
         return []
     queue = tx.entries(
-        "SELECT n, size, lane, at, id, wake, outcome, CASE WHEN size < ? THEN body END "
+        "SELECT n, size, channel_key, at, id, wake, outcome, CASE WHEN size < ? THEN body END "
         "FROM entries WHERE address = ? AND place = 0 ORDER BY n LIMIT ?",
-        (_SMALL_BYTES, address.name, FLUSH_WRITES + 1),
+        (_SMALL_BYTES, address.name, LANDING_WRITES + 1),
     )
     landed: list[Row] = []
     updates: list[Row] = []
-    for n, size, lane, at, write_id, group, outcome, body in queue:
+    for n, size, channel_key, at, write_id, group, outcome, body in queue:
         budget_bytes -= size
         address.since = at
-        if (landed and budget_bytes < 0) or len(landed) == FLUSH_WRITES:
+        if (landed and budget_bytes < 0) or len(landed) == LANDING_WRITES:
             break
-        seq = _take_next_seq(address, group, lane)
+        seq = _take_next_seq(address, group, channel_key)
         if seq is None:
-            address.agenda.blocked = True
+            address.pending.blocked = True
             break
         address.dequeue(size)
         late = float(max(0, int(tx.now - at)))
@@ -117,11 +118,11 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
     return landed
 
 
-def has_waking_write(tx: Transaction, address: Address, lane: str | None) -> bool:
+def has_waking_write(tx: Transaction, address: Address, channel_key: str | None) -> bool:
     """Whether one of the newest queued writes wakes in this lane."""
-    newest = "SELECT wake, lane FROM entries WHERE address = ? AND place = 0 ORDER BY n DESC"
-    rows = tx.entries(f"{newest} LIMIT {FLUSH_WRITES}", (address.name,)) if address.queued else []
-    return any(wake is not None and its_lane == lane for wake, its_lane in rows)
+    newest = "SELECT wake, channel_key FROM entries WHERE address = ? AND place = 0 ORDER BY n DESC"
+    rows = tx.entries(f"{newest} LIMIT {LANDING_WRITES}", (address.name,)) if address.queued else []
+    return any(wake is not None and its_key == channel_key for wake, its_key in rows)
 
 
 @attrs.frozen
@@ -134,7 +135,7 @@ class Stored:
     size: int
     wake: str | None
     outcome: str | None
-    lane: str | None
+    channel_key: str | None
 
     def is_unread(self, read_mark: int) -> bool:
         return state_of(self.place, self.seq, read_mark) in ("queued", "landed")
@@ -142,7 +143,8 @@ class Stored:
 
 def find(tx: Transaction, address: str, write_id: str) -> Stored | None:
     rows = tx.entries(
-        "SELECT n, place, seq, size, wake, outcome, lane FROM entries WHERE id = ? AND address = ?",
+        "SELECT n, place, seq, size, wake, outcome, channel_key FROM entries "
+        "WHERE id = ? AND address = ?",
         (write_id, address),
     )
     return Stored(*rows[0]) if rows else None
@@ -155,10 +157,10 @@ def remove(tx: Transaction, address: Address, stored: Stored, to: Place) -> None
     if stored.place == Place.QUEUE:
         address.dequeue(stored.size)
     elif stored.place == Place.UNRENDERED:
-        address.agenda.unrendered -= 1
+        address.pending.unrendered -= 1
     else:
         address.gaps += 1
-    address.agenda.blocked = False  # This may have been the write in the way. A flush finds out.
+    address.pending.blocked = False  # This may have been the write in the way. A flush finds out.
     if stored.wake is not None:
-        alarms.drop_cause(address.agenda.alarms, stored.wake, landed=stored.seq is not None)
+        alarms.drop_cause(address.pending.alarms, stored.wake, landed=stored.seq is not None)
     tx.db.query("UPDATE entries SET place = ?, seq = NULL WHERE n = ?", (int(to), stored.n))

@@ -35,8 +35,9 @@ def _decode(line: bytes) -> Write | None:
     if not found or int(found[1], 16) != zlib.crc32(found[2]):
         return None
     write = from_json(found[2], Write)
-    if write.lane and (channel := from_json(write.body, Message).channel):
-        return attrs.evolve(write, lane=channel.lane)  # A host of format 1 left out the thread.
+    # A host of format 1 wrote another key, without the thread, under this name.
+    if b'"lane":' in line and (channel := from_json(write.body, Message).channel):
+        return attrs.evolve(write, channel_key=channel.key)
     return write
 
 

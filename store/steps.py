@@ -1,4 +1,4 @@
-"""A turn's commits. Writes land only in `Flush` and a `Step` before a request."""
+"""A turn's commits. Writes land only in `BeginTurn` and a `Step` before a request."""
 
 from typing import Any, Literal
 
@@ -6,24 +6,14 @@ import attrs
 
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
+from tarry.messages.turns import StepResult, Turn
 from tarry.store import admission, alarms, queue
-from tarry.store.address import Address, Turn
+from tarry.store.address import Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
 from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
-
-
-@attrs.frozen
-class Stepped:
-    # idle: no turn is owed here. unrendered: render, then ask again. fenced: another host has
-    # the turn. resumed: a turn was open already. cancelled: the turn is, so the step was refused.
-    status: Literal["done", "resumed", "idle", "unrendered", "fenced", "cancelled"]
-    head: int
-    view: View
-    turn: Turn | None = None
-    entries: list[Entry] = attrs.Factory(list)  # What it added to the end of the history.
 
 
 def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
@@ -34,46 +24,47 @@ def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
 
 def _mark_read(tx: Transaction, address: Address) -> None:
     address.read_mark = address.head
-    alarms.read_causes(address.agenda.alarms, tx.now, blocked=address.agenda.blocked)
+    alarms.read_causes(address.pending.alarms, tx.now, blocked=address.pending.blocked)
 
 
 @attrs.frozen
-class Flush(Operation[Stepped]):
+class BeginTurn(Operation[StepResult]):
     """Take up an interrupted turn; or land a batch, and begin a turn if one is owed."""
 
     address: str
     budget_bytes: int
-    rendered: bool = False
+    rendered: bool = False  # The coalescer has just rendered the address's deferred notices.
+    may_resume: bool = True  # If false, a turn that is open already is left alone.
 
     @property
     def addresses(self) -> tuple[str, ...]:
         return (self.address,)
 
-    def apply(self, tx: Transaction) -> Stepped:
+    def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
-        agenda = address.agenda
-        if not tx.serving or (agenda.turn and tx.is_elsewhere(agenda.turn.owner)):
-            return Stepped("idle", address.head, agenda.view)
-        if agenda.turn:
-            turn = agenda.turn
+        pending = address.pending
+        turn = pending.turn
+        if not tx.serving or (turn and (not self.may_resume or tx.is_elsewhere(turn.owner))):
+            return StepResult("idle", address.head, pending.view)
+        if turn:
             turn.recoveries += bool(turn.running and not turn.was_stopped)
             turn.owner, turn.was_stopped = tx.host, False
-            return Stepped("resumed", address.head, agenda.view, agenda.turn)
-        if agenda.unrendered and not self.rendered and alarms.is_due(agenda.alarms, tx.now):
-            return Stepped("unrendered", address.head, agenda.view)
+            return StepResult("resumed", address.head, pending.view, pending.turn)
+        if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
+            return StepResult("unrendered", address.head, pending.view)
         rows = _land(tx, address, self.budget_bytes)
         # Writes land in order, so a wake that is due makes the lane ahead of it take its turn now.
-        is_in_the_way = agenda.blocked and alarms.is_due(agenda.alarms, tx.now)
-        if not is_in_the_way and not alarms.owes_turn(agenda.alarms, tx.now):
-            return Stepped("idle", address.head, agenda.view)
-        agenda.turn = Turn(tx.host, address.read_mark, lane=agenda.lane)
+        is_in_the_way = pending.blocked and alarms.is_due(pending.alarms, tx.now)
+        if not is_in_the_way and not alarms.owes_turn(pending.alarms, tx.now):
+            return StepResult("idle", address.head, pending.view)
+        pending.turn = Turn(tx.host, address.read_mark, channel_key=pending.channel_key)
         _mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
-        return Stepped("done", address.head, agenda.view, agenda.turn, entries)
+        return StepResult("done", address.head, pending.view, pending.turn, entries)
 
 
 @attrs.frozen
-class Step(Operation[Stepped]):
+class Step(Operation[StepResult]):
     """Add to the history of an open turn. `then` says what the agent does once it is stored.
 
     wait: nothing new. think: send a request as soon as every call has its result, so at that point
@@ -97,33 +88,33 @@ class Step(Operation[Stepped]):
     def locks(self, db: Database) -> list[str]:
         return [name for other in self.also + self.effects for name in other.locks(db)]
 
-    def apply(self, tx: Transaction) -> Stepped:
+    def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
-        agenda, turn = address.agenda, address.agenda.turn
+        pending, turn = address.pending, address.pending.turn
         if turn is None or turn.owner != tx.host:
-            return Stepped("fenced", address.head, agenda.view)
+            return StepResult("fenced", address.head, pending.view)
         for other in self.also:
             other.apply(tx)
         if turn.cancelled and self._goes_on():
-            return Stepped("cancelled", address.head, agenda.view, turn)
+            return StepResult("cancelled", address.head, pending.view, turn)
         entries = [append(tx, address, turn, message) for message in self.messages]
         if view := self.view:
-            agenda.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
+            pending.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
         for other in self.effects:
             other.apply(tx)
         status: Literal["done", "unrendered"] = "done"
         if self.then == "end":
-            agenda.turn, agenda.blocked = None, False
+            pending.turn, pending.blocked = None, False
             if tx.shared:
                 tx.signals.add(f"reply {self.address}")
         elif self.then == "think" and tx.serving and not (turn.running or turn.cancelled):
-            if agenda.unrendered and not self.rendered:
+            if pending.unrendered and not self.rendered:
                 status = "unrendered"
             else:
                 entries += map(entry_from_row, _land(tx, address, self.budget_bytes))
                 _mark_read(tx, address)
                 turn.must_read = False
-        return Stepped(status, address.head, agenda.view, turn, entries)
+        return StepResult(status, address.head, pending.view, turn, entries)
 
     def _goes_on(self) -> bool:
         """Whether it does more than record what has happened, which a cancelled turn may not."""
@@ -142,7 +133,7 @@ class NoteStop(Operation[None]):
         return (self.address,)
 
     def apply(self, tx: Transaction) -> None:
-        turn = tx.address(self.address).agenda.turn
+        turn = tx.address(self.address).pending.turn
         if turn and turn.owner == tx.host:
             turn.was_stopped = True
 

@@ -6,7 +6,7 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import Block, Message
-from tarry.messages.writes import Keyed, Wake, Write
+from tarry.messages.writes import Keyed, WakeTiming, Write
 from tarry.store import coalescing, queue
 from tarry.store.address import Address
 from tarry.store.coalescing import NoticeBatch, Subject
@@ -107,13 +107,13 @@ def batched(db: Database, address: str) -> list[str]:
     return [name for (name,) in db.query(sql, (address,))]
 
 
-def has_waking_notice(tx: Transaction, address: Address, lane: str | None) -> bool:
+def has_waking_notice(tx: Transaction, address: Address, channel_key: str | None) -> bool:
     """Whether a notice that wakes in this lane waits to be rendered."""
-    for name in batched(tx.db, address.name) if address.agenda.unrendered else ():
+    for name in batched(tx.db, address.name) if address.pending.unrendered else ():
         subject = load(tx, address.name, name)
         batch = subject and (subject.pending or subject.rendering)
         stored = batch and queue.find(tx, address.name, batch.id)
-        if stored and stored.wake is not None and stored.lane == lane:
+        if stored and stored.wake is not None and stored.channel_key == channel_key:
             return True
     return False
 
@@ -186,8 +186,8 @@ class Materialize(Operation[None]):
             return False
         # The write keeps its id and its alarm, and moves to the end of the queue.
         tx.db.query("DELETE FROM entries WHERE n = ?", (stored.n,))
-        address.agenda.unrendered -= 1
-        wake = None if stored.wake is None else Wake(stored.wake)
+        address.pending.unrendered -= 1
+        wake = None if stored.wake is None else WakeTiming(stored.wake)
         write = Write.of(address.name, self.batch_id, at, message, wake)
         queue.place(tx, address, write, stored.outcome)
         return True

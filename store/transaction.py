@@ -9,13 +9,16 @@ from typing import Any
 
 import attrs
 
+from tarry.messages.turns import QueueState
 from tarry.messages.writes import Receipt, Write
 from tarry.store import alarms, leases
-from tarry.store.address import COLUMNS, Address, Backlog
+from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
 
-ENTRY_COLUMNS = "address, id, place, seq, at, late, size, closes_turn, wake, lane, outcome, body"
+ENTRY_COLUMNS = (
+    "address, id, place, seq, at, late, size, closes_turn, wake, channel_key, outcome, body"
+)
 _ENTRIES = f"entries ({ENTRY_COLUMNS})"
 _ADDRESSES = f"addresses ({COLUMNS})"
 _UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
@@ -43,8 +46,8 @@ class Batch:
 class Committed:
     receipts: list[Receipt | None]  # One for each write. None means that it is over the cap.
     results: list[Any]  # One for each operation.
-    backlog: dict[str, Backlog | None]  # Where it changed. None means that nothing waits.
-    surveyed: bool  # `backlog` names every address that has one.
+    queues: dict[str, QueueState | None]  # Where it changed. None means that nothing waits.
+    surveyed: bool  # `queues` names every address that has one.
     signals: set[str]
 
 
@@ -84,8 +87,8 @@ class Transaction:
     def load(self, names: Collection[str]) -> None:
         for row in self.db.query_in(f"SELECT {COLUMNS} FROM addresses WHERE name IN ?", names):
             address = self._addresses[row[0]] = Address.from_row(row)
-            if address.agenda.alarms:
-                alarms.follow_clock(address.agenda.alarms, self.now)
+            if address.pending.alarms:
+                alarms.follow_clock(address.pending.alarms, self.now)
         for name in names:
             if name not in self._addresses:
                 self._addresses[name] = Address(name)
@@ -132,17 +135,17 @@ class Transaction:
         self.db.insert(_ADDRESSES, [address.to_row() for address in touched], _UPSERT)
         if self._new_addresses:
             self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", self._new_addresses))
-        backlog: dict[str, Backlog | None] = {}
+        queues: dict[str, QueueState | None] = {}
         for address in (*(self._survey or ()), *touched):
             if address.busy:
-                turn = address.agenda.turn
+                turn = address.pending.turn
                 elsewhere = turn is not None and self.is_elsewhere(turn.owner)
-                backlog[address.name] = address.backlog(elsewhere=elsewhere)
+                queues[address.name] = address.queue_state(elsewhere=elsewhere)
             elif address.was_busy or self.shared:  # Another host may have done its work.
-                backlog[address.name] = None
+                queues[address.name] = None
         if self.shared and not self.serving and any(address.busy for address in touched):
             self.signals.add("work")  # This host will not do it.
-        return Committed(self.receipts, results, backlog, self._survey is not None, self.signals)
+        return Committed(self.receipts, results, queues, self._survey is not None, self.signals)
 
     def _insert_entries(self) -> None:
         if self._entries:

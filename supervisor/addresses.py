@@ -1,127 +1,174 @@
 """The lifetimes of addresses: each starts when it has work, and sleeps when it has none."""
 
-import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
+import attrs
 import trio
 
-from tarry.actors.agent.kit import Kit
-from tarry.actors.agent.pair import Pair
-from tarry.actors.core import Core
-from tarry.actors.nurseries import root_cause
-from tarry.actors.replies import Replies
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.alerts import Alerts
+from tarry.actors.host_mode.gate import Activity, Gate
+from tarry.actors.mailbox import Mailbox, ReplyTo
+from tarry.actors.runtime.nurseries import root_cause
+from tarry.actors.writer import DiskView, Writer
+from tarry.messages.protocol.store import Retire, StoreMessage, Wake
+from tarry.messages.turns import StepResult
 from tarry.messages.writes import agent_of
+from tarry.store.steps import BeginTurn
 from tarry.supervisor.restarts import keep_running
-
-logger = logging.getLogger("tarry.supervisor")
 
 REST_SECONDS = 15 * 60  # How long an address that kept crashing stays stopped.
 
+# Builds the store actor and the agent actor of an address, and runs them until it sleeps.
+RunActors = Callable[[str, Mailbox[StoreMessage], Activity], Awaitable[None]]
 
-class Addresses:
-    def __init__(self, core: Core, kits: Mapping[str, Kit], replies: Replies) -> None:
-        self.awake: dict[str, Pair] = {}
+
+@attrs.define
+class AwakeAddress:
+    """What the supervisor keeps of an address, across restarts of its two actors."""
+
+    mailbox: Mailbox[StoreMessage] = attrs.Factory(Mailbox)
+    activity: Activity = attrs.Factory(Activity)
+    begun: ReplyTo[StepResult] | None = None  # The last `BeginTurn` that went with a write.
+    is_retiring: bool = False
+
+    def retire(self) -> None:
+        self.is_retiring = True
+        self.mailbox.send(Retire())
+
+
+class AddressSupervisor:
+    """Owns which addresses are awake, and the line of those that wait for a place."""
+
+    def __init__(
+        self,
+        agents: Mapping[str, AgentDefinition],
+        run_actors: RunActors,
+        gate: Gate,
+        writer: Writer,
+        disk: DiskView,
+        alerts: Alerts,
+    ) -> None:
+        self.awake: dict[str, AwakeAddress] = {}
         self.restarts = 0
-        self._core = core
-        self._kits = kits
-        self._replies = replies
+        self._agents = agents
+        self._run_actors = run_actors
+        self._gate = gate
+        self._writer = writer
+        self._disk = disk
+        self._alerts = alerts
         self._nursery: trio.Nursery | None = None
-        self._unknown: set[str] = set()
-        core.journal.backlogs.on_work = self.wake
-        core.journal.on_waking_offer = self._flush_early
+        self._unknown_agents: set[str] = set()
 
     async def run(self) -> None:
-        gate = self._core.gate
-        self.awake.clear()  # After a crash, it starts over from the backlog.
+        self.awake.clear()  # After a crash, it starts over from the queues.
         self._counts: Counter[str] = Counter()
-        self._in_line: dict[str, dict[str, None]] = {name: {} for name in self._kits}
-        self._crowding: dict[str, dict[str, Pair]] = {name: {} for name in self._kits}
+        # For each agent: its addresses that wait for a place, and those that could give one up.
+        self._in_line: dict[str, dict[str, None]] = {name: {} for name in self._agents}
+        self._not_retiring: dict[str, dict[str, None]] = {name: {} for name in self._agents}
         async with trio.open_nursery() as self._nursery:
             try:
                 while True:
-                    await gate.wait_open()
-                    for address in list(self._core.journal.backlog):
+                    await self._gate.wait_open()
+                    for address in list(self._disk.queues):
                         self.wake(address)
-                    await gate.moved.wait()
+                    await self._gate.moved.wait()
             finally:
                 self._nursery = None
 
     def wake(self, address: str) -> None:
-        """Have an address look at its backlog. Never blocks."""
-        if pair := self.awake.get(address):
-            pair.nudge()
-        elif (backlog := self._core.journal.backlog.get(address)) and not backlog.elsewhere:
+        """Have an address look at its queue. This never blocks."""
+        if awake := self.awake.get(address):
+            # The store actor looks in any case after a message, and a live turn ends with one.
+            if not awake.mailbox.depth and address not in self._gate.turns:
+                awake.mailbox.send(Wake())
+        elif (queue := self._disk.queues.get(address)) and not queue.elsewhere:
             self._start(address)
 
-    def _flush_early(self, address: str) -> None:
-        if self._core.gate.is_open and (pair := self.awake.get(address) or self._start(address)):
-            pair.flush_early()
+    def expect_write(self, address: str) -> None:
+        """A waking write is on its way to disk. At an idle address, its commit begins its turn."""
+        if not self._gate.is_open or address in self._disk.queues:
+            return
+        awake = self.awake.get(address) or self._start(address)
+        if awake and (awake.begun is None or awake.begun.answered):
+            budget_bytes = self._agents[agent_of(address)].budget.landing_bytes
+            operation = BeginTurn(address, budget_bytes, may_resume=False)
+            awake.begun = self._writer.commit_nowait(operation)
+            awake.mailbox.send(Wake(awake.begun))
 
-    def _start(self, address: str) -> Pair | None:
+    def _start(self, address: str) -> AwakeAddress | None:
         agent = agent_of(address)
-        if not self._nursery or not self._core.gate.is_open:
+        if not self._nursery or not self._gate.is_open:
             return None
-        if agent not in self._kits:
+        if agent not in self._agents:
             self._warn_unknown(agent)
             return None
         line = self._in_line[agent]
-        if self._counts[agent] >= self._kits[agent].config.max_awake:
+        if self._counts[agent] >= self._agents[agent].config.max_awake:
             if address not in line:
                 line[address] = None
                 self._make_room(agent)
             return None
-        pair = self.awake[address] = Pair(self._core, self._kits[agent], self._replies, address)
+        awake = self.awake[address] = AwakeAddress()
         self._counts[agent] += 1
         line.pop(address, None)
-        pair.crowded_out = bool(line)
-        if not pair.crowded_out:
-            self._crowding[agent][address] = pair
-        self._nursery.start_soon(self._supervise, pair, name=f"address {address}")
-        return pair
+        if line:
+            awake.retire()
+        else:
+            self._not_retiring[agent][address] = None
+        self._nursery.start_soon(self._supervise, address, awake, name=f"address {address}")
+        return awake
 
     def _make_room(self, agent: str) -> None:
         """Ask the addresses that have been awake longest to sleep, up to one that is idle."""
-        crowding = self._crowding[agent]
-        while crowding:
-            pair = crowding.pop(next(iter(crowding)))
-            pair.crowded_out = True
-            pair.nudge()
-            if pair.address not in self._core.journal.backlog:
+        candidates = self._not_retiring[agent]
+        while candidates:
+            address = next(iter(candidates))
+            del candidates[address]
+            self.awake[address].retire()
+            if address not in self._disk.queues:
                 return
 
-    async def _supervise(self, pair: Pair) -> None:
-        address, agent = pair.address, agent_of(pair.address)
-
+    async def _supervise(self, address: str, awake: AwakeAddress) -> None:
         def on_crash() -> None:
             self.restarts += 1
-            pair.activity.show("restarting", why="its actor crashed")
+            awake.activity.show("restarting", why="its actor crashed")
+            awake.mailbox.take_waiting()  # They are about turns that the new actors find stored.
+            if awake.is_retiring:
+                awake.retire()
 
         try:
-            await keep_running(address, pair.run, on_crash)
+            run = partial(self._run_actors, address, awake.mailbox, awake.activity)
+            await keep_running(address, run, on_crash)
         except Exception as error:
-            reason = f"It keeps crashing with {root_cause(error)!r}"
-            pair.activity.show("failed", why=reason)
-            self._core.alerts.alert(
-                "address-stopped",
-                f"{reason}. Its writes are still accepted, and it will try again in "
-                f"{REST_SECONDS // 60} minutes or at the next resume.",
-                agent=address,
-            )
-            with trio.move_on_after(REST_SECONDS):
-                await self._core.gate.moved.wait()
+            await self._rest(address, awake, error)
+        agent = agent_of(address)
         del self.awake[address]
         self._counts[agent] -= 1
-        self._crowding[agent].pop(address, None)
-        line, most = self._in_line[agent], self._kits[agent].config.max_awake
+        self._not_retiring[agent].pop(address, None)
+        line, most = self._in_line[agent], self._agents[agent].config.max_awake
         while line and self._counts[agent] < most:
             first = next(iter(line))
             del line[first]
             self.wake(first)
         self.wake(address)  # Work may have come while it was falling asleep.
 
+    async def _rest(self, address: str, awake: AwakeAddress, error: Exception) -> None:
+        reason = f"It keeps crashing with {root_cause(error)!r}"
+        awake.activity.show("failed", why=reason)
+        self._alerts.alert(
+            "address-stopped",
+            f"{reason}. Its writes are still accepted, and it will try again in "
+            f"{REST_SECONDS // 60} minutes or at the next resume.",
+            agent=address,
+        )
+        with trio.move_on_after(REST_SECONDS):
+            await self._gate.moved.wait()
+
     def _warn_unknown(self, agent: str) -> None:
-        if agent not in self._unknown:
-            self._unknown.add(agent)
+        if agent not in self._unknown_agents:
+            self._unknown_agents.add(agent)
             reason = "It has work waiting and is not in the config. The work is kept."
-            self._core.alerts.alert("unknown-agent", reason, agent=agent)
+            self._alerts.alert("unknown-agent", reason, agent=agent)

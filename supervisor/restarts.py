@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import tenacity
 import trio
 
-from tarry.actors.retry import retrying
+from tarry.actors.runtime.retry import backoff_seconds, retrying
 
 logger = logging.getLogger("tarry.supervisor")
 
@@ -37,5 +37,5 @@ async def keep_running(
 
     await retrying(
         retry=tenacity.retry_if_exception(is_within_budget),
-        wait=lambda state: 0.05 * 2 ** len(crashes),
+        wait=lambda state: backoff_seconds(len(crashes), 0.1, BUDGET_SECONDS),
     )(attempt)

@@ -20,7 +20,7 @@ import attrs
 import outcome
 import trio
 
-from tarry.actors.jobs import Job
+from tarry.actors.runtime.jobs import Job
 from tarry.store.store import Store
 from tarry.testing import MemoryStore
 from tarry.testing.memory import MemoryBackend, MemoryDisk

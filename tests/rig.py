@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import tarry
-from tarry.actors.tools.base import Tool, ToolOutput, ToolSpec
+from tarry.plugin import Parts, Tool, ToolOutput, ToolSpec
 from tarry.testing import ScriptedModel, call, open_test_host
 from tests.faults import Machine
 
@@ -48,9 +48,9 @@ class Rig:
             host=tarry.HostConfig(**self.host_options | host_options),
             agents={"a": tarry.AgentConfig(model=self.model, tools=tools, **self.agent_options)},
         )
-        async with open_test_host(config, self.machine) as self.host:
-            blocking = Tool(ToolSpec("blocking", "", {}), block, interruptible=False)
-            self.host.wiring.kits["a"].toolbox.set("test", [blocking])
+        blocking = Tool(ToolSpec("blocking", "", {}), block, interruptible=False)
+        plugins = {"rig": lambda context: Parts(tools={"a": [blocking]})}
+        async with open_test_host(config, self.machine, plugins=plugins) as self.host:
             yield self.host
 
     @asynccontextmanager
@@ -105,4 +105,4 @@ class Rig:
 
 
 def lines(caplog, text):
-    return [r.message for r in caplog.records if text in r.message and r.name == "tarry.journal"]
+    return [r.message for r in caplog.records if text in r.message and r.name == "tarry.flushes"]

@@ -1,1 +1,1 @@
-"""The pair of actors behind each address: its store, and the agent that runs its turns."""
+"""The agent actor of an address, and all that it takes to run a turn. Start at `actor.py`."""

@@ -4,13 +4,13 @@ All the agent's addresses share it, so an outage costs one call for each wait an
 address. Until several addresses have failed, only those are held: the fault may be theirs.
 """
 
-import zlib
+from collections.abc import Callable
 
 import attrs
 
-from tarry.actors.core import Core
-from tarry.actors.models.base import Model, ModelError
-from tarry.actors.slot import Bell
+from tarry.actors.alerts import Alerts
+from tarry.actors.ports import ModelError
+from tarry.actors.runtime.retry import backoff_seconds
 from tarry.messages.codec import from_json, to_json
 from tarry.store.facts import SetFact
 
@@ -22,13 +22,14 @@ _REFUSED_SECONDS = 5.0
 _OUTAGE_ADDRESSES = 3
 
 
-def backoff_seconds(failures: int, *, billed: bool) -> float:
-    most = _MOST_BILLED_SECONDS if billed else _MOST_SECONDS
-    return min(most, _FIRST_SECONDS * 2.0 ** min(failures - 1, 30))
+def pause_seconds(failures: int, *, billed: bool) -> float:
+    """How long to wait after so many failed calls in a row."""
+    most_seconds = _MOST_BILLED_SECONDS if billed else _MOST_SECONDS
+    return backoff_seconds(failures, _FIRST_SECONDS, most_seconds)
 
 
 @attrs.define
-class Trouble:
+class BreakerState:
     """A run of failures. It is stored, so that a restart brings no fresh allowance of retries."""
 
     failures: int = 0
@@ -42,83 +43,79 @@ class Trouble:
 
 
 class Breaker:
-    def __init__(self, core: Core, agent: str, model: Model, place: int, recovered: Bell) -> None:
-        self.trouble: Trouble | None = None
-        config = core.config.agents[agent]
-        # A restart with any of these changed may have mended the fault, and owes no wait.
-        setup = (
-            (config.base_url, config.fallback_base_url)[place],
-            config.stream_idle_seconds,
-            config.stream_total_seconds,
-        )
-        self.fact_name = f"breaker/{agent}/{place}/{model.name}/{zlib.crc32(ascii(setup).encode())}"
-        self._core = core
+    """Owns one model's run of failures. The caller commits the `SetFact`s that it returns."""
+
+    def __init__(
+        self, agent: str, model: str, fact_name: str, alerts: Alerts, now: Callable[[], float]
+    ) -> None:
+        self.state: BreakerState | None = None
+        self.fact_name = fact_name
         self._agent = agent
         self._model = model
-        self._recovered = recovered
+        self._alerts = alerts
+        self._now = now
 
     @property
     def failures(self) -> int:
-        return self.trouble.failures if self.trouble else 0
+        return self.state.failures if self.state else 0
 
     def restore(self, body: str | None) -> None:
-        self.trouble = from_json(body, Trouble) if body else None
+        self.state = from_json(body, BreakerState) if body else None
 
     def wait_seconds(self, address: str) -> float:
-        trouble = self.trouble
-        if trouble and (trouble.is_general or address in trouble.addresses):
-            now = self._core.now()
-            longest_seconds = max(trouble.longest_seconds, trouble.pause_seconds)
-            trouble.until = min(trouble.until, now + longest_seconds)
-            return max(0.0, round(trouble.until - now, 3))
+        state = self.state
+        if state and (state.is_general or address in state.addresses):
+            now = self._now()
+            longest_seconds = max(state.longest_seconds, state.pause_seconds)
+            state.until = min(state.until, now + longest_seconds)
+            return max(0.0, round(state.until - now, 3))
         return 0.0
 
     def admit(self, address: str) -> bool:
         """Whether a call may go now. In a run of failures it is the trial, and others wait."""
-        if trouble := self.trouble:
+        if state := self.state:
             if self.wait_seconds(address):
                 return False
-            trouble.until = max(trouble.until, self._core.now() + trouble.pause_seconds)
+            state.until = max(state.until, self._now() + state.pause_seconds)
         return True
 
-    def succeed(self) -> None:
-        if self.trouble:
-            self.trouble = None
-            self._core.journal.commit_nowait(SetFact(self.fact_name, None))
-            self._recovered.ring()
+    def succeed(self) -> SetFact | None:
+        """End the run of failures, if there is one."""
+        state, self.state = self.state, None
+        return SetFact(self.fact_name, None) if state else None
 
     def fail(self, address: str, error: ModelError, failures_before: int, billed: bool) -> SetFact:
         """Calls that were in flight together count as one failure."""
-        trouble = self.trouble = self.trouble or Trouble()
+        state = self.state = self.state or BreakerState()
         is_refusal = error.kind == "auth"
-        trouble.failures = max(trouble.failures, failures_before + 1)
-        trouble.pause_seconds = max(
-            backoff_seconds(trouble.failures, billed=billed), _REFUSED_SECONDS * is_refusal
+        state.failures = max(state.failures, failures_before + 1)
+        state.pause_seconds = max(
+            pause_seconds(state.failures, billed=billed), _REFUSED_SECONDS * is_refusal
         )
-        seconds = max(trouble.pause_seconds, error.retry_after_seconds or 0.0)
-        if failures_before + 1 < trouble.failures:  # A later call has set a wait already.
-            seconds = max(seconds, min(trouble.until - self._core.now(), trouble.longest_seconds))
-        trouble.until, trouble.longest_seconds = self._core.now() + seconds, seconds
+        seconds = max(state.pause_seconds, error.retry_after_seconds or 0.0)
+        if failures_before + 1 < state.failures:  # A later call has set a wait already.
+            seconds = max(seconds, min(state.until - self._now(), state.longest_seconds))
+        state.until, state.longest_seconds = self._now() + seconds, seconds
         verb = "refuses the agent's requests" if is_refusal else "is failing"
-        trouble.reason = f"{self._model.name} {verb}: {error}"
-        if address not in trouble.addresses and not trouble.is_general:
-            trouble.addresses.append(address)
-        if is_refusal or error.retry_after_seconds or len(trouble.addresses) >= _OUTAGE_ADDRESSES:
-            trouble.is_general = True
-        if is_refusal or trouble.failures >= ALERT_FAILURES:
+        state.reason = f"{self._model} {verb}: {error}"
+        if address not in state.addresses and not state.is_general:
+            state.addresses.append(address)
+        if is_refusal or error.retry_after_seconds or len(state.addresses) >= _OUTAGE_ADDRESSES:
+            state.is_general = True
+        if is_refusal or state.failures >= ALERT_FAILURES:
             self.alert(error)
         # A restart may bring a new key, which is worth trying at once.
-        return SetFact(self.fact_name, None if is_refusal else to_json(trouble).decode())
+        return SetFact(self.fact_name, None if is_refusal else to_json(state).decode())
 
     def alert(self, error: ModelError) -> None:
         """Once in a run of failures."""
-        trouble = self.trouble
-        if trouble and not trouble.alerted:
-            trouble.alerted = True
-            self._core.alerts.alert(
+        state = self.state
+        if state and not state.alerted:
+            state.alerted = True
+            self._alerts.alert(
                 "model-refused" if error.kind == "auth" else "model-unavailable",
-                f"{trouble.reason.rstrip('.')}. No work is lost, and the model is tried again "
+                f"{state.reason.rstrip('.')}. No work is lost, and the model is tried again "
                 "until it answers.",
                 agent=self._agent,
-                data={"model": self._model.name},
+                data={"model": self._model},
             )

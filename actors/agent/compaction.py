@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from tarry.actors.agent import lookalikes, showing
-from tarry.actors.agent.calls import Caller, Request
-from tarry.actors.agent.context import Context, converse
-from tarry.actors.agent.showing import Shown, start_of, tokens_of
-from tarry.actors.agent.steps import Steps
-from tarry.actors.models.base import ModelError
+from tarry.actors.agent.context import lookalikes, prompt
+from tarry.actors.agent.context.prompt import PromptEntry, start_of, tokens_of
+from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
+from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.agent.window import Context, converse
+from tarry.actors.ports import ModelError
 from tarry.messages.history import Message, Text, View
 
 logger = logging.getLogger("tarry.context")
@@ -59,8 +59,8 @@ def choose_cut(context: Context, kept_share: float) -> int:
 @attrs.frozen
 class Compaction:
     context: Context
-    steps: Steps
-    caller: Caller
+    log: TurnLog
+    caller: ModelCaller
 
     async def run(self, *, to_the_last: bool) -> tuple[Message, View] | None:
         """The summary, and the view that it belongs to. None if nothing can give way."""
@@ -97,7 +97,7 @@ class Compaction:
         return next((text.removeprefix(label) for text in texts if text.startswith(label)), "")
 
     def _task(self, cut: int) -> str:
-        entries, after = self.context.entries, self.steps.turn.after
+        entries, after = self.context.entries, self.log.turn.after
         for index in reversed(range(len(entries))):
             shown = entries[index]
             if shown.seq > after and shown.message.role == "user":
@@ -106,7 +106,7 @@ class Compaction:
                 return start_of(_line(shown), int(self.context.usable_room * _TASK_SHARE))
         return self._earlier(_TASK) if self.context.view.summary > after else ""
 
-    async def _summarize(self, older: Sequence[Shown]) -> tuple[str, bool]:
+    async def _summarize(self, older: Sequence[PromptEntry]) -> tuple[str, bool]:
         """The summary, and whether it covers all of `older`."""
         room = self.context.usable_room
         most = min(int(room * _SUMMARY_SHARE), _MOST_SUMMARY_TOKENS)
@@ -122,7 +122,7 @@ class Compaction:
                     words = start_of(lookalikes.mark(summary), most)
                     continue
                 problem = "it was not short enough" if summary else "it was empty"
-            logger.warning("%s is trimmed with no summary, as %s", self.steps.live.address, problem)
+            logger.warning("%s is trimmed with no summary, as %s", self.log.live.address, problem)
             return words, False
         return words, True
 
@@ -130,20 +130,22 @@ class Compaction:
         ask = f"Write a summary of this history, in at most {most // 3} words."
         given = _HISTORY_TAG.sub("&lt;", given)  # No entry can end the material early.
         text = f"<history>\n{given}\n</history>\n\n{ask}"
-        shown = Shown(0, Message("user", (Text(text),)), "", tokens_of(text))
+        shown = PromptEntry(0, Message("user", (Text(text),)), "", tokens_of(text))
         tokens = shown.tokens + tokens_of(SUMMARIZER)
-        request = Request("summary", SUMMARIZER, (), lambda model: converse(model, [shown]), tokens)
+        request = ModelRequest(
+            "summary", SUMMARIZER, (), lambda model: converse(model, [shown]), tokens
+        )
         return (await self.caller.ask_aside(request)).text.strip()
 
 
-def _line(shown: Shown) -> str:
+def _line(shown: PromptEntry) -> str:
     """Later lines are indented, so that no text can pass for an entry of its own."""
     message = shown.message
-    text = "\n  ".join(lookalikes.mark(showing.whole_text(message)).splitlines())
+    text = "\n  ".join(lookalikes.mark(prompt.whole_text(message)).splitlines())
     return " ".join(filter(None, (f"{message.role}:", shown.header, text)))
 
 
-def _transcripts(entries: Sequence[Shown], most: int) -> Iterator[str]:
+def _transcripts(entries: Sequence[PromptEntry], most: int) -> Iterator[str]:
     """The entries as text, in parts that each fit one request."""
     lines: list[str] = []
     tokens = 0

@@ -11,43 +11,44 @@ from typing import Literal
 
 import attrs
 
-from tarry.actors.agent import showing
-from tarry.actors.agent.calls import Caller, Request
-from tarry.actors.agent.context import Context, converse
-from tarry.actors.agent.kit import Kit
-from tarry.actors.agent.showing import Shown
-from tarry.actors.models.base import ModelError
-from tarry.actors.tools.base import ToolSpec
+from tarry.actors.agent.context import prompt
+from tarry.actors.agent.context.prompt import PromptEntry
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
+from tarry.actors.agent.window import Context, converse
+from tarry.actors.ports import ModelError, ToolSpec
 from tarry.messages.history import Image, Message, Text, Thinking
 
 _ABOUT_THINKING = re.compile("signature|thinking|reasoning", re.IGNORECASE)
-_GREETING = Shown(0, Message("user", (Text("Answer with the word OK."),)), "", 20)
+_GREETING = PromptEntry(0, Message("user", (Text("Answer with the word OK."),)), "", 20)
 
 
 @attrs.frozen
-class Finding:
+class Diagnosed:
+    """What a rejection was about."""
+
     # size: the history as a whole. tools: the built-in ones. setup: no part of the history.
     # nothing: the same request has since been taken.
     cause: Literal["thinking", "image", "entry", "size", "tools", "setup", "nothing"]
     seq: int = 0
 
 
-def _has(shown: Shown, kind: type) -> bool:
+def _has(shown: PromptEntry, kind: type) -> bool:
     return any(type(block) is kind for block in shown.message.content)
 
 
-def _masked(shown: Shown) -> Shown:
-    return Shown(shown.seq, showing.masked(shown.seq, shown.message), "", showing.MARKER_TOKENS)
+def _masked(shown: PromptEntry) -> PromptEntry:
+    return PromptEntry(shown.seq, prompt.masked(shown.seq, shown.message), "", prompt.MARKER_TOKENS)
 
 
-def _imageless(shown: Shown) -> Shown:
-    return attrs.evolve(shown, message=showing.without_images(shown.message))
+def _imageless(shown: PromptEntry) -> PromptEntry:
+    return attrs.evolve(shown, message=prompt.without_images(shown.message))
 
 
-def _paired(entries: list[Shown]) -> list[Shown]:
+def _paired(entries: list[PromptEntry]) -> list[PromptEntry]:
     calls = {call.id for shown in entries for call in shown.message.calls}
     return [
-        attrs.evolve(shown, message=showing.unpaired(shown.message))
+        attrs.evolve(shown, message=prompt.unpaired(shown.message))
         if shown.message.role == "tool" and shown.message.call_id not in calls
         else shown
         for shown in entries
@@ -55,38 +56,46 @@ def _paired(entries: list[Shown]) -> list[Shown]:
 
 
 class Diagnosis:
-    def __init__(self, kit: Kit, context: Context, caller: Caller) -> None:
-        self._kit = kit
+    """Sends the probes for one rejected request."""
+
+    def __init__(self, agent: AgentDefinition, context: Context, caller: ModelCaller) -> None:
+        self._agent = agent
         self._context = context
         self._caller = caller
         # Hiding an entry would break the signatures after it, so probes go without thinking.
         self._entries = [
-            attrs.evolve(shown, message=showing.without_thinking(shown.message))
+            attrs.evolve(shown, message=prompt.without_thinking(shown.message))
             for shown in context.entries
         ]
 
-    async def run(self, rejection: ModelError) -> Finding:
+    async def run(self, rejection: ModelError) -> Diagnosed:
         entries, tools = self._entries, self._context.tools
         has_thinking = any(_has(shown, Thinking) for shown in self._context.entries)
         if has_thinking and _ABOUT_THINKING.search(str(rejection)):
-            return Finding("thinking")
+            return Diagnosed("thinking")
         if not await self.takes_a_greeting():
-            if not tools or self._kit.has_own_tools or not await self._takes([_GREETING], ()):
-                return Finding("setup")
-            return Finding("nothing" if await self.takes_a_greeting() else "tools")
+            if (
+                not tools
+                or self._agent.toolbox.has_own_tools
+                or not await self._takes([_GREETING], ())
+            ):
+                return Diagnosed("setup")
+            return Diagnosed("nothing" if await self.takes_a_greeting() else "tools")
         if await self._takes(entries, tools):
-            return Finding("thinking" if has_thinking else "nothing")
+            return Diagnosed("thinking" if has_thinking else "nothing")
         pictures = [shown.seq for shown in entries if _has(shown, Image)]
         if seq := await self._isolate(pictures, _imageless):
-            return Finding("image", seq)
+            return Diagnosed("image", seq)
         if seq := await self._isolate([shown.seq for shown in entries], _masked):
-            return Finding("entry", seq)
-        return Finding("nothing" if await self._takes(entries, tools) else "size")
+            return Diagnosed("entry", seq)
+        return Diagnosed("nothing" if await self._takes(entries, tools) else "size")
 
     async def takes_a_greeting(self) -> bool:
         return await self._takes([_GREETING], self._context.tools)
 
-    async def _isolate(self, suspects: list[int], hide: Callable[[Shown], Shown]) -> int | None:
+    async def _isolate(
+        self, suspects: list[int], hide: Callable[[PromptEntry], PromptEntry]
+    ) -> int | None:
         """The first suspect that makes the request fail when it is shown."""
 
         async def takes_without(hidden: Container[int]) -> bool:
@@ -114,10 +123,10 @@ class Diagnosis:
         alone = {suspect, call} if is_result else {suspect}
         return None if await takes_without({*suspects} - alone) else suspect
 
-    async def _takes(self, entries: Sequence[Shown], tools: Sequence[ToolSpec]) -> bool:
-        kit = self._kit
-        tokens = kit.fixed_tokens + sum(shown.tokens for shown in entries)
-        request = Request("probe", kit.system, tools, lambda m: converse(m, entries), tokens)
+    async def _takes(self, entries: Sequence[PromptEntry], tools: Sequence[ToolSpec]) -> bool:
+        agent = self._agent
+        tokens = agent.budget.fixed_tokens + sum(shown.tokens for shown in entries)
+        request = ModelRequest("probe", agent.system, tools, lambda m: converse(m, entries), tokens)
         try:
             await self._caller.ask_aside(request)
         except ModelError:

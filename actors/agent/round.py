@@ -12,16 +12,16 @@ from typing import Any
 import attrs
 import trio
 
-from tarry.actors.agent.kit import Kit
-from tarry.actors.agent.steps import Steps
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
-from tarry.actors.hostmode.gate import TurnCancelledError
-from tarry.actors.nurseries import ungrouped, until
-from tarry.actors.tools.base import Invocation, Tool, ToolOutput, ToolSpec
+from tarry.actors.host_mode.gate import TurnCancelledError
+from tarry.actors.ports import Invocation, Tool, ToolOutput, ToolSpec
+from tarry.actors.runtime.nurseries import ungrouped, until
 from tarry.messages import results
 from tarry.messages.errors import InvalidInputError, StoreRejectedError
 from tarry.messages.history import Message, ToolCall, check_content
-from tarry.store.address import CallKind
+from tarry.messages.turns import CallKind
 from tarry.store.calls import CallStart
 from tarry.store.operation import Operation
 
@@ -64,24 +64,24 @@ def _refusing(reason: str) -> Tool:
 class Rounds:
     """Plans and runs the calls of one turn."""
 
-    kit: Kit
-    steps: Steps
+    agent: AgentDefinition
+    log: TurnLog
     alerts: Alerts
 
     def plan(self, call: ToolCall) -> PlannedCall:
-        steps, toolbox = self.steps, self.kit.toolbox
-        is_approved = call.id in steps.approval_ids
-        invocation = Invocation(steps.live.address, call, steps.channel, steps.hops, is_approved)
+        log, toolbox = self.log, self.agent.toolbox
+        is_approved = call.id in log.approval_ids
+        invocation = Invocation(log.live.address, call, log.channel, log.hops, is_approved)
         if call.problem:
             tool = _refusing(f"The call did not run: {call.problem}")
         elif found := toolbox.find(call.name):
             tool = found
-            for middleware in self.kit.middleware:
+            for middleware in self.agent.middleware:
                 tool = middleware(tool, invocation)
         else:
             names = ", ".join(spec.name for spec in toolbox.specs) or "none"
             tool = _refusing(f"There is no tool {call.name!r}. The tools are: {names}.")
-        return PlannedCall(invocation, tool, steps.approval_ids.get(call.id))
+        return PlannedCall(invocation, tool, log.approval_ids.get(call.id))
 
     async def wait_for_servers(self, calls: Sequence[ToolCall]) -> None:
         """Park until the servers of calls that were decided earlier are connected.
@@ -89,7 +89,7 @@ class Rounds:
         Such a call has been approved, or stored before a restart. If its server stays away for
         `tool_timeout_seconds`, the call goes on and fails as any other would.
         """
-        deadline = trio.current_time() + self.kit.config.tool_timeout_seconds
+        deadline = trio.current_time() + self.agent.config.tool_timeout_seconds
 
         async def wait(changes: list[trio.Event]) -> None:
             with trio.move_on_at(deadline):
@@ -98,11 +98,11 @@ class Rounds:
 
         for call in calls:
             while trio.current_time() < deadline and (
-                server := self.kit.toolbox.missing_server(call.name)
+                server := self.agent.toolbox.missing_server(call.name)
             ):
-                changes = [each.changed.listen() for each in self.kit.toolbox.servers]
+                changes = [each.changed.listen() for each in self.agent.toolbox.servers]
                 why = f"the server {server.name} is not connected"
-                await self.steps.live.park(why, partial(wait, changes))
+                await self.log.park(why, partial(wait, changes))
 
     async def run(
         self,
@@ -111,13 +111,13 @@ class Rounds:
         also: tuple[Operation[Any], ...] = (),
     ) -> None:
         """Store `messages`, start the calls that the store allows, and store each result."""
-        steps = self.steps
-        await steps.start_calls(tuple([call.start for call in calls]), messages, also)
-        started = [call for call in calls if call.invocation.call.id in steps.open_calls]
+        log = self.log
+        await log.start_calls(tuple([call.start for call in calls]), messages, also)
+        started = [call for call in calls if call.invocation.call.id in log.open_calls]
         names = ", ".join([call.invocation.call.name for call in started])
-        steps.live.activity.show("tools", names)
+        log.live.activity.show("tools", names)
         if not started:
-            await steps.store(then="think")
+            await log.store(then="think")
         elif len(started) == 1:
             await self._run_and_store(started[0])
         else:
@@ -128,29 +128,29 @@ class Rounds:
 
     async def _run_and_store(self, planned: PlannedCall) -> None:
         """The commit of the round's last result also lands what is queued."""
-        steps, call = self.steps, planned.invocation.call
+        log, call = self.log, planned.invocation.call
         output = await self._run(planned)
         result = Message("tool", output.content, call_id=call.id, is_error=output.is_error)
         try:
-            if await steps.store(result, then="think", effects=output.effects):
+            if await log.store(result, then="think", effects=output.effects):
                 return
             instead = results.NOT_RUN
         except StoreRejectedError as error:
             reason = f"The result of the tool {call.name} could not be stored. {error}"
-            self.alerts.alert("step-rejected", reason, agent=steps.live.address)
+            self.alerts.alert("step-rejected", reason, agent=log.live.address)
             fate = "did not take effect" if planned.tool.atomic else "ran"
             instead = f"The call {fate}, and its result could not be stored."
         try:
-            await steps.store(results.error_result(call.id, instead), then="think")
+            await log.store(results.error_result(call.id, instead), then="think")
         except StoreRejectedError as error:
             # Other results may be on their way to the store, so only a recovery can close the turn.
             raise RuntimeError(f"The store takes no result for {call.id}") from error
 
     async def _run(self, planned: PlannedCall) -> ToolOutput:
-        live, tool, name = self.steps.live, planned.tool, planned.invocation.call.name
+        live, tool, name = self.log.live, planned.tool, planned.invocation.call.name
         if live.cancelled:
             return ToolOutput.error(results.CRASHED if planned.may_have_run else results.NOT_RUN)
-        seconds = self.kit.config.tool_timeout_seconds
+        seconds = self.agent.config.tool_timeout_seconds
         try:
             with live.interruptible() if tool.interruptible else live.uninterruptible():
                 with trio.move_on_after(seconds):

@@ -4,23 +4,26 @@ Each step is stored before it is acted on, and the stored steps are all that a t
 turn that is taken up after a crash differs from a new one only in `_recover`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from tarry.actors.agent.kit import SILENCE, Kit
-from tarry.actors.agent.mind import Mind
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.inference import Inference
 from tarry.actors.agent.round import PlannedCall, Rounds
-from tarry.actors.agent.steps import Steps
-from tarry.actors.core import Core
-from tarry.actors.hostmode.gate import TurnCancelledError
+from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.alerts import Alerts
+from tarry.actors.host_mode.gate import TurnCancelledError
 from tarry.messages import results
 from tarry.messages.errors import StoreRejectedError
-from tarry.messages.history import Ending, Message, Reply, Text, ToolCall
+from tarry.messages.history import Channel, Ending, Message, Reply, Text, ToolCall
 from tarry.store.approvals import WithdrawApprovals
 from tarry.store.operation import Operation
 from tarry.store.reads import reply_of
 from tarry.store.steps import NoteStop
+
+SILENCE = "NO_REPLY"  # An answer of just this ends the turn with nothing said.
 
 Also = tuple[Operation[Any], ...]
 
@@ -32,62 +35,74 @@ MOST_RECOVERIES = 5  # and at this many it ends, in case the model goes on makin
 class TurnRunner:
     """Runs one turn, from its first stored step or its latest, to its end."""
 
-    def __init__(self, core: Core, kit: Kit, mind: Mind, steps: Steps) -> None:
-        self.core = core
-        self.kit = kit
-        self.mind = mind
-        self.steps = steps
-        self._rounds = Rounds(kit, steps, core.alerts)
+    def __init__(
+        self,
+        agent: AgentDefinition,
+        inference: Inference,
+        log: TurnLog,
+        *,
+        alerts: Alerts,
+        new_id: Callable[[], str],
+        post_reply: Callable[[Reply, Channel | None], Also],
+    ) -> None:
+        self._agent = agent
+        self._inference = inference
+        self._log = log
+        self._alerts = alerts
+        self._new_id = new_id
+        self._post_reply = post_reply  # It gives what to commit to have the reply delivered.
+        self._rounds = Rounds(agent, log, alerts)
 
     async def run(self, *, resumed: bool) -> Reply:
-        await self.steps.recall()
+        await self._log.recall()
         try:
             try:
                 return await self._run(resumed=resumed)
             except StoreRejectedError as error:
                 reason = f"The turn was stopped, as one of its steps could not be stored. {error}"
-                self.core.alerts.alert("step-rejected", reason, agent=self.steps.live.address)
+                self._alerts.alert("step-rejected", reason, agent=self._log.live.address)
                 return await self._stop("The turn was stopped, as a step could not be stored.")
         except TurnCancelledError:
-            self.steps.live.parked = False
+            self._log.live.parked = False
         finally:
-            if self.core.gate.stopping and self.steps.turn.running:
-                self.core.journal.commit_nowait(NoteStop(self.steps.live.address))
+            if self._log.live.is_host_stopping and self._log.turn.running:
+                self._log.record(NoteStop(self._log.live.address))
         return await self._end(_notice("The turn was cancelled."), "cancelled")
 
     async def _run(self, *, resumed: bool) -> Reply:
-        steps, live = self.steps, self.steps.live
-        if steps.turn.cancelled:
+        log, live = self._log, self._log.live
+        if log.turn.cancelled:
             live.cancel()
-        await live.pass_gate()
-        if steps.turn.running and steps.turn.recoveries >= MOST_REPEATS:
+        await log.pass_gate()
+        if log.turn.running and log.turn.recoveries >= MOST_REPEATS:
             self._alert_crash_loop()
-            if steps.turn.recoveries >= MOST_RECOVERIES:
+            if log.turn.recoveries >= MOST_RECOVERIES:
                 return await self._stop("The turn was stopped, as the host kept stopping in it.")
-        for wait in self.kit.toolbox.starting[:]:
-            await live.park("its servers are starting", wait)
+        for server in self._agent.toolbox.servers:
+            if server.is_starting:
+                await log.park("its servers are starting", server.wait_started)
         if resumed:
             await self._recover()
         return await self._converse()
 
     async def _converse(self) -> Reply:
-        steps, live = self.steps, self.steps.live
+        log, live = self._log, self._log.live
         while True:
-            if self.core.gate.stopping or steps.turn.must_read:
-                await live.pass_gate()
+            if self._log.live.is_host_stopping or log.turn.must_read:
+                await log.pass_gate()
             if live.cancelled:
                 raise TurnCancelledError
-            if steps.turn.must_read:  # The host was quiesced, so the write could not land earlier.
-                await steps.store(then="think")
+            if log.turn.must_read:  # The host was quiesced, so the write could not land earlier.
+                await log.store(then="think")
                 continue
-            if steps.approved:
-                await self._rounds.wait_for_servers(steps.approved)
-                await self._act(Message("assistant", tuple(steps.approved)), ())
+            if log.approved:
+                await self._rounds.wait_for_servers(log.approved)
+                await self._act(Message("assistant", tuple(log.approved)), ())
                 continue
-            if steps.turn.steps >= self.kit.config.max_steps:
+            if log.turn.steps >= self._agent.config.max_steps:
                 return await self._stop_at_limit()
-            live.activity.show("thinking", self.kit.model.name)
-            answer, also = await self.mind.answer(steps)
+            live.activity.show("thinking", self._agent.router.routes[0].model.name)
+            answer, also = await self._inference.answer(log)
             if answer.calls:
                 await self._act(self._with_own_ids(answer), also)
             elif answer.text.strip() == SILENCE:
@@ -99,22 +114,22 @@ class TurnRunner:
 
     async def _act(self, answer: Message, also: Also) -> None:
         unstored: tuple[Message, ...] = (answer,)
-        if self.core.gate.stopping:  # Calls that never started can run after the restart.
-            await self.steps.store(answer, also=also)
-            await self.steps.live.pass_gate()
+        if self._log.live.is_host_stopping:  # Calls that never started can run after the restart.
+            await self._log.store(answer, also=also)
+            await self._log.pass_gate()
             unstored, also = (), ()
         await self._rounds.run([self._rounds.plan(call) for call in answer.calls], unstored, also)
 
     async def _recover(self) -> None:
         """Give each call that has no result either an unknown outcome, or a new start."""
-        steps = self.steps
-        if steps.live.cancelled:
+        log = self._log
+        if log.live.cancelled:
             raise TurnCancelledError
-        lost, again, calls = [], [], steps.open_calls.values()
+        lost, again, calls = [], [], log.open_calls.values()
         await self._rounds.wait_for_servers([c for c in calls if not self._may_have_run(c)])
         for call in calls:
             planned = attrs.evolve(self._rounds.plan(call), may_have_run=self._may_have_run(call))
-            if steps.turn.calls_started and steps.turn.recoveries >= MOST_REPEATS:
+            if log.turn.calls_started and log.turn.recoveries >= MOST_REPEATS:
                 lost.append(results.error_result(call.id, results.CRASH_LOOP))
             elif planned.may_have_run and not self._may_repeat(planned):
                 lost.append(results.error_result(call.id, results.CRASHED))
@@ -123,31 +138,31 @@ class TurnRunner:
         if again:
             await self._rounds.run(again, tuple(lost))
         else:
-            await steps.store(*lost, then="think")
+            await log.store(*lost, then="think")
 
     def _may_have_run(self, call: ToolCall) -> bool:
-        turn = self.steps.turn
+        turn = self._log.turn
         return turn.calls_started and turn.running.get(call.id) != "atomic"
 
     def _may_repeat(self, planned: PlannedCall) -> bool:
         """The config may have changed since the call started, so it must allow it then and now."""
-        kind_then = self.steps.turn.running.get(planned.invocation.call.id)  # Format 1 has none.
+        kind_then = self._log.turn.running.get(planned.invocation.call.id)  # Format 1 has none.
         return kind_then != "once" and planned.kind == "idempotent"
 
     def _alert_crash_loop(self) -> None:
-        names = sorted({call.name for call in self.steps.open_calls.values()})
-        self.core.alerts.alert(
+        names = sorted({call.name for call in self._log.open_calls.values()})
+        self._alerts.alert(
             "crash-loop",
-            f"The host has stopped {self.steps.turn.recoveries} times in a row in tool calls, "
+            f"The host has stopped {self._log.turn.recoveries} times in a row in tool calls, "
             f"the last time in {', '.join(names)}. The call is not repeated. Check whether the "
             "tool ends the process.",
-            agent=self.steps.live.address,
+            agent=self._log.live.address,
             data={"tools": names},
         )
 
     def _with_own_ids(self, answer: Message) -> Message:
         """Providers repeat ids, and leave them out. The host's are unique."""
-        new_id = self.core.intake.new_id
+        new_id = self._new_id
         content = [
             ToolCall(f"call_{new_id()}", block.name, block.arguments, block.problem)
             if type(block) is ToolCall
@@ -157,9 +172,9 @@ class TurnRunner:
         return Message("assistant", tuple(content), usage=answer.usage)
 
     async def _stop_at_limit(self) -> Reply:
-        reason = f"The turn was stopped at its limit of {self.kit.config.max_steps} steps."
+        reason = f"The turn was stopped at its limit of {self._agent.config.max_steps} steps."
         reply = await self._stop(reason)
-        self.core.alerts.alert("step-limit", reason, agent=self.steps.live.address)
+        self._alerts.alert("step-limit", reason, agent=self._log.live.address)
         return reply
 
     async def _stop(self, reason: str) -> Reply:
@@ -167,23 +182,24 @@ class TurnRunner:
 
     async def _end(self, last: Message, ending: Ending, also: Also = ()) -> Reply:
         """Close the history. Raises `TurnCancelledError` if a cancel has come before this reply."""
-        steps, live = self.steps, self.steps.live
-        reply_id = f"reply_{self.core.intake.new_id()}"
+        log, live = self._log, self._log.live
+        reply_id = f"reply_{self._new_id()}"
         last = Message(last.role, last.content, usage=last.usage, ending=ending, reply_id=reply_id)
-        reply = reply_of(live.address, last, tuple(steps.write_ids))
-        effects = [each for hook in self.core.on_reply for each in hook(reply, steps.channel)]
-        if steps.approval_ids:
-            ids = tuple(filter(None, steps.approval_ids.values()))
+        reply = reply_of(live.address, last, tuple(log.write_ids))
+        effects = self._post_reply(reply, log.channel)
+        if log.approval_ids:
+            ids = tuple(filter(None, log.approval_ids.values()))
             also += (WithdrawApprovals(live.address, ids),)
         never_ran = results.NOT_RUN if ending == "cancelled" else results.NOT_STARTED
         unanswered = [
             results.error_result(
                 call.id, results.CRASHED if self._may_have_run(call) else never_ran
             )
-            for call in steps.open_calls.values()
+            for call in log.open_calls.values()
         ]
-        if not await steps.store(*unanswered, last, then="end", also=also, effects=tuple(effects)):
+        if not await log.store(*unanswered, last, then="end", also=also, effects=effects):
             raise TurnCancelledError
+        self._inference.remember(log)
         return reply
 
 

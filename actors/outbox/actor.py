@@ -4,18 +4,26 @@ It goes on while the host is quiesced: what it carries is finished work.
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import trio
 
-from tarry.actors.core import Core
-from tarry.actors.outbox.courier import describe_destination
+from tarry.actors.alerts import Alerts
+from tarry.actors.outbox.courier import Courier, describe_destination
 from tarry.actors.outbox.dispatcher import Dispatcher
 from tarry.actors.outbox.formats import Destination
 from tarry.actors.outbox.throttle import Throttle
-from tarry.actors.posting import PostError
+from tarry.actors.platform import Platform
+from tarry.actors.ports import ChannelSink, PostError
+from tarry.actors.reader import Reader
+from tarry.actors.runtime.nurseries import until
+from tarry.actors.service import StopRequest
+from tarry.actors.signals import Signals
+from tarry.actors.writer import Writer
 from tarry.messages.codec import iso_time
+from tarry.messages.config import Config
 from tarry.messages.errors import NotFoundError
 from tarry.messages.history import Channel, Reply
 from tarry.messages.work import Outgoing, Undelivered
@@ -28,18 +36,30 @@ _RESENT_AT_ONCE = 200  # Each takes a lock, and PostgreSQL has room for only a f
 _LAST_START_SECONDS = 0.5  # At a stop, posts may still begin for this long.
 _LEAST_FINISH_SECONDS = 2.0
 
-Publish = Callable[[Channel, str, str], Awaitable[object]]
-
 
 class Outbox:
     """Delivers stored replies, and lists, resends and discards those that have not arrived."""
 
-    def __init__(self, core: Core, publish: Publish) -> None:
-        self._core = core
-        self._publish = publish
+    def __init__(
+        self,
+        config: Config,
+        sinks: Mapping[str, ChannelSink],
+        platform: Platform,
+        writer: Writer,
+        reader: Reader,
+        signals: Signals,
+        alerts: Alerts,
+    ) -> None:
+        self.stop = StopRequest(_LEAST_FINISH_SECONDS)
+        self._sinks = sinks  # By the `server` of their channels.
+        self._platform = platform
+        self._writer = writer
+        self._reader = reader
+        self._signals = signals
+        self._alerts = alerts
         self._urls = {
             name: Destination.of(agent.reply_url, agent.reply_format)
-            for name, agent in core.config.agents.items()
+            for name, agent in config.agents.items()
             if agent.reply_url
         }
 
@@ -47,10 +67,10 @@ class Outbox:
         """What to commit to have `item` delivered. Nothing, if it has nowhere to go."""
         return (outbox.Post(item),) if item.channel or agent_of(item.agent) in self._urls else ()
 
-    def on_reply(self, reply: Reply, channel: Channel | None) -> tuple[Operation[Any], ...]:
+    def post_reply(self, reply: Reply, channel: Channel | None) -> tuple[Operation[Any], ...]:
         if not reply.text:
             return ()
-        now = self._core.now()
+        now = self._platform.now()
         return self.post(
             Outgoing(reply.id, reply.agent, reply.text, now, reply.in_reply_to, channel)
         )
@@ -67,36 +87,50 @@ class Outbox:
                 iso_time(item.at),
                 item.error,
             )
-            for state, item in await self._core.reader.read(outbox.undelivered, LISTED)
+            for state, item in await self._reader.read(outbox.undelivered, LISTED)
         ]
 
     async def resend(self, id: str | None = None) -> int:
         """Send a failed reply again under its old key, or all of them. Returns how many."""
         if id is None:
-            ids = await self._core.reader.read(outbox.failed_ids)
+            ids = await self._reader.read(outbox.failed_ids)
         else:
             ids = [id] if id.isprintable() else []
         count = 0
         for start in range(0, len(ids), _RESENT_AT_ONCE):
             resend = outbox.Resend(ids[start : start + _RESENT_AT_ONCE])
-            count += await self._core.journal.commit_soon(resend)
+            count += await self._writer.commit_soon(resend)
         if id is not None and not count:
             raise NotFoundError(f"No failed reply has the id {id!r}.")
         return count
 
     async def discard(self, id: str) -> None:
         """Give up on a reply, and let those behind it go. It stays in the history."""
-        if not id.isprintable() or not await self._core.journal.commit_soon(outbox.Discard(id)):
+        if not id.isprintable() or not await self._writer.commit_soon(outbox.Discard(id)):
             raise NotFoundError(f"No undelivered reply has the id {id!r}.")
 
     async def run(self) -> None:
         """When it is asked to stop, it lets the posts in flight end, so that none is repeated."""
-        core = self._core
-        with core.accept_stop_request("outbox", _LEAST_FINISH_SECONDS) as stopping:
-            async with trio.open_nursery() as posts, trio.open_nursery() as couriers:
-                throttles = self._new_throttles()
-                await Dispatcher(core, self._send, throttles, couriers, posts, stopping).run()
-                couriers.cancel_scope.relative_deadline = _LAST_START_SECONDS
+        async with trio.open_nursery() as posts, trio.open_nursery() as couriers:
+            new_courier = partial(
+                Courier,
+                send=self._send,
+                writer=self._writer,
+                alerts=self._alerts,
+                posts=posts,
+                stopping=self.stop.asked,
+            )
+            await Dispatcher(
+                new_courier=new_courier,
+                throttles=self._new_throttles(),
+                couriers=couriers,
+                stopping=self.stop.asked,
+                signals=self._signals,
+                reader=self._reader,
+                run_id=self._platform.run_id,
+                shared=self._platform.backend.shared,
+            ).run()
+            couriers.cancel_scope.relative_deadline = _LAST_START_SECONDS
 
     def _new_throttles(self) -> dict[str, Throttle]:
         """One for each destination in the config. Agents that post to one URL share its rate."""
@@ -105,20 +139,28 @@ class Outbox:
             outbox.url_destination(agent): by_url[destination.url]
             for agent, destination in self._urls.items()
         }
-        for name, server in self._core.config.servers.items():
-            if not server.over_http:
-                throttles[outbox.server_destination(name)] = Throttle()
-        return throttles
+        return throttles | {outbox.server_destination(name): Throttle() for name in self._sinks}
 
     async def _send(self, item: Outgoing) -> int:
         if item.channel:
-            await self._publish(item.channel, item.text, item.id)
+            await self._publish(item.channel, item)
             return len(item.text)
         destination = self._urls.get(agent_of(item.agent))
         if destination is None:
             raise PostError("the agent no longer has a reply_url", 404)
         body, sent_chars = destination.next_body(item)
-        await self._core.platform.poster.post(
-            destination.url, body, {"Idempotency-Key": body["id"]}
-        )
+        await self._platform.poster.post(destination.url, body, {"Idempotency-Key": body["id"]})
         return sent_chars
+
+    async def _publish(self, channel: Channel, item: Outgoing) -> None:
+        """A stop waits for the posts in flight, and one whose sink is not ready is not one."""
+        sink = self._sinks.get(channel.server)
+        if sink is None:
+            raise PostError(f"the config has no MCPL server or plugin {channel.server}", 404)
+        is_ready = False
+        async with until(self.stop.asked.wait):
+            await sink.wait_ready()
+            is_ready = True
+        if not is_ready:
+            raise PostError("it is not connected, and the host is stopping")
+        await sink.publish(channel, item.text, item.id)

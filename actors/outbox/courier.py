@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from tarry.actors.alerts import Alerts
-from tarry.actors.journal.actor import Journal
+from tarry.actors.mailbox import ReplyTo
 from tarry.actors.outbox.throttle import (
     EARLY_RETRIES,
     FIRST_BACKOFF_SECONDS,
@@ -20,13 +20,13 @@ from tarry.actors.outbox.throttle import (
     PLACE_SECONDS,
     Throttle,
 )
-from tarry.actors.posting import PostError
-from tarry.actors.retry import retrying
-from tarry.actors.slot import Slot
+from tarry.actors.ports import PostError
+from tarry.actors.runtime.retry import retrying
+from tarry.actors.writer import Writer
 from tarry.messages.work import Outgoing
 from tarry.messages.writes import agent_of
+from tarry.store.atomic import Atomic
 from tarry.store.outbox import Claim, Claimed, Report
-from tarry.store.together import Together
 
 logger = logging.getLogger("tarry.outbox")
 
@@ -58,7 +58,7 @@ class Courier:
     line: str
     throttle: Throttle
     send: Callable[[Outgoing], Awaitable[int]]  # Gives how much of the text has been sent by then.
-    journal: Journal
+    writer: Writer
     alerts: Alerts
     posts: trio.Nursery
     stopping: trio.Event
@@ -89,7 +89,7 @@ class Courier:
 
     async def _attempt(self) -> bool:
         """False if the line has nothing for this host. Raises `PostError` to be tried again."""
-        outcome: Slot[PostError | None] = Slot()
+        outcome: ReplyTo[PostError | None] = ReplyTo()
         async with self.throttle.place(self.failures):
             claimed = await self._claim()
             if claimed is None:
@@ -114,14 +114,14 @@ class Courier:
             self.has_more = False
             report, self._unreported = self._unreported, None
             if report:
-                both = Together[Claimed | None]((report, Claim(self.line)))
-                _, claimed = await self.journal.commit(both)
+                both = Atomic[Claimed | None]((report, Claim(self.line)))
+                _, claimed = await self.writer.commit(both)
             else:
-                claimed = await self.journal.commit(Claim(self.line))
+                claimed = await self.writer.commit(Claim(self.line))
             if claimed is None or not self.throttle.seconds_paused:
                 return claimed
 
-    async def _post(self, claimed: Claimed, outcome: Slot[PostError | None]) -> None:
+    async def _post(self, claimed: Claimed, outcome: ReplyTo[PostError | None]) -> None:
         """Answers `outcome` with the error if the row is to be tried again."""
         item = claimed.item
         try:
@@ -144,7 +144,7 @@ class Courier:
     async def _report(self, report: Report) -> None:
         """The report is in line before any other task runs. It stays there after the wait."""
         with trio.move_on_after(_REPORT_SECONDS):
-            await self.journal.commit(report)
+            await self.writer.commit(report)
 
     async def _note_failure(self, claimed: Claimed, error: PostError) -> bool:
         """Returns whether to try again."""

@@ -3,39 +3,40 @@
 Each new reply signals the name of its line, so it costs the same however many lines are stuck.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import attrs
 import trio
 
-from tarry.actors.core import Core
-from tarry.actors.nurseries import until
 from tarry.actors.outbox.courier import Courier
 from tarry.actors.outbox.throttle import Throttle
-from tarry.actors.retry import retrying
-from tarry.actors.watching import POLL_SECONDS
+from tarry.actors.reader import Reader
+from tarry.actors.runtime.nurseries import until
+from tarry.actors.runtime.retry import retrying
+from tarry.actors.signals import POLL_SECONDS, Signals
 from tarry.messages.errors import StoreUnavailableError
-from tarry.messages.work import Outgoing
 from tarry.store import outbox
 
 _COURIERS_AT_ONCE = 100  # A sweep starts so many before other tasks get their turn.
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Dispatcher:
     """Starts the couriers of one run of the outbox."""
 
-    core: Core
-    send: Callable[[Outgoing], Awaitable[int]]
+    new_courier: Callable[..., Courier]
     throttles: dict[str, Throttle]  # By destination.
     couriers: trio.Nursery
-    posts: trio.Nursery
     stopping: trio.Event
+    signals: Signals
+    reader: Reader
+    run_id: str
+    shared: bool
     _by_line: dict[str, Courier] = attrs.Factory(dict)
 
     async def run(self) -> None:
         """Returns when the outbox is asked to stop."""
-        with self.core.collect_signals(outbox.SIGNAL) as signals:
+        with self.signals.collect(outbox.SIGNAL) as signals:
             self.couriers.start_soon(self._sweep)
             async with until(self.stopping.wait):
                 while True:
@@ -49,11 +50,10 @@ class Dispatcher:
 
     async def _sweep(self) -> None:
         """Find the lines that no signal will name: an earlier run's, and those of dead hosts."""
-        store, retry = self.core.store, retrying(StoreUnavailableError, most_seconds=2)
-        shared = store.backend.shared
+        shared, retry = self.shared, retrying(StoreUnavailableError, most_seconds=2)
         while True:
             lines: dict[str, bool] = await retry(
-                self.core.reader.read, outbox.free_lines, store.host, shared=shared
+                self.reader.read, outbox.free_lines, self.run_id, shared=shared
             )
             for number, (line, was_tried) in enumerate(lines.items(), 1):
                 self._dispatch(line, failures=1 if was_tried else 0)
@@ -72,19 +72,13 @@ class Dispatcher:
             return
         destination = outbox.destination_of(line)
         if destination not in self.throttles:
-            if self.core.store.backend.shared:
+            if self.shared:
                 return  # Another host may have it in its config.
             self.throttles[destination] = Throttle()  # Its rows fail, and say why.
-        courier = self._by_line[line] = Courier(
-            line=line,
-            throttle=self.throttles[destination],
-            send=self.send,
-            journal=self.core.journal,
-            alerts=self.core.alerts,
-            posts=self.posts,
-            stopping=self.stopping,
-            failures=failures,
+        courier = self.new_courier(
+            line=line, throttle=self.throttles[destination], failures=failures
         )
+        self._by_line[line] = courier
         self.couriers.start_soon(self._carry, courier)
 
     async def _carry(self, courier: Courier) -> None:

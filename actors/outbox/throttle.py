@@ -10,7 +10,7 @@ import math
 
 import trio
 
-from tarry.actors.posting import PostError
+from tarry.actors.ports import PostError
 
 PLACE_SECONDS = 1.0
 FIRST_BACKOFF_SECONDS, MOST_BACKOFF_SECONDS = 0.5, 60.0

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 import tarry
 from benchmarks.subjects.common import TEXT, work
-from tarry.actors.models.http import Endpoint
-from tarry.actors.models.openai import OpenAIModel
+from tarry.models.http import Endpoint
+from tarry.models.openai import OpenAIModel
 
 BACKEND = "trio"
 

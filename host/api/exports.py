@@ -1,8 +1,6 @@
 """The public names of `tarry`."""
 
-from tarry.actors.models.base import ModelError
-from tarry.actors.tools.base import Invocation
-from tarry.actors.tools.python import idempotent
+from tarry.actors.ports import Invocation, ModelError
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import load_config
@@ -27,9 +25,10 @@ from tarry.messages.errors import (
     UnknownAgentError,
 )
 from tarry.messages.history import Entry, Image, Message, Reply, Text, ToolCall
-from tarry.messages.mode import Alert, Event, HostMode, Status
+from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
+from tarry.tools.python import idempotent
 
 __all__ = [
     "AgentConfig",

@@ -1,16 +1,20 @@
 """A running host, as Python code sees it. HTTP, the WebSocket and the CLI all call this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 
 import attrs
 import trio
 
 from tarry.actors.events import Watcher
-from tarry.actors.hostmode.controller import Quiesce, Resume
-from tarry.actors.slot import Slot
+from tarry.actors.mailbox import ReplyTo
+from tarry.actors.outbox.actor import Outbox
 from tarry.api import installation
+from tarry.api.status import StatusReader
 from tarry.api.wiring import Wiring
+from tarry.approvals.requests import Approvals
+from tarry.mcp.servers import McpServers
 from tarry.messages import limits
 from tarry.messages.errors import (
     ContentDiffersError,
@@ -19,18 +23,34 @@ from tarry.messages.errors import (
     TooLargeError,
 )
 from tarry.messages.history import Block, Entry, Reply
-from tarry.messages.mode import ActorStatus, Counters, HostMode, Status
+from tarry.messages.status import ActorStatus, Counters, HostMode, Status
 from tarry.messages.writes import Coalesce, Draft, Receipt
 from tarry.store import reads
-from tarry.supervisor import status
+from tarry.timers.schedules import Schedule
+from tarry.webhooks.webhook import Webhook
+
+
+class HostFeatures(SimpleNamespace):
+    """`host.features`: the outbox, and the `api` of each plugin under the plugin's name."""
+
+    approvals: Approvals
+    outbox: Outbox
+    schedules: Mapping[str, Schedule]
+    servers: McpServers
+    webhooks: Mapping[str, Webhook]
 
 
 class Host:
+    """A running host. Call it only from its own trio loop. Cancelling a call withdraws nothing."""
+
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
-        self.config = wiring.core.config
-        self.features = wiring.features
-        self._core = wiring.core
+        self.config = wiring.config
+        apis = {name: parts.api for name, parts in wiring.plugins.items() if parts.api is not None}
+        self.features = HostFeatures(outbox=wiring.outbox, **apis)
+        self._status = StatusReader(
+            wiring.config, wiring.gate, wiring.disk, wiring.addresses.awake, wiring.platform.now
+        )
         self._started = trio.current_time()
 
     async def send(
@@ -50,21 +70,21 @@ class Host:
         Sending the same `id` again is the same write. `wake` overrides the wake rules.
         Cancelling the call does not withdraw the write.
         """
-        intake = self._core.intake
+        intake = self.wiring.intake
         intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce)
-        receipt = await self._core.journal.offer(intake.from_draft(address, draft))
+        receipt = await self.wiring.writer.submit(intake.from_draft(address, draft)).wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
         return receipt
 
     async def send_many(self, address: str, drafts: Sequence[Draft]) -> list[Receipt]:
         """Send in order. If any draft is invalid, none is sent. Check each receipt's `durable`."""
-        return [await slot.wait() for slot in await self.submit(address, drafts)]
+        return [await receipt.wait() for receipt in await self.submit(address, drafts)]
 
-    async def submit(self, address: str, drafts: Sequence[Draft]) -> list[Slot[Receipt]]:
+    async def submit(self, address: str, drafts: Sequence[Draft]) -> list[ReplyTo[Receipt]]:
         """Fix the order of writes now, and wait for their receipts later."""
-        intake = self._core.intake
+        intake = self.wiring.intake
         intake.check_open()
         intake.agent(address)
         if len(drafts) > limits.WRITES_PER_REQUEST:
@@ -75,7 +95,7 @@ class Host:
                 writes.append(intake.from_draft(address, draft))
             except InvalidInputError as error:
                 raise type(error)(f"[{index}]: {error}") if len(drafts) > 1 else error from None
-        return await self._core.journal.submit(writes)
+        return [self.wiring.writer.submit(write) for write in writes]
 
     def send_nowait(
         self,
@@ -92,12 +112,12 @@ class Host:
         """For callers that have answered their source already. The write is kept in memory
         until a disk takes it. Raises `NotDurableError` only past the limit on held writes.
         """
-        intake = self._core.intake
+        intake = self.wiring.intake
         intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce)
         write = intake.from_draft(address, draft, keep=True)
         receipt = Receipt(write.id, address, "held", False, None, kept=True)
-        if not self._core.journal.offer_nowait(write):
+        if not self.wiring.disk.accept_nowait(write):
             problem = f"{limits.HELD_BYTES // limits.MIB} MiB of writes are in memory already"
             raise NotDurableError(attrs.evolve(receipt, kept=False, problem=problem))
         return receipt
@@ -129,21 +149,21 @@ class Host:
         if not differs:
             reply = await self.wiring.replies.wait(receipt.agent, receipt.id)
             if receipt.duplicate is None:  # The store was away, and could not compare them then.
-                write = self._core.intake.from_draft(
+                write = self.wiring.intake.from_draft(
                     receipt.agent, attrs.evolve(draft, id=receipt.id)
                 )
-                differs = await self._core.reader.read(reads.content_differs, write)
+                differs = await self.wiring.reader.read(reads.content_differs, write)
         if differs:
             raise ContentDiffersError(receipt.id)
         return reply
 
     async def wait_for_reply(self, address: str, id: str) -> Reply:
         """Raises `ConflictError` if the write is replaced or retracted instead."""
-        self._core.intake.check_write_id(address, id)
+        self.wiring.intake.check_write_id(address, id)
         return await self.wiring.replies.wait(address, id)
 
     async def receipt(self, address: str, id: str) -> Receipt:
-        self._core.intake.check_write_id(address, id)
+        self.wiring.intake.check_write_id(address, id)
         return await self.wiring.replies.receipt(address, id)
 
     async def history(
@@ -155,12 +175,12 @@ class Host:
         newest: bool = False,
     ) -> list[Entry]:
         """A page of the entries past the seq `after`, oldest first: the first page, or the last."""
-        self._core.intake.agent(address)
+        self.wiring.intake.agent(address)
         if not 1 <= limit <= limits.HISTORY_PAGE:
             raise InvalidInputError(f"limit must be from 1 to {limits.HISTORY_PAGE}")
         if not 0 <= after < 1 << 62:
             raise InvalidInputError("after must be the seq of an entry, or 0")
-        read = self._core.reader.read
+        read = self.wiring.reader.read
         return await read(reads.history, address, after, limit=limit, newest=newest)
 
     async def cancel(self, address: str) -> bool:
@@ -169,7 +189,7 @@ class Host:
         True means that no tool starts and no reply leaves. False means that there was nothing to
         stop. Raises `StoreUnavailableError` if the store is away and that cannot be promised.
         """
-        self._core.intake.agent(address)
+        self.wiring.intake.agent(address)
         return await self.wiring.canceller.cancel(address)
 
     async def quiesce(
@@ -180,41 +200,47 @@ class Host:
         Waits up to `timeout` seconds for live turns. Raises `QuiesceBlockedError` if writes are
         in memory only, unless `abandon` is set, which also cancels the turns that outlast the wait.
         """
-        return await self.wiring.controller.ask(Quiesce(reason, timeout, abandon, Slot()))
+        return await self.wiring.mode.quiesce(reason, timeout, abandon)
 
     async def resume(self, force: bool = False) -> HostMode:
         """Serve again. Without `force`, raises `ResumeBlockedError` if an agent cannot run."""
-        return await self.wiring.controller.ask(Resume(force, Slot()))
+        return await self.wiring.mode.resume(force)
 
     def host_mode(self) -> HostMode:
-        return self.wiring.controller.mode()
+        return self.wiring.mode.current()
 
     def problems(self) -> list[str]:
         """Why work is not moving. Empty on a healthy host."""
-        return status.problems(self._core, self.wiring.addresses)
+        return self._status.problems()
+
+    def oldest_wait_seconds(self) -> float:
+        """How long the oldest queued write has waited."""
+        return self._status.oldest_wait_seconds()
 
     def status(self, most_addresses: int = 50) -> Status:
-        core, wiring, journal = self._core, self.wiring, self._core.journal
-        active = status.active_addresses(core, wiring.addresses)
+        wiring, disk, active = self.wiring, self.wiring.disk, self._status.active_addresses()
         return Status(
             host_mode=self.host_mode(),
             uptime_seconds=round(trio.current_time() - self._started, 3),
-            store_available=journal.store_available,
+            store_available=disk.store_available,
             problems=tuple(self.problems()),
-            oldest_wait_seconds=status.oldest_wait_seconds(core),
+            oldest_wait_seconds=self.oldest_wait_seconds(),
             agents=tuple(self.config.agents),
             active_addresses=len(active),
-            addresses=tuple(status.busiest(core, wiring.addresses, active, most_addresses)),
+            addresses=tuple(self._status.busiest(active, most_addresses)),
             counters=Counters(
-                journal.answers.writes,
-                wiring.replies.turns,
-                journal.link.commits,
-                journal.link.commit_seconds,
+                writes=disk.receipts.writes,
+                turns=wiring.replies.turns,
+                commits=disk.connection.commits,
+                commit_seconds=disk.connection.commit_seconds,
             ),
-            actors=(*wiring.tree.statistics(), ActorStatus("agents", wiring.addresses.restarts, 0)),
-            alerts=tuple(core.alerts.latest),
-            servers=tuple(wiring.fleet.report()),
-            spend=tuple(wiring.roster.report_spend()),
+            actors=(
+                *wiring.services.statistics(),
+                ActorStatus("agents", wiring.addresses.restarts, 0),
+            ),
+            alerts=tuple(wiring.alerts.latest),
+            servers=tuple(self.features.servers.report()),
+            spend=tuple(wiring.spend_limits.report()),
             hosts=tuple(wiring.cluster.hosts),
             version=installation.VERSION,
             location=installation.LOCATION,
@@ -222,4 +248,4 @@ class Host:
 
     def events(self, *names: str, address: str | None = None) -> AbstractContextManager[Watcher]:
         """`with host.events("turn:*") as events: async for event in events: ...`"""
-        return self._core.events.watch(*names, address=address)
+        return self.wiring.events.watch(*names, address=address)

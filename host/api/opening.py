@@ -1,6 +1,6 @@
 """Opening and closing a host."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
@@ -12,6 +12,8 @@ from tarry.api.host import Host
 from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
 from tarry.messages.errors import BootError, ConfigError
+from tarry.plugin import Plugin
+from tarry.posting import HttpPoster
 from tarry.store.database import Backend
 from tarry.store.folder import Folder
 from tarry.store.sqlite import SqliteBackend
@@ -30,29 +32,34 @@ def choose_backend(config: Config) -> Backend:
 
 
 @asynccontextmanager
-async def open_host(config: Config, *, platform: Platform | None = None) -> AsyncIterator[Host]:
+async def open_host(
+    config: Config, *, plugins: Mapping[str, Plugin] | None = None, platform: Platform | None = None
+) -> AsyncIterator[Host]:
     """Run a host for the length of the block. It opens no port.
 
     Leaving the block stops intake and lets each turn reach its next stored step. Cancelling it
     stops at once, which is as safe as any crash. `tarry.testing` makes other platforms.
+    `plugins` adds some that are not installed, each under its name.
     """
     with ExitStack() as stack:
         if platform is None:
             backend = choose_backend(config)
-            platform = Platform(backend, stack.enter_context(Folder(config.data_dir).locked()))
+            platform = Platform(
+                backend, stack.enter_context(Folder(config.data_dir).locked()), HttpPoster()
+            )
             stack.enter_context(ports_kept_from_children(config.host))
         record = await platform.start_job(platform.folder.read_mode).wait_result()
-        wiring = Wiring(config, platform, record)
+        wiring = Wiring(config, platform, record, plugins or {})
         failure: BaseException | None = None
         try:
             await _boot(wiring, platform)
             async with trio.open_nursery() as nursery:
-                wiring.tree.start(nursery)
+                wiring.services.start(nursery)
                 try:
                     yield Host(wiring)
                 except Exception as error:
                     failure = error
-                await wiring.tree.stop()
+                await wiring.services.stop()
         except BaseExceptionGroup as group:
             failure = group.exceptions[0] if len(group.exceptions) == 1 else group
         finally:
@@ -63,28 +70,25 @@ async def open_host(config: Config, *, platform: Platform | None = None) -> Asyn
 
 
 async def _boot(wiring: Wiring, platform: Platform) -> None:
-    journal, folder = wiring.core.journal, platform.folder
-    await platform.start_job(journal.spool.load).wait_result()
+    folder = platform.folder
+    await platform.start_job(wiring.disk.recovery_log.load).wait_result()
     try:
         make_folder = partial(folder.disk.make_folder, folder.recovery_file.parent)
         await platform.start_job(make_folder).wait_result()
     except OSError as error:
         raise BootError(f"The data folder {folder.path} cannot be used: {error}") from error
     await wiring.canceller.load()
-    await journal.boot()
+    await wiring.flushes.boot()
 
 
 async def _close(wiring: Wiring, platform: Platform) -> None:
-    core = wiring.core
-    core.gate.stopping = True
-    core.journal.mailbox.close()
-    core.events.end()
-    wiring.controller.close()
+    wiring.gate.stop()
+    wiring.events.end()
+    wiring.mode.close()
     wiring.replies.close()
-    for append in (core.journal.link.append, core.journal.spool.append_in_flight):
-        if append:
-            await append.wait()
-    await platform.start_job(core.store.close).wait_result()
-    for kit in wiring.kits.values():
-        await kit.aclose()
+    await wiring.disk.close()
+    await platform.start_job(wiring.store.close).wait_result()
+    for agent in wiring.agents.values():
+        for route in agent.router.routes:
+            await route.model.aclose()
     await platform.poster.aclose()

@@ -1,55 +1,253 @@
-"""Which actors a host has, and how they are joined."""
+"""Which actors a host has, and how they are joined. This is the place to start reading.
 
-from tarry.actors.agent.roster import Roster
+Each part is given what it uses when it is made, and nothing is added to it afterwards.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TypeVar
+
+import trio
+
+from tarry.actors.agent.actor import AgentActor
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.inference import Inference
+from tarry.actors.agent.spend import SpendLimits
+from tarry.actors.agent.toolbox import Toolbox
+from tarry.actors.agent.turn import TurnRunner
+from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.alerts import Alerts
 from tarry.actors.cluster import Cluster
-from tarry.actors.core import Core, Service
-from tarry.actors.hostmode.canceller import Canceller
-from tarry.actors.hostmode.controller import Controller
+from tarry.actors.coalescer import CoalescerActor, render
+from tarry.actors.events import Events
+from tarry.actors.host_mode.actor import HostModeActor
+from tarry.actors.host_mode.canceller import Canceller
+from tarry.actors.host_mode.control import ModeControl
+from tarry.actors.host_mode.gate import Activity, Gate, LiveTurn
+from tarry.actors.host_mode.record import RecordKeeper
+from tarry.actors.intake import Intake
+from tarry.actors.mailbox import Mailbox
+from tarry.actors.outbox.actor import Outbox
 from tarry.actors.platform import Platform
-from tarry.actors.replies import Replies
-from tarry.actors.servers.fleet import Fleet
-from tarry.api.features import Features
+from tarry.actors.ports import ChannelSink
+from tarry.actors.reader import Reader
+from tarry.actors.service import Service
+from tarry.actors.signals import Signals
+from tarry.actors.store import StoreActor
+from tarry.actors.writer import Writer
+from tarry.api.agents import AgentBuilder
+from tarry.api.plugins import find_plugins
+from tarry.api.replies import Replies
 from tarry.messages.config import Config
-from tarry.messages.mode import ModeRecord
-from tarry.supervisor.addresses import Addresses
-from tarry.supervisor.tree import Tree
+from tarry.messages.errors import ConfigError
+from tarry.messages.protocol.agent import AgentMessage
+from tarry.messages.protocol.coalescer import CoalescerMessage
+from tarry.messages.protocol.store import StoreMessage
+from tarry.messages.status import ModeRecord
+from tarry.messages.turns import StepResult
+from tarry.messages.writes import agent_of
+from tarry.plugin import Plugin, PluginContext
+from tarry.store.store import Store
+from tarry.supervisor.addresses import AddressSupervisor
+from tarry.supervisor.flushes.state import FlushState
+from tarry.supervisor.flushes.supervisor import FlushSupervisor
+from tarry.supervisor.services import ServiceSupervisor
+
+T = TypeVar("T")
 
 
 class Wiring:
-    """Building it touches neither the store nor the network. It raises `ConfigError`."""
+    """All the parts of one host. Only `Host` and the code that opens one are given it.
 
-    def __init__(self, config: Config, platform: Platform, record: ModeRecord) -> None:
-        core = self.core = Core(config, platform, quiesced=record.quiesced)
-        self.roster = Roster(core)
-        self.kits = self.roster.kits
-        self.replies = Replies(core)
-        self.addresses = Addresses(core, self.kits, self.replies)
-        self.canceller = Canceller(platform, core.gate, core.journal, core.events)
-        self.controller = Controller(
-            platform, record, core.gate, core.journal, core.events, self.canceller, self.verdicts
+    Making one touches neither the store nor the network. It raises `ConfigError`.
+    """
+
+    def __init__(
+        self, config: Config, platform: Platform, record: ModeRecord, plugins: Mapping[str, Plugin]
+    ) -> None:
+        self.config, self.platform = config, platform
+        now, shared = platform.now, platform.backend.shared
+        gate = self.gate = Gate(quiesced=record.quiesced)
+        events = self.events = Events()
+        alerts = self.alerts = Alerts(platform, events, config.host.alert_webhook)
+        signals = self._signals = Signals(now, shared=shared)
+        self.intake = Intake(config, platform, gate)
+
+        # The way to disk, and back from it.
+        self.store = Store(platform.backend, platform.run_id)
+        disk = self.disk = FlushState(
+            config.host,
+            platform,
+            self.store,
+            gate,
+            alerts,
+            on_work=lambda address: self.addresses.wake(address),
+            on_signal=signals.notify,
         )
-        self.fleet = Fleet(core, self.kits, self.controller)
-        self.features = Features(core, self.kits, self.fleet)
-        self.cluster = Cluster(core, self.replies)
-        # They stop in the reverse of this order.
-        services = [
-            Service("alerts", core.alerts.run, core.alerts.inbox),
-            Service("journal", core.journal.run, core.journal.mailbox.inbox, essential=True),
-            Service("cancels", self.canceller.run, essential=True),
-            Service("host-mode", self.controller.run, self.controller.inbox, essential=True),
-            Service("coalescer", core.coalescer.run, core.coalescer.inbox),
-            *self.roster.services,
-            *self.fleet.services,
-        ]
-        if platform.backend.shared:  # It keeps the lease until the outbox has ended its last post.
-            services.append(Service("cluster", self.cluster.run, essential=True))
-        services += self.features.services
-        for kit in self.kits.values():
-            kit.load_tools()
-            kit.toolbox.servers = [self.fleet.servers[name] for name in kit.config.servers]
-        self.features.check(servers_probed=False)
-        services.append(Service("addresses", self.addresses.run, essential=True))
-        self.tree = Tree(core, services)
+        writer = self.writer = Writer(disk.mailbox, disk)
+        reader = self.reader = Reader(self.store, platform.start_job)
+        self.replies = Replies(disk, reader, events)
+
+        # The host's mode.
+        self._keeper = RecordKeeper(platform, record)
+        self.mode = ModeControl(Mailbox(), gate, disk, self._keeper)
+        self.canceller = Canceller(platform, gate, writer, disk, events)
+
+        # Plugins, and the agents that their parts go into.
+        sinks: dict[str, ChannelSink] = {}
+        toolboxes: dict[str, Toolbox] = {}
+        self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
+        self.plugins = {
+            name: plugin(self._context(name, toolboxes))
+            for name, plugin in find_plugins(config, plugins).items()
+        }
+        parts = list(self.plugins.values())
+        sinks.update(_by_name("a sink", [item for each in parts for item in each.sinks.items()]))
+        self.spend_limits = SpendLimits(config, alerts, now, shared=shared)
+        builder = AgentBuilder(
+            config, platform, parts, self.spend_limits, self.intake, reader, alerts
+        )
+        self.agents = {name: builder.build(name) for name in config.agents}
+        toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
+        self._turn_listeners = [listener for each in parts for listener in each.turn_listeners]
+        self._renderers = {name: it for each in parts for name, it in each.renderers.items()}
+        self.validate()
+
+        # The supervisors.
+        self.coalescer: Mailbox[CoalescerMessage] = Mailbox()
+        self.cluster = Cluster(platform, gate, writer, disk, signals, self.replies.look_again)
+        self.addresses: AddressSupervisor = AddressSupervisor(
+            self.agents, self._run_address, gate, writer, disk, alerts
+        )
+        self.flushes = FlushSupervisor(
+            disk, gate, self.addresses.expect_write, store_only=not config.host.recovery_file
+        )
+        services = _by_name("a service", [(each.name, each) for each in self._services()])
+        self.services = ServiceSupervisor(services, gate, writer, alerts, config.host.stop_seconds)
+
+    def validate(self) -> None:
+        """Let each plugin refuse the config, now that the agents' tools are known."""
+        for parts in self.plugins.values():
+            if parts.validate:
+                parts.validate()
 
     def verdicts(self) -> dict[str, str]:
-        return {name: verdict for name, kit in self.kits.items() if (verdict := kit.verdict())}
+        """For each agent that cannot run, the reason."""
+        verdicts = {name: agent.budget.verdict() for name, agent in self.agents.items()}
+        return {name: verdict for name, verdict in verdicts.items() if verdict}
+
+    def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
+        return PluginContext(
+            name=name,
+            options=self.config.plugins.get(name, {}),
+            config=self.config,
+            now=self.platform.now,
+            run_id=self.platform.run_id,
+            shared=self.platform.backend.shared,
+            start_job=self.platform.start_job,
+            intake=self.intake,
+            writer=self.writer,
+            reader=self.reader,
+            signals=self._signals,
+            alerts=self.alerts,
+            events=self.events,
+            mode=self.mode,
+            outbox=self.outbox,
+            toolboxes=toolboxes,
+        )
+
+    def _services(self) -> list[Service]:
+        """They stop in the reverse of this order: the outbox before the lease and the servers."""
+        cluster = Service("cluster", self.cluster.run, essential=True)
+        return [
+            Service("alerts", self.alerts.run),
+            Service("flushes", self.flushes.run, self.disk.mailbox, essential=True),
+            Service("cancels", self.canceller.run, essential=True),
+            Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
+            Service("coalescer", self._run_coalescer, self.coalescer),
+            Service("spend", partial(self.spend_limits.follow, self.reader)),
+            *[service for parts in self.plugins.values() for service in parts.services],
+            *([cluster] if self.platform.backend.shared else []),
+            Service("outbox", self.outbox.run, stop=self.outbox.stop),
+            Service("addresses", self.addresses.run, essential=True),
+        ]
+
+    # Each of these makes its actors afresh, at the first start and after a crash.
+
+    async def _run_host_mode(self) -> None:
+        await HostModeActor(
+            gate=self.gate,
+            keeper=self._keeper,
+            mode=self.mode.current,
+            writer=self.writer,
+            disk=self.disk,
+            canceller=self.canceller,
+            events=self.events,
+            verdicts=self.verdicts,
+            now=self.platform.now,
+        ).run(self.mode.mailbox)
+
+    async def _run_coalescer(self) -> None:
+        await CoalescerActor(self.writer, self._renderers).run(self.coalescer)
+
+    async def _run_address(
+        self, address: str, store_inbox: Mailbox[StoreMessage], activity: Activity
+    ) -> None:
+        agent = self.agents[agent_of(address)]
+        agent_inbox: Mailbox[AgentMessage] = Mailbox()
+        inference = Inference(agent, address, self.alerts, self.events)
+        store_actor = StoreActor(
+            address,
+            agent_inbox,
+            activity,
+            budget=agent.budget,
+            idle_seconds=agent.config.idle_seconds,
+            writer=self.writer,
+            disk=self.disk,
+            gate=self.gate,
+            render=partial(render, self.coalescer),
+            now=self.platform.now,
+        )
+        agent_actor = AgentActor(
+            address,
+            store_inbox,
+            activity,
+            new_runner=partial(self._new_runner, agent, inference),
+            gate=self.gate,
+            disk=self.disk,
+            announce=self.replies.announce,
+            listeners=self._turn_listeners,
+        )
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agent_actor.run, agent_inbox)
+            await store_actor.run(store_inbox)
+
+    def _new_runner(
+        self, agent: AgentDefinition, inference: Inference, live: LiveTurn, opened: StepResult
+    ) -> TurnRunner:
+        log = TurnLog(
+            live,
+            opened,
+            agent.budget.landing_bytes,
+            writer=self.writer,
+            reader=self.reader,
+            render=partial(render, self.coalescer),
+            shared=self.platform.backend.shared,
+        )
+        return TurnRunner(
+            agent,
+            inference,
+            log,
+            alerts=self.alerts,
+            new_id=self.intake.new_id,
+            post_reply=self.outbox.post_reply,
+        )
+
+
+def _by_name(what: str, items: Iterable[tuple[str, T]]) -> dict[str, T]:
+    by_name: dict[str, T] = {}
+    for name, item in items:
+        if name in by_name:
+            raise ConfigError(f"two plugins or servers have {what} named {name!r}")
+        by_name[name] = item
+    return by_name

@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
-from tarry.cli.output import complain
 from tarry.messages.errors import ConfigError, TarryError
+from tarry.printing import complain
 
 _MODULES = (
     "hosting",

@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from tarry.cli import FAILED, Add
-from tarry.cli.output import count, progress, say, say_json
 from tarry.cli.records import open_backend
 from tarry.config.file import find_data_dir
 from tarry.messages.errors import ConfigError
+from tarry.printing import count, progress, say, say_json
 
 
 def add_commands(add: Add) -> None:

@@ -6,9 +6,9 @@ from contextlib import redirect_stdout
 from importlib import import_module
 
 from tarry.cli import BAD_USAGE, Add
-from tarry.cli.output import count, progress, say, say_json
 from tarry.config.file import find_data_dir
 from tarry.messages.errors import ConflictError
+from tarry.printing import count, progress, say, say_json
 
 _STARTER = """\
 [host]

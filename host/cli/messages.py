@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from tarry.cli import Add
-from tarry.cli.client import Client, path_of
-from tarry.cli.output import progress, say, say_json
+from tarry.client import Client, path_of
 from tarry.messages import limits
 from tarry.messages.errors import ContentDiffersError, TarryError
+from tarry.printing import progress, say, say_json
 
 Fields = dict[str, Any]
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from tarry.cli import NOT_SAFE, Add
-from tarry.cli.client import Client
-from tarry.cli.output import count, progress, say, say_json
+from tarry.client import Client
 from tarry.messages import limits
 from tarry.messages.errors import TarryError
+from tarry.printing import count, progress, say, say_json
 from tarry.process.access import find_host
 
 _RESTART_SECONDS = 120.0

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tarry.cli import FAILED, Add
-from tarry.cli.client import Client, path_of
 from tarry.cli.messages import describe_entry
-from tarry.cli.output import count, duration, progress, say, say_json
+from tarry.client import Client, path_of
 from tarry.config.file import find_data_dir, read_host_key
 from tarry.messages.errors import NotFoundError, StoreUnavailableError, TarryError
 from tarry.messages.text import clean
+from tarry.printing import count, duration, progress, say, say_json
 from tarry.process.access import NoHostError
 
 if TYPE_CHECKING:
@@ -47,56 +47,56 @@ def receipt(args: Namespace) -> None:
     """Tell one write's story, from its acceptance to the reply."""
     problem: TarryError = NotFoundError(f"{args.address} has no write with the id {args.id!r}.")
     try:
-        story = _read_story(args)
+        trace = _read_trace(args)
     except StoreUnavailableError as error:
-        story, problem = None, error
+        trace, problem = None, error
     try:  # Only the host knows of a write that has not reached the store.
         path = path_of("agents", args.address, "messages", args.id)
-        story = story or Client(args.config).get(path)
+        trace = trace or Client(args.config).get(path)
     except NoHostError:
         raise problem from None
     if args.json:
-        say_json(story)
+        say_json(trace)
     else:
-        _say_story(story)
+        _say_trace(trace)
 
 
-def _read_story(args: Namespace) -> dict[str, Any] | None:
+def _read_trace(args: Namespace) -> dict[str, Any] | None:
     from tarry.http.wire import plain_entry
     from tarry.messages.codec import to_plain
     from tarry.store.store import Store
-    from tarry.store.story import tell
+    from tarry.store.trace import trace_write
 
     with closing(Store(open_backend(args.config), "receipt")) as store:
-        story = store.read(lambda db: tell(db, clean(args.address), clean(args.id)))
-    if story is None:
+        trace = store.read(lambda db: trace_write(db, clean(args.address), clean(args.id)))
+    if trace is None:
         return None
-    fields = to_plain(story)
-    steps = [plain_entry(step) for step in story.steps]
-    return {**fields.pop("receipt"), **fields, "write": plain_entry(story.write), "steps": steps}
+    fields = to_plain(trace)
+    steps = [plain_entry(step) for step in trace.steps]
+    return {**fields.pop("receipt"), **fields, "write": plain_entry(trace.write), "steps": steps}
 
 
-def _say_story(story: dict[str, Any]) -> None:
-    say(f"Write {story['id']} to {story['agent']}: {story['state']}.")
-    if write := story.get("write"):
+def _say_trace(trace: dict[str, Any]) -> None:
+    say(f"Write {trace['id']} to {trace['agent']}: {trace['state']}.")
+    if write := trace.get("write"):
         say(f"Accepted at {write['at']} from {write.get('source', 'api')}.")
         if write["seq"]:
             late = duration(write.get("lateSeconds", 0))
             say(f"Landed as entry {write['seq']}, after {late} in the queue.")
         say(describe_entry(write))
-    for step in story.get("steps", ()):
+    for step in trace.get("steps", ()):
         say(describe_entry(step))
         if usage := step.get("usage"):
             tokens = usage.get("inputTokens", 0), usage.get("outputTokens", 0)
             say("        (model call: {:,} tokens in, {:,} out)".format(*tokens))
-    if left_out := story.get("stepsLeftOut"):
+    if left_out := trace.get("stepsLeftOut"):
         say(f"And {count(left_out, 'more step')}. `tarry history` has them.")
-    if "ending" in story:
-        say(f"Reply: {story['reply']}" if story["reply"] else f"No reply: {story['ending']}.")
+    if "ending" in trace:
+        say(f"Reply: {trace['reply']}" if trace["reply"] else f"No reply: {trace['ending']}.")
     else:
-        say(_FATES.get(story["state"], "The turn that read it has not ended."))
-    if story.get("delivery"):
-        say(f"The reply is not delivered yet: {story['delivery']}.")
+        say(_FATES.get(trace["state"], "The turn that read it has not ended."))
+    if trace.get("delivery"):
+        say(f"The reply is not delivered yet: {trace['delivery']}.")
 
 
 def audit(args: Namespace) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tarry.cli import Add
-from tarry.cli.client import Client
 from tarry.cli.mode import describe_installation, describe_mode
-from tarry.cli.output import count, duration, say, say_json, say_table
+from tarry.client import Client
+from tarry.printing import count, duration, say, say_json, say_table
 
 _ALERTS_SHOWN = 5
 

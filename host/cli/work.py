@@ -5,8 +5,8 @@ from argparse import Namespace
 from typing import Any
 
 from tarry.cli import FAILED, Add
-from tarry.cli.client import Client, path_of
-from tarry.cli.output import progress, say, say_json
+from tarry.client import Client, path_of
+from tarry.printing import progress, say, say_json
 
 Fields = dict[str, Any]
 

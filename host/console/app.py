@@ -10,8 +10,8 @@ from functools import partial
 import trio
 from rich.console import Console
 
-from tarry.actors.nurseries import until
-from tarry.actors.slot import Bell
+from tarry.actors.mailbox import Signal
+from tarry.actors.runtime.nurseries import until
 from tarry.console.controls import Controls
 from tarry.console.source import Source
 from tarry.console.state import State
@@ -33,11 +33,11 @@ def paint(state: State, console: Console) -> list[str]:
 
 async def run_console(source: Source, state: State, *, quit_warning: str = "") -> None:
     """Returns when the user quits, or the terminal goes away."""
-    changed, pressed = Bell(), Bell()
+    changed, pressed = Signal(), Signal()
 
     def redraw_now() -> None:
-        changed.ring()
-        pressed.ring()
+        changed.notify()
+        pressed.notify()
 
     async def draw(terminal: Terminal) -> None:
         console = Console(file=io.StringIO(), force_terminal=True)
@@ -60,7 +60,7 @@ async def run_console(source: Source, state: State, *, quit_warning: str = "") -
                 terminal.forget()
                 redraw_now()
 
-    watch = Watch(source, state, changed.ring)
+    watch = Watch(source, state, changed.notify)
     async with open_terminal(state.log) as terminal, trio.open_nursery() as nursery:
         controls = Controls(source, state, watch, nursery, redraw_now, quit_warning)
         nursery.start_soon(watch.run)

@@ -8,13 +8,13 @@ from functools import partial
 import attrs
 import trio
 
-from tarry.cli.client import RefusedError
+from tarry.client import RefusedError
 from tarry.console.source import Source
 from tarry.console.state import Page, Prompt, Question, Refusal, State
 from tarry.console.terminal import Key, Paste
 from tarry.console.watch import FAILURES, Watch
 from tarry.messages.errors import ModeChangeError
-from tarry.messages.mode import HostMode
+from tarry.messages.status import HostMode
 
 DRAIN_SECONDS = 120.0
 _NOTE_SECONDS = 6.0

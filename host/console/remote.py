@@ -10,12 +10,12 @@ import attrs
 import httpx2
 import orjson
 
-from tarry.cli.client import RefusedError, path_of
+from tarry.client import RefusedError, path_of
 from tarry.console.source import SENDER, TURN_EVENTS
 from tarry.messages.codec import converter
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Entry
-from tarry.messages.mode import Event, HostMode, Status
+from tarry.messages.status import Event, HostMode, Status
 from tarry.messages.text import clean_json
 from tarry.messages.work import Approval
 from tarry.process.access import find_url, read_token

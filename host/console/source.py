@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import attrs
 
 from tarry.messages.history import Entry
-from tarry.messages.mode import Event, HostMode, Status
+from tarry.messages.status import Event, HostMode, Status
 from tarry.messages.work import Approval
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Literal
 import attrs
 
 from tarry.messages.history import Entry, Message, Text, ToolCall
-from tarry.messages.mode import AddressStatus, Status
+from tarry.messages.status import AddressStatus, Status
 from tarry.messages.work import Approval
 from tarry.messages.writes import agent_of
 

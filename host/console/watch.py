@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import trio
 
-from tarry.actors.nurseries import until
-from tarry.actors.slot import Bell
+from tarry.actors.mailbox import Signal
+from tarry.actors.runtime.nurseries import until
 from tarry.console.source import Source
 from tarry.console.state import ENTRIES, State, Transcript
 from tarry.messages.errors import TarryError
@@ -39,18 +39,18 @@ class Watch:
         self._source = source
         self._state = state
         self._on_change = on_change
-        self._hurry = Bell()
-        self._selected = Bell()
+        self._hurry = Signal()
+        self._selected = Signal()
         self._followed = ""
         self._reading = trio.Lock()
 
     def refresh(self) -> None:
-        self._hurry.ring()
+        self._hurry.notify()
 
     def select(self, address: str) -> None:
         if address != self._state.transcript.address:
             self._state.transcript, self._state.scroll = Transcript(address), 0
-            self._selected.ring()
+            self._selected.notify()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -76,7 +76,7 @@ class Watch:
             except FAILURES as error:
                 state.lost = str(error)
             if state.transcript.address != self._followed:
-                self._selected.ring()
+                self._selected.notify()
             self._on_change()
             await _rest(began, hurry)
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import trio
 
-from tarry.actors.nurseries import until
+from tarry.actors.runtime.nurseries import until
 from tarry.api.host import Host
 from tarry.api.opening import open_host
-from tarry.cli.output import say
 from tarry.console import terminal
 from tarry.console.app import run_console, until_signal
 from tarry.console.source import LocalSource
 from tarry.console.state import State
 from tarry.demo.cast import demo_config
 from tarry.demo.story import Story
+from tarry.printing import say
 
 _ROUNDS = 15  # Then the traffic ends, so that a demo left open fills no disk.
 _CALM_SECONDS = 30.0

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import trio
 
-from tarry.actors.models.offline import OfflineConversation, OfflineModel
-from tarry.actors.tools.base import ToolSpec
+from tarry.actors.ports import ToolSpec
 from tarry.messages.config import AgentConfig, Config
 from tarry.messages.history import Message
+from tarry.models.offline import OfflineConversation, OfflineModel
 
 _WORD_SECONDS = 0.05
 _ANSWER_SECONDS = 1.5

@@ -3,11 +3,11 @@
 import attrs
 import trio
 
-from tarry.actors.nurseries import until
+from tarry.actors.runtime.nurseries import until
 from tarry.api.host import Host
 from tarry.http import wire
 from tarry.messages.errors import ConflictError, ContentDiffersError, HostStoppedError
-from tarry.messages.mode import HostMode
+from tarry.messages.status import HostMode
 from tarry.messages.writes import Draft, Receipt
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 from starlette.types import Message
 
-from tarry.actors.slot import Bell
+from tarry.actors.mailbox import Signal
 
 _BYTES_AHEAD = 256 << 10
 _BYTES_A_MESSAGE = 64  # So that empty messages count too.
@@ -17,7 +17,7 @@ def _size(message: Message) -> int:
     return len(payload) + _BYTES_A_MESSAGE
 
 
-class Incoming:
+class ReceiveBuffer:
     """One request's messages. An app that answers without reading them all blocks nobody."""
 
     def __init__(self, kind: str) -> None:
@@ -25,7 +25,7 @@ class Incoming:
         self._messages: deque[Message] = deque()
         self._bytes = 0
         self._ended = False
-        self._changed = Bell()
+        self._changed = Signal()
 
     async def put(self, message: Message) -> None:
         if message["type"] == self._disconnect["type"]:
@@ -33,7 +33,7 @@ class Incoming:
         if not self._ended:
             self._messages.append(message)
             self._bytes += _size(message)
-            self._changed.ring()
+            self._changed.notify()
         while self._bytes > _BYTES_AHEAD and not self._ended:
             await self._changed.wait()
 
@@ -44,15 +44,15 @@ class Incoming:
             await self._changed.wait()
         message = self._messages.popleft()
         self._bytes -= _size(message)
-        self._changed.ring()
+        self._changed.notify()
         return message
 
     def end(self) -> None:
         self._ended = True
-        self._changed.ring()
+        self._changed.notify()
 
 
-class Outgoing:
+class SendBuffer:
     """One task does the sending, so cancelling a writer tears nothing, and small writes merge."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
@@ -60,14 +60,14 @@ class Outgoing:
         self._chunks: list[bytes] = []
         self._bytes = 0  # Those being sent included.
         self._ended = False
-        self._added = Bell()
-        self._sent = Bell()
+        self._added = Signal()
+        self._sent = Signal()
 
     async def write(self, data: bytes) -> None:
         if data and not self._ended:
             self._chunks.append(data)
             self._bytes += len(data)
-            self._added.ring()
+            self._added.notify()
         await self.flush(down_to=_BYTES_AHEAD)
 
     async def flush(self, down_to: int = 0) -> None:
@@ -77,7 +77,7 @@ class Outgoing:
     def end(self) -> None:
         """Tell the peer, after what is written already, that nothing more will come."""
         self._ended = True
-        self._added.ring()
+        self._added.notify()
 
     async def run(self) -> None:
         with suppress(trio.BrokenResourceError):
@@ -88,7 +88,7 @@ class Outgoing:
                 data, self._chunks = b"".join(self._chunks), []
                 await self._stream.send_all(data)
                 self._bytes -= len(data)
-                self._sent.ring()
+                self._sent.notify()
             await self._stream.send_eof()
         self._ended, self._bytes = True, 0
-        self._sent.ring()
+        self._sent.notify()

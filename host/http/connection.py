@@ -19,7 +19,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from starlette.types import ASGIApp, Message, Scope
 
-from tarry.http.buffers import Incoming, Outgoing
+from tarry.http.buffers import ReceiveBuffer, SendBuffer
 
 logger = logging.getLogger("tarry.http")
 
@@ -37,7 +37,7 @@ class Connection:
     def __init__(self, app: ASGIApp, config: Config, stream: trio.SocketStream) -> None:
         self.answers_pending: set[trio.Event] = set()
         self._stream = stream
-        self._outgoing = Outgoing(stream)
+        self._outgoing = SendBuffer(stream)
         self._whole = trio.CancelScope()
         self._reading = trio.CancelScope()
         self._releasing = False
@@ -119,7 +119,7 @@ class Connection:
     async def spawn_app(
         self, app: ASGIApp, config: Config, scope: Scope, send: Callable[[Any], Awaitable[None]]
     ) -> Callable[[Message], Awaitable[None]]:
-        incoming, answered = Incoming(scope["type"]), trio.Event()
+        incoming, answered = ReceiveBuffer(scope["type"]), trio.Event()
 
         async def answer() -> None:
             try:

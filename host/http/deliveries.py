@@ -6,16 +6,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from tarry.actors.webhooks.unrouted import UnroutedDeliveries
 from tarry.api.host import Host
 from tarry.http.wire import json_response
 from tarry.messages.codec import to_plain
 from tarry.messages.deliveries import Redelivery, Unrouted
 from tarry.messages.errors import NotFoundError
+from tarry.webhooks.unrouted import UnroutedDeliveries
 
 
 def routes(host: Host) -> list[BaseRoute]:
-    deliveries = UnroutedDeliveries(host.wiring.core)
+    deliveries = UnroutedDeliveries(host.wiring.intake, host.wiring.writer, host.wiring.reader)
 
     async def through_its_webhook(delivery: Unrouted) -> Redelivery:
         if webhook := host.features.webhooks.get(delivery.webhook):

@@ -5,10 +5,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from tarry.actors.webhooks.schemes import UnauthorizedError
 from tarry.api.host import Host
 from tarry.http.wire import json_response, read_body
 from tarry.messages.errors import NotFoundError
+from tarry.webhooks.schemes import UnauthorizedError
 
 
 def routes(host: Host) -> list[BaseRoute]:

@@ -11,7 +11,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import Response
 
 from tarry.api.host import Host
-from tarry.messages.mode import Status
+from tarry.messages.status import Status
 from tarry.store.folder import Folder
 
 

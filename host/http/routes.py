@@ -12,14 +12,13 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from tarry.actors.nurseries import until
+from tarry.actors.runtime.nurseries import until
 from tarry.api.host import Host
 from tarry.http import actions, wire
 from tarry.http.waits import hang_up
 from tarry.http.websocket import Session
 from tarry.messages.errors import NotDurableError
 from tarry.messages.writes import Draft, Receipt
-from tarry.supervisor.status import oldest_wait_seconds
 
 _MESSAGES = msgspec.json.Decoder(wire.MessageBody | list[wire.MessageBody])
 _HEARTBEAT_SECONDS = 15.0
@@ -115,12 +114,12 @@ class Routes:
         await Session(self._host, socket, self._closing).run()
 
     async def health(self, request: Request) -> Response:
-        core, problems = self._host.wiring.core, self._host.problems()
+        problems = self._host.problems()
         health = {
             "ok": not problems,
             "problems": problems,
-            "quiesced": core.gate.quiesced,
-            "oldestWaitSeconds": oldest_wait_seconds(core),
+            "quiesced": self._host.wiring.gate.quiesced,
+            "oldestWaitSeconds": self._host.oldest_wait_seconds(),
         }
         return wire.json_response(health, 503 if problems else 200)
 

@@ -9,13 +9,13 @@ from hypercorn.config import Config
 from starlette.types import ASGIApp
 
 from tarry.http.connection import Connection
+from tarry.http.port import Port
 from tarry.messages import limits
-from tarry.process.sockets import Port
 
 logger = logging.getLogger("tarry.http")
 
 
-class Server:
+class HttpServer:
     def __init__(self, app: ASGIApp, port: Port) -> None:
         self._port = port
         self._app = app

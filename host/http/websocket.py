@@ -9,8 +9,8 @@ import trio
 from starlette.websockets import WebSocket
 
 from tarry.actors.events import Watcher
-from tarry.actors.nurseries import until
-from tarry.actors.slot import Slot
+from tarry.actors.mailbox import ReplyTo
+from tarry.actors.runtime.nurseries import until
 from tarry.api.host import Host
 from tarry.http import actions, wire
 from tarry.messages.codec import to_plain
@@ -135,7 +135,7 @@ class Session:
     async def _send(self, frame: dict[str, Any]) -> None:
         await self._socket.send_text(wire.dumps(frame).decode())
 
-    async def _acknowledge(self, slot: Slot[Receipt], draft: Draft, wait: bool) -> Receipt:
+    async def _acknowledge(self, slot: ReplyTo[Receipt], draft: Draft, wait: bool) -> Receipt:
         receipt = await slot.wait()
         if not receipt.durable:
             raise NotDurableError(receipt)

@@ -9,7 +9,8 @@ from tarry.api.opening import choose_backend
 from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError, StoreUnavailableError
-from tarry.messages.mode import ModeRecord
+from tarry.messages.status import ModeRecord
+from tarry.posting import HttpPoster
 from tarry.store import schema
 from tarry.store.folder import Folder
 
@@ -32,20 +33,20 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
 
     Beside a running host it starts no servers, since a second copy might take the first's events.
     """
-    platform = Platform(choose_backend(config), Folder(config.data_dir))
-    wiring = Wiring(config, platform, ModeRecord(quiesced=False))
+    platform = Platform(choose_backend(config), Folder(config.data_dir), HttpPoster())
+    wiring = Wiring(config, platform, ModeRecord(quiesced=False), {})
     problems: list[str] = []
     notes: list[str] = []
     if for_restart:
-        store = wiring.core.store
+        store = wiring.store
         with suppress(StoreUnavailableError), closing(store):  # A host can boot without its store.
             store.read(lambda db: schema.check_version(db, store.backend.name))
     else:
-        for findings in (await wiring.fleet.probe()).values():
-            for finding in findings:
+        for parts in wiring.plugins.values():
+            for finding in await parts.check() if parts.check else ():
                 (problems if finding.is_problem else notes).append(finding.text)
     try:
-        wiring.features.check(servers_probed=not (for_restart or problems))
+        wiring.validate()  # The servers have listed their tools by now.
     except ConfigError as error:
         if not notes:
             raise

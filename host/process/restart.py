@@ -22,10 +22,11 @@ from starlette.responses import Response
 
 from tarry.api.host import Host
 from tarry.http import wire
+from tarry.http.port import Port
 from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, ModeChangeError
 from tarry.process.check import fixed_settings
-from tarry.process.sockets import Port, adopt
+from tarry.process.sockets import adopt
 from tarry.process.upgrade import Installation, take_offer
 
 logger = logging.getLogger("tarry.restart")

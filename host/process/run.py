@@ -16,19 +16,20 @@ import orjson
 import trio
 from starlette.routing import BaseRoute, Route
 
-from tarry.actors.nurseries import ungrouped
+from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import naming
 from tarry.http import hooks, work
 from tarry.http.app import App
+from tarry.http.port import Port
 from tarry.http.routes import Routes
-from tarry.http.server import Server
+from tarry.http.server import HttpServer
 from tarry.messages.config import Config
 from tarry.messages.errors import TarryError
 from tarry.process import access
 from tarry.process.restart import Handover, Launch, Restarter
-from tarry.process.sockets import Port, notify_systemd, open_ports
+from tarry.process.sockets import notify_systemd, open_ports
 from tarry.store.disk import Disk
 
 logger = logging.getLogger("tarry.host")
@@ -64,7 +65,7 @@ def _allow_many_connections() -> None:
 
 
 def _alert(host: Host, reason: str) -> None:
-    host.wiring.core.alerts.alert("restart-failed", reason)
+    host.wiring.alerts.alert("restart-failed", reason)
 
 
 class Process:
@@ -121,8 +122,8 @@ class Process:
                 await self._serve_ports(host, token)
                 while self._successor and not self._stopping and host.host_mode().held_writes:
                     _alert(host, "The restart was called off: writes are in memory only.")
-                    host.wiring.tree.start_service("servers")
-                    host.wiring.tree.start_service("outbox")
+                    host.wiring.services.start_service("servers")
+                    host.wiring.services.start_service("outbox")
                     if self._successor.resume:
                         nursery.start_soon(self._resume, host)
                     self._successor, self._closing = None, trio.Event()
@@ -140,14 +141,14 @@ class Process:
     async def _serve_ports(self, host: Host, token: str) -> None:
         """Serve until closing. The ports are left with the connections that are still open."""
         tables = self._route_tables(host)
-        servers = [Server(App(tables[key], token), port) for key, port in self._ports.items()]
+        servers = [HttpServer(App(tables[key], token), port) for key, port in self._ports.items()]
         async with trio.open_nursery() as nursery:
             for server in servers:
                 nursery.start_soon(server.run)
             await self._closing.wait()
             if not self._stopping:  # What is slow is done while intake is still open.
-                await host.wiring.tree.stop_service("outbox", _LAST_POST_SECONDS)
-                await host.wiring.tree.stop_service("servers")
+                await host.wiring.services.stop_service("outbox", _LAST_POST_SECONDS)
+                await host.wiring.services.stop_service("servers")
                 for server in servers:
                     await server.outlast_requests(_SLOW_REQUEST_SECONDS)
             for server in servers:

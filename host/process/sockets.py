@@ -5,30 +5,13 @@ import os
 import socket
 from contextlib import suppress
 
-import attrs
-
+from tarry.http.port import Port
 from tarry.messages.config import Config, split_listen
 from tarry.messages.errors import BootError, ConfigError
 from tarry.store.folder import Folder
 
 _BACKLOG = 4_096  # New connections wait here during a restart.
 _FIRST_SYSTEMD_DESCRIPTOR = 3
-
-
-@attrs.frozen
-class Port:
-    listener: socket.socket
-    connections: list[socket.socket] = attrs.Factory(list)  # Kept alive, and between requests.
-
-    @property
-    def url(self) -> str:
-        host, port = self.listener.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-    def close(self) -> None:
-        for each in (self.listener, *self.connections):
-            each.close()
 
 
 def adopt(descriptor: int) -> socket.socket:

@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 import trio
 
-from tarry.actors.jobs import start_inline
 from tarry.actors.platform import Platform
+from tarry.actors.runtime.jobs import start_inline
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.messages.config import Config
+from tarry.plugin import Plugin
 from tarry.store import schema
 from tarry.store.database import Database
 from tarry.store.disk import Disk
@@ -106,11 +107,11 @@ class MemoryStore:
     def platform(self) -> Platform:
         self._runs += 1
         run_id = f"run{self._runs}x"
-        return Platform(self.backend, self.folder, start_inline, self.now, self.poster, run_id)
+        return Platform(self.backend, self.folder, self.poster, start_inline, self.now, run_id)
 
 
 def open_test_host(
-    config: Config, store: MemoryStore | None = None
+    config: Config, store: MemoryStore | None = None, *, plugins: Mapping[str, Plugin] | None = None
 ) -> AbstractAsyncContextManager[Host]:
     """`open_host`, in memory."""
-    return open_host(config, platform=(store or MemoryStore()).platform())
+    return open_host(config, plugins=plugins, platform=(store or MemoryStore()).platform())

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from tarry.actors.tools.base import ToolSpec
+from tarry.actors.ports import ToolSpec
 from tarry.messages.history import Message, Text, ToolCall
 
 

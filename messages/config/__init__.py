@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -75,6 +76,8 @@ class Config:
     servers: Mapping[str, ServerConfig] = attrs.Factory(dict)
     webhooks: Mapping[str, WebhookConfig] = attrs.Factory(dict)
     schedules: Mapping[str, ScheduleConfig] = attrs.Factory(dict)
+    # The options of each installed plugin that is to run. They may hold secrets.
+    plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, repr=False)
     folder: Path = attrs.field(default=Path(), converter=Path)  # Paths and tools start here.
 
     def __attrs_post_init__(self) -> None:

@@ -8,7 +8,7 @@ import attrs
 
 from tarry.messages.errors import ConfigError
 from tarry.messages.history import Message
-from tarry.messages.writes import AT_ONCE, Wake
+from tarry.messages.writes import AT_ONCE, WakeTiming
 
 
 @attrs.frozen(kw_only=True)
@@ -46,22 +46,22 @@ class WakeRule:
             and not any(map(has, self.tags_none))
         )
 
-    def schedule(self, group: str) -> Wake | None:
+    def schedule(self, group: str) -> WakeTiming | None:
         match self.wake:
             case "always":
                 return AT_ONCE
             case "never":
                 return None
             case "debounce":
-                return Wake(group, self.quiet_seconds, self.longest_wait_seconds)
+                return WakeTiming(group, self.quiet_seconds, self.longest_wait_seconds)
             case "rate_limit":
-                return Wake(group, interval_seconds=self.interval_seconds)
+                return WakeTiming(group, interval_seconds=self.interval_seconds)
 
 
 WakePolicy = Literal["always", "never"] | Sequence[WakeRule]
 
 
-def choose_wake(message: Message, *policies: WakePolicy) -> Wake | None:
+def choose_wake(message: Message, *policies: WakePolicy) -> WakeTiming | None:
     """The first rule that matches wins. "always" has no rules, so it leaves it to the next."""
     for place, policy in enumerate(policies):
         if policy == "never":

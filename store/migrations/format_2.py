@@ -1,8 +1,9 @@
 """Format 2.
 
 It adds counts for the audit, the dates by which stored waits follow a corrected clock, and a table
-for webhook deliveries that could not be routed. Lanes name threads, and the outbox has a line for
-each address. On PostgreSQL, running hosts of format 1 are fenced, and indexes take long names.
+for webhook deliveries that could not be routed. Channel keys name threads, and the outbox has a
+line for each address. On PostgreSQL, running hosts of format 1 are fenced, and indexes take long
+names.
 """
 
 import re
@@ -61,6 +62,7 @@ CREATE INDEX unrouted_by_webhook ON unrouted (webhook, size)
 
 
 _TABLES = """
+ALTER TABLE entries RENAME COLUMN lane TO channel_key;
 ALTER TABLE addresses ADD COLUMN gaps BIGINT NOT NULL DEFAULT 0;
 
 -- How many addresses each host has made.
@@ -88,29 +90,29 @@ def _count_gaps(db: Database) -> None:
             db.query("UPDATE addresses SET gaps = ? WHERE name = ?", (min(gaps, removed), address))
 
 
-def _lane_of(body: str) -> str | None:
+def _channel_key_of(body: str) -> str | None:
     channel = orjson.loads(body).get("channel")
     parts = [channel[key] for key in ("server", "id", "threadId") if channel and channel.get(key)]
     return orjson.dumps(parts).decode() if parts else None
 
 
-def _set_lanes(db: Database) -> None:
-    """A lane now names its thread too, and an address records the lane that it has to answer."""
-    unlanded = "FROM entries WHERE place IN (0, 4) AND lane IS NOT NULL"
+def _set_channel_keys(db: Database) -> None:
+    """A channel's key now names the thread, and an address records the key that it answers."""
+    unlanded = "FROM entries WHERE place IN (0, 4) AND channel_key IS NOT NULL"
     for (n,) in db.query(f"SELECT n {unlanded}"):
         [(body,)] = db.query("SELECT body FROM entries WHERE n = ?", (n,))
-        db.query("UPDATE entries SET lane = ? WHERE n = ?", (_lane_of(body), n))
+        db.query("UPDATE entries SET channel_key = ? WHERE n = ?", (_channel_key_of(body), n))
     newest_question = (
         "SELECT body FROM entries WHERE address = ? AND seq > ? AND wake IS NOT NULL "
-        "AND lane IS NOT NULL ORDER BY seq DESC LIMIT 1"
+        "AND channel_key IS NOT NULL ORDER BY seq DESC LIMIT 1"
     )
     busy = "SELECT name, read_mark, agenda FROM addresses WHERE busy = 1 AND agenda IS NOT NULL"
     for name, read_mark, stored in db.query(busy):
-        agenda = orjson.loads(stored)
-        turn = agenda.get("turn")
+        pending = orjson.loads(stored)
+        turn = pending.get("turn")
         for (body,) in db.query(newest_question, (name, turn["after"] if turn else read_mark)):
-            (turn or agenda)["lane"] = _lane_of(body)
-            stored = orjson.dumps(agenda).decode()
+            (turn or pending)["channelKey"] = _channel_key_of(body)
+            stored = orjson.dumps(pending).decode()
             db.query("UPDATE addresses SET agenda = ? WHERE name = ?", (stored, name))
 
 
@@ -148,7 +150,7 @@ STEPS: list[Step] = [
     _UNROUTED,
     _TABLES,
     _count_gaps,
-    _set_lanes,
+    _set_channel_keys,
     _link_approvals,
     "ALTER TABLE outbox ADD COLUMN failing_seconds DOUBLE PRECISION NOT NULL DEFAULT 0",
     _split_lines,

@@ -50,14 +50,14 @@ async def test_a_locked_address_keeps_its_order_and_delays_no_other(rig, taken, 
 
 async def test_operations_that_share_a_name_stay_in_order(rig, taken, autojump_clock):
     async with rig.open() as host:
-        journal = host.wiring.core.journal
+        writer = host.wiring.writer
         taken.add("x")
         for letter, names in [("1", ("y",)), ("2", ("x", "y")), ("3", ("y",))]:
-            journal.commit_nowait(NoteAt(letter, names))
-        assert await journal.commit(NoteAt("-", ("z",))) == "-"
+            writer.commit_nowait(NoteAt(letter, names))
+        assert await writer.commit(NoteAt("-", ("z",))) == "-"
         taken.clear()
-        journal.commit_first(NoteAt("!", ("x",)))
-        assert await journal.commit(NoteAt("4", ("y",))) == "-!1234"
+        writer.commit_nowait(NoteAt("!", ("x",)), urgent=True)
+        assert await writer.commit(NoteAt("4", ("y",))) == "-!1234"
 
 
 async def test_writes_that_wait_for_a_lock_go_to_the_file_first(rig, taken, autojump_clock):
@@ -91,7 +91,7 @@ async def test_a_stop_waits_for_a_write_that_waits_for_a_lock(rig, taken, autoju
 async def test_a_lock_that_never_comes_is_reported(rig, taken, autojump_clock):
     async with rig.open() as host:
         taken.add("a")
-        step = host.wiring.core.journal.commit_nowait(NoteAt("1", ("a",)))
+        step = host.wiring.writer.commit_nowait(NoteAt("1", ("a",)))
         assert "holds the lock" in str(await rig.hold("1", "2"))
         assert len(rig.alerts("store-locked")) == len(rig.alerts()) == 1
         await host.ask("a:free", "hello")
@@ -127,18 +127,18 @@ async def test_a_locked_row_delays_only_its_operation_and_a_stranger_is_left_alo
     import psycopg
 
     async with tarry.open_host(config_for(postgres_url, tmp_path)) as host:
-        journal = host.wiring.core.journal
-        await journal.commit(SetFact("f", "0"))
+        writer = host.wiring.writer
+        await writer.commit(SetFact("f", "0"))
         with psycopg.connect(postgres_url) as operator:
             operator.execute("UPDATE facts SET body = '1'")
-            slots = [journal.commit_nowait(SetFact("f", body)) for body in "23"]
+            slots = [writer.commit_nowait(SetFact("f", body)) for body in "23"]
             await host.ask("a", "hello")
             stalled = "SELECT 1 FROM pg_stat_activity WHERE xact_start < now() - interval '3.5 s'"
-            while not await journal.commit(Sql(stalled)):
+            while not await writer.commit(Sql(stalled)):
                 await trio.sleep(0.2)
             assert not slots[0].answered
         await until(lambda: slots[1].answered)
-        assert await host.wiring.core.reader.read(fact, "f") == "3"
+        assert await host.wiring.reader.read(fact, "f") == "3"
         assert not host.status().alerts
 
 

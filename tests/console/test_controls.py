@@ -159,7 +159,7 @@ async def test_a_replaced_write_leaves_the_transcript(autojump_clock):
 
 async def test_text_shows_as_it_streams_and_a_retry_voids_it(autojump_clock):
     async with operating() as operator:
-        publish = operator.host.wiring.core.events.publish
+        publish = operator.host.wiring.events.publish
         publish("turn:text", {"text": "for another"}, "a:other")
         publish("turn:text", {"text": "Half an "}, "a")
         publish("turn:text", {"text": "answer"}, "a")
@@ -186,7 +186,7 @@ async def test_it_lets_go_of_a_flood_of_turns_and_still_shows_the_last(autojump_
         for number in range(300):
             await operator.host.ask("a", f"number {number}")
         await operator.press()
-        assert not operator.host.wiring.core.events.watchers
+        assert not operator.host.wiring.events.watchers
         assert "[offline model] number 299" in operator.screen
         await operator.press(*["pageup"] * 100)
         assert "number 250" in operator.screen

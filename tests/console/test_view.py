@@ -14,7 +14,7 @@ from tarry.console.state import Prompt, Pulse, Question, Refusal, State, Transcr
 from tarry.console.view.parts import sparkline
 from tarry.messages.codec import converter
 from tarry.messages.history import Entry, Image, Message, Text, ToolCall
-from tarry.messages.mode import Alert, Counters, Status
+from tarry.messages.status import Alert, Counters, Status
 from tarry.messages.work import Approval
 
 RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())

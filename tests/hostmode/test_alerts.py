@@ -1,10 +1,10 @@
 import trio
 
-from tarry.actors.posting import PostError
+from tarry.actors.ports import PostError
 
 
 def raise_alert(host, kind="kind", agent="a", reason="It broke."):
-    host.wiring.core.alerts.alert(kind, reason, agent=agent, data={"n": 1})
+    host.wiring.alerts.alert(kind, reason, agent=agent, data={"n": 1})
 
 
 def fail_posts(rig, count):

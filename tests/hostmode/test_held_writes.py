@@ -278,3 +278,17 @@ async def test_a_run_in_which_nothing_was_kept_ends_with_the_next_write(
         assert not lines(caplog, "caught up")
         await host.send("a", "two")
         assert len(lines(caplog, "caught up")) == 1
+
+
+async def test_a_write_that_was_not_kept_leaves_the_turn_that_it_shared(either, autojump_clock):
+    async with either.open() as host:
+        await host.ask("a", "before")
+        await host.send("a", "quiet", wake=False)
+        either.break_disk()
+        either.break_store("lie")
+        with pytest.raises(tarry.NotDurableError, match="not kept"):
+            await host.send("a", "refused")
+        either.mend()
+        await host.ask("a", "after")
+        assert await either.texts() == ["before", "quiet", "after"]
+        assert not any(each.text == "refused" for sent in either.model.requests for each in sent)

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import tarry
-from tarry.actors.models.base import ModelError
+from tarry.actors.ports import ModelError
 from tests.hostmode.test_held_writes import BIG, CAP, fill_queue
 from tests.rig import ADVICE, FILE, lines
 

@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from tarry import AgentConfig, Config, HostConfig
-from tarry.actors.models import http, prices
+from tarry.models import http, prices
 from tarry.testing import MemoryStore, open_test_host
 from tests.models import fakes
 

@@ -12,9 +12,9 @@ import pytest
 import trio
 
 from tarry import AgentConfig, Config, ConfigError
-from tarry.actors.tools.base import Invocation
-from tarry.actors.tools.python import function_tool, load_function
+from tarry.actors.ports import Invocation
 from tarry.testing import open_test_host
+from tarry.tools.python import function_tool, load_function
 
 
 def offline(*tools, **keys):

@@ -4,9 +4,9 @@ import pytest
 import trio
 
 from tarry import AgentConfig, ConfigError, HostConfig
-from tarry.actors.models import prices
 from tarry.messages.config.agent import Price
 from tarry.messages.history import Usage
+from tarry.models import prices
 from tests.models.conftest import alerts, state
 from tests.models.fakes import Call, Say
 

@@ -3,9 +3,9 @@
 import trio
 
 import tarry
-from tarry.actors.jobs import start_inline
 from tarry.actors.platform import Platform
 from tarry.store.folder import Folder
+from tarry.testing.memory import start_inline
 
 WRITTEN_AT = 1_800_000_000.0
 
@@ -35,5 +35,10 @@ def config(ran):
 def platform(backend, path, poster, run_id, start=WRITTEN_AT):
     """Real files on trio's clock, which reads `start` at 0."""
     return Platform(
-        backend, Folder(path), start_inline, lambda: start + trio.current_time(), poster, run_id
+        backend=backend,
+        folder=Folder(path),
+        poster=poster,
+        start_job=start_inline,
+        now=lambda: start + trio.current_time(),
+        run_id=run_id,
     )

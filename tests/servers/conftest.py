@@ -1,7 +1,7 @@
 import pytest
 
-import tarry.actors.servers.link  # noqa: F401  # Else the host imports it on a thread.
-from tarry.actors.servers import wires
+import tarry.mcp.connection  # noqa: F401  # Else the host imports it on a thread.
+from tarry.mcp import wires
 from tests.servers.fake import FakeServer
 
 

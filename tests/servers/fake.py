@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import trio
 
 import tarry
-from tarry.actors.servers.rpc import ServerError
-from tarry.actors.slot import Slot
+from tarry.actors.mailbox import ReplyTo
+from tarry.mcp.rpc import ServerError
 from tarry.messages.config import ServerConfig
 from tarry.testing import ScriptedModel
 
@@ -105,7 +105,7 @@ class FakeServer:
 
     async def call(self, method, params):
         """The host's whole response."""
-        response = Slot()
+        response = ReplyTo()
         with trio.fail_after(900):
             while not self._to_host:
                 await trio.sleep(0.01)

@@ -6,6 +6,7 @@ import attrs
 import pytest
 import trio
 
+from tarry.actors import coalescer
 from tarry.messages.config import HostConfig
 from tarry.messages.config.server import CoalescingConfig
 from tarry.messages.config.wake import WakeRule
@@ -252,7 +253,7 @@ async def test_a_render_that_is_still_unread_is_kept_when_the_next_notice_comes(
     async with open_test_host(server.config(wake="never")) as host:
         for name in ("n1", "n2"):
             await server.push(name, "fallback", coalesce={"key": "K", "deferred": True})
-            await host.wiring.core.coalescer.render("a")
+            await coalescer.render(host.wiring.coalescer, "a")
         assert await heard(host) == ["after n1", "after n2"]
 
 

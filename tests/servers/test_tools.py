@@ -25,7 +25,7 @@ async def use(host, name):
 
 def specs(host):
     """The server's tools, as the model is shown them."""
-    toolbox = host.wiring.kits["a"].toolbox
+    toolbox = host.wiring.agents["a"].toolbox
     return [spec for spec in toolbox.specs if toolbox.find(spec.name).server]
 
 
@@ -184,16 +184,15 @@ async def test_a_server_that_has_no_handshake_is_discovered(server, autojump_clo
         assert await use(host, "look") == "seen"
 
 
-async def test_a_probe_lists_tools_and_names_errors(new_server, autojump_clock):
+async def test_a_check_lists_tools_and_names_errors(new_server, autojump_clock):
     good, bad = new_server(), new_server()
     bad.up = False
     config = offer(good, "look")
     config = attrs.evolve(config, servers={**config.servers, "bad": ServerConfig(url=bad.url)})
     async with open_test_host(config) as host:
         pass
-    found = await host.wiring.fleet.probe()
-    assert [each.text for each in found["bad"]] == ["servers.bad failed: it is down"]
-    assert not any(each.is_problem for each in found["s"])
+    found = await host.features.servers.check()
+    assert [each.text for each in found if each.is_problem] == ["servers.bad failed: it is down"]
     assert [spec.name for spec in specs(host)] == ["look"]
 
 

@@ -10,11 +10,12 @@ import attrs
 import trio
 
 import tarry
-from tarry.actors.models.base import ModelError
+from tarry.actors.coalescer import render
+from tarry.actors.ports import ModelError
 from tarry.messages.codec import to_json, to_plain
 from tarry.messages.config.server import CoalescingConfig, ServerConfig
 from tarry.messages.config.wake import WakeRule
-from tarry.messages.mode import ModeRecord
+from tarry.messages.status import ModeRecord
 from tarry.store.operation import Operation
 from tarry.testing import MemoryStore, ScriptedModel, open_test_host
 from tests.servers.fake import GRANT, SILENT, Error, text
@@ -43,7 +44,7 @@ class DropWakes(Operation):
         return (self.address,)
 
     def apply(self, tx):
-        tx.address(self.address).agenda.alarms.clear()
+        tx.address(self.address).pending.alarms.clear()
         tx.entries("UPDATE entries SET wake = NULL WHERE address = ?", (self.address,))
 
 
@@ -157,12 +158,13 @@ class World:
                 await trio.sleep(50 * TICK)
 
     def peer(self, name="editor"):
-        return self.host.wiring.fleet.mcpl[name].peer
+        return self.host.features.servers.mcpl[name].session
 
     def is_idle(self):
-        core = self.host.wiring.core
-        owed = [each.wait_seconds(core.now()) == 0 for each in core.journal.backlog.values()]
-        return not (core.gate.turns or any(owed) or self.peer().renders)
+        wiring = self.host.wiring
+        now = wiring.platform.now()
+        owed = [each.wait_seconds(now) == 0 for each in wiring.disk.queues.values()]
+        return not (wiring.gate.turns or any(owed) or self.peer().renders)
 
     def query(self, sql, *parameters):
         return self.store.backend.db.query(sql, parameters)
@@ -207,7 +209,7 @@ class World:
             case "register":
                 assert (await editor.register(channel))["result"]["results"][0]["accepted"]
             case "channelTool":
-                outbound = self.host.wiring.fleet.mcpl["editor"].outbound
+                outbound = self.host.features.servers.mcpl["editor"].outbound
                 await outbound.switch(channel, is_open=step["name"] == "channel_open")
             case "render":
                 self.plan = step["plan"]
@@ -225,13 +227,13 @@ class World:
             case "joinTurn":
                 await self.turn_ended.wait()
             case "suppressWake":
-                await self.host.wiring.core.journal.commit(DropWakes(agent))
+                await self.host.wiring.writer.commit(DropWakes(agent))
             case "consumeContext":
                 for other in set(self.agents) - {agent}:
                     await self.perform({"op": "suppressWake", "agent": other})
                 await self.assemble(agent)
             case "materializeWithoutConsume":
-                await self.host.wiring.core.coalescer.render(agent)
+                await render(self.host.wiring.coalescer, agent)
             case "failNextModel":
                 self.fail_next = True
             case "compress":  # Only a turn compacts, so turns on filler overflow the context.
@@ -367,9 +369,9 @@ class World:
         async def watch_the_bound():
             began = self.store.now()
             await trio.sleep(quiet_ms / 2000 - 10 * TICK)
-            [(agenda,)] = self.query("SELECT agenda FROM addresses WHERE name = 'agent'")
+            [(pending,)] = self.query("SELECT agenda FROM addresses WHERE name = 'agent'")
             timing["deadline"] = (
-                max(a["due"] for a in json.loads(agenda)["alarms"].values()) - began
+                max(a["due"] for a in json.loads(pending)["alarms"].values()) - began
             )
             before = len(self.requests)
             await trio.sleep(20 * TICK)

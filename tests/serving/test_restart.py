@@ -16,7 +16,7 @@ import pytest
 import trio
 from trio_websocket import ConnectionClosed
 
-from tarry.cli.client import Client
+from tarry.client import Client
 from tarry.process import upgrade
 from tests.processes import OFFLINE, HostProcess, wait_until
 from tests.servers.test_transports import SCRIPT

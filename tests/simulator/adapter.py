@@ -15,12 +15,13 @@ import trio
 from trio._core import _run  # Trio has no public way to seed its scheduler, or to hold a task.
 
 import tarry
-import tarry.actors.servers.link  # Otherwise the host imports it on a thread.
-from tarry.actors.posting import POST_SECONDS, PostError
-from tarry.actors.servers import wires
+import tarry.mcp.connection  # Otherwise the host imports it on a thread.
+from tarry.actors.ports import PostError
+from tarry.mcp import wires
 from tarry.messages.codec import from_json
+from tarry.messages.limits import POST_SECONDS
 from tarry.store.audit import audit
-from tarry.supervisor import addresses, restarts, tree
+from tarry.supervisor import addresses, restarts, services
 from tarry.testing.memory import MemoryBackend
 from tests.faults import FaultyDatabase, sqlite_error
 from tests.simulator.records import Stored
@@ -40,7 +41,7 @@ def supervised_by(supervise):
 
     with (
         mock.patch.object(addresses, "keep_running", keep_running),
-        mock.patch.object(tree, "keep_running", keep_running),
+        mock.patch.object(services, "keep_running", keep_running),
     ):
         yield
 

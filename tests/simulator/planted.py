@@ -9,14 +9,11 @@ import trio
 import tarry
 from tarry.actors.agent import turn
 from tarry.actors.agent.turn import TurnRunner
-from tarry.actors.approvals.guard import Guard
-from tarry.actors.hostmode.canceller import Canceller
-from tarry.actors.hostmode.gate import Gate
-from tarry.actors.journal.link import Link
-from tarry.actors.journal.mailbox import Mailbox
-from tarry.actors.journal.worker import Worker
-from tarry.actors.posting import PostError
-from tarry.actors.servers.mcpl.outbound import Outbound
+from tarry.actors.host_mode.canceller import Canceller
+from tarry.actors.host_mode.gate import Gate
+from tarry.actors.ports import PostError
+from tarry.approvals.guard import Guard
+from tarry.mcp.mcpl.outbound import Outbound
 from tarry.messages.writes import Receipt
 from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects, timers
 from tarry.store.admission import Accept
@@ -24,6 +21,9 @@ from tarry.store.cancel import CancelFile
 from tarry.store.recovery import RecoveryFile
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
+from tarry.supervisor.flushes.connection import StoreConnection
+from tarry.supervisor.flushes.pending import PendingRequests
+from tarry.supervisor.flushes.supervisor import FlushSupervisor
 from tests.faults import FaultyDisk
 from tests.simulator import features
 
@@ -50,16 +50,16 @@ def caught_by(checks, *needed):
 
 @caught_by("durable")
 def acknowledge_before_the_commit(patch):
-    next_offers = Mailbox.next_offers
+    next_accepts = PendingRequests.next_accepts
 
     def answer_at_once(self):
-        offers = next_offers(self)
-        for offer in offers:
-            write = offer.write
-            offer.reply_to.answer(Receipt(write.id, write.address, "queued", True, None))
-        return offers
+        accepts = next_accepts(self)
+        for accept in accepts:
+            write = accept.write
+            accept.reply_to.answer(Receipt(write.id, write.address, "queued", True, None))
+        return accepts
 
-    patch(Mailbox, "next_offers", answer_at_once)
+    patch(PendingRequests, "next_accepts", answer_at_once)
 
 
 @caught_by("durable", features.DiskFaults)
@@ -75,7 +75,7 @@ def drop_the_file_unread(patch):
 
 @caught_by("once-in-order")
 def drop_writes_deferred_behind_a_turn(patch):
-    _drop_queued_writes(patch, lambda tx, address: address.agenda.turn)
+    _drop_queued_writes(patch, lambda tx, address: address.pending.turn)
 
 
 @caught_by("once-in-order", features.Quiesce)
@@ -108,13 +108,13 @@ def take_other_content_for_a_retry(patch):
 
 @caught_by("settling", features.DiskFaults)
 def settle_in_mid_append(patch):
-    settle = Link.settle
+    settle = StoreConnection.settle
 
     async def without_waiting(self, *arguments):
         self._commit = None
         return await settle(self, *arguments)
 
-    patch(Link, "settle", without_waiting)
+    patch(StoreConnection, "settle", without_waiting)
 
 
 @caught_by("bounded", features.DiskFaults)
@@ -122,7 +122,7 @@ def wait_for_the_store_before_answering(patch):
     async def never(self):
         await trio.sleep(60)
 
-    patch(Worker, "_spill_next", never)
+    patch(FlushSupervisor, "_spill_next", never)
 
 
 @caught_by("audit")
@@ -136,13 +136,13 @@ def miscount_the_queue(patch):
 
 @caught_by("whole-turns", features.DiskFaults)
 def repeat_a_commit_of_unknown_outcome(patch):
-    settle = Worker._settle
+    settle = FlushSupervisor._settle
 
     async def forgetfully(self, seconds):
         self._in_doubt = []
         await settle(self, seconds)
 
-    patch(Worker, "_settle", forgetfully)
+    patch(FlushSupervisor, "_settle", forgetfully)
 
 
 @caught_by("read-is-final")
@@ -229,7 +229,7 @@ def abandon_does_nothing(patch):
         await trio.lowlevel.checkpoint()
 
     patch(Canceller, "abandon", spare)
-    patch("tarry.actors.hostmode.controller.ABANDON_SECONDS", 0)
+    patch("tarry.actors.host_mode.actor.ABANDON_SECONDS", 0)
 
 
 @caught_by("cancel", features.Cancels, features.DiskFaults, features.HostCrashes)
@@ -269,7 +269,11 @@ def start_a_call_that_was_denied(patch):
 @caught_by("origin", features.Channels, features.WakeRules)
 def answer_all_origins_in_one_turn(patch):
     take_next_seq = queue._take_next_seq
-    patch(queue, "_take_next_seq", lambda address, group, lane: take_next_seq(address, group, None))
+    patch(
+        queue,
+        "_take_next_seq",
+        lambda address, group, channel_key: take_next_seq(address, group, None),
+    )
 
 
 @caught_by("origin", features.Channels)

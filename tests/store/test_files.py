@@ -100,7 +100,7 @@ async def test_no_other_writer_gets_into_a_commit_during_which_the_files_were_re
             return from_another_process(store, "BEGIN IMMEDIATE")
 
     async with tarry.open_host(config) as host:
-        assert "locked" in await host.wiring.core.journal.commit(ReadThenIntrude())
+        assert "locked" in await host.wiring.writer.commit(ReadThenIntrude())
         assert not from_another_process(store, "BEGIN IMMEDIATE")
 
 
@@ -131,7 +131,7 @@ async def test_a_store_that_is_gone_is_rescued_and_never_begun_again(config, rep
             store.write_bytes(b"")
         await host.send("a", "after", wake=False)
         await until(lambda: "deleted or replaced" in reasons(host))
-        await host.wiring.core.journal.secure()
+        await host.wiring.writer.persist_held()
         assert not host.status().store_available
         assert b"after" in (config.data_dir / "recovery" / FILE).read_bytes()
     assert store.read_bytes() == b"" if replaced else not store.exists()

@@ -57,7 +57,7 @@ async def test_a_running_host_is_fenced_by_a_newer_format(request, tmp_path, mon
             db.query("UPDATE format SET version = ?", (newer,))
             assert (await host.send("a", "after", wake=False)).durable
             assert f"format {newer}" in reasons(host)
-            await host.wiring.core.journal.secure()
+            await host.wiring.writer.persist_held()
             assert db.query("SELECT count(*) FROM entries") == [(1,)]
     add_migration(monkeypatch)
     async with tarry.open_host(config) as host:

@@ -1,3 +1,4 @@
+import zlib
 from pathlib import Path
 
 import attrs
@@ -6,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarry import BootError
+from tarry.messages.codec import to_json
 from tarry.messages.history import Channel, Message
-from tarry.messages.writes import Keyed, Wake, Write
+from tarry.messages.writes import Keyed, WakeTiming, Write
 from tarry.store.disk import Disk
 from tarry.store.recovery import RecoveryFile, encode
 from tarry.testing.memory import MemoryDisk
@@ -21,7 +23,7 @@ writes = st.builds(
     at=st.floats(0, 2e9),
     body=texts,
     size=st.integers(0, 1 << 30),
-    wake=st.none() | st.builds(Wake, texts),
+    wake=st.none() | st.builds(WakeTiming, texts),
     keyed=st.none() | st.builds(Keyed, texts, st.booleans()),
 )
 files = st.lists(writes, min_size=1, max_size=4)
@@ -97,8 +99,10 @@ def test_entries_larger_than_a_block_are_read_from_any_offset(tmp_path):
     assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_write_that_format_1_filed_gets_the_lane_of_its_thread():
+def test_a_write_that_format_1_filed_gets_the_key_of_its_thread():
     message = Message("user", channel=Channel("chat", "ops", thread_id="7"))
     today = Write.of("a", "1", 0.0, message, None)
-    file = holding(encode(attrs.evolve(today, lane='["chat","ops"]')))
+    old = to_json(attrs.evolve(today, channel_key='["chat","ops"]'))
+    old = old.replace(b'"channelKey":', b'"lane":')
+    file = holding(b'{"crc":"%08x","write":%s}\n' % (zlib.crc32(old), old))
     assert [write for write, _ in file.read()] == [today]

@@ -37,8 +37,8 @@ async def test_a_rejected_operation_starves_no_other_while_writes_keep_coming(ri
         for _ in range(8):
             nursery.start_soon(keep_sending)
         await trio.sleep(0.1)
-        journal = host.wiring.core.journal
-        bad, good = journal.commit_nowait(Bad()), journal.commit_nowait(Note("a"))
+        writer = host.wiring.writer
+        bad, good = writer.commit_nowait(Bad()), writer.commit_nowait(Note("a"))
         with trio.fail_after(1):
             with pytest.raises(StoreRejectedError, match="no good"):
                 await bad.wait()
@@ -58,7 +58,7 @@ async def test_one_bad_write_among_many_costs_few_commits(rig, autojump_clock, w
             rig.break_store()
         for text in [*texts[:77], "poison", *texts[77:]]:
             host.send_nowait("a", text, wake=False)
-        link = host.wiring.core.journal.link
+        link = host.wiring.disk.connection
         before = link.commits
         await trio.sleep(1)
         rig.mend()
@@ -71,30 +71,28 @@ async def test_one_bad_write_among_many_costs_few_commits(rig, autojump_clock, w
 async def test_an_urgent_operation_passes_the_rest_of_a_rejected_batch(rig, autojump_clock):
     rig.machine.stalls["commit"] = (1, 0)
     async with rig.open() as host:
-        journal = host.wiring.core.journal
+        writer = host.wiring.writer
         await trio.sleep(10)
-        *_, last = [
-            journal.commit_nowait(each) for each in (Note("a"), Bad(), Note("b"), Note("c"))
-        ]
+        *_, last = [writer.commit_nowait(each) for each in (Note("a"), Bad(), Note("b"), Note("c"))]
         await trio.sleep(2.5)  # The whole batch and its first half have failed, and "a" is leaving.
-        journal.commit_first(Note("!"))
+        writer.commit_nowait(Note("!"), urgent=True)
         assert await last.wait() == "a!bc"
 
 
 @pytest.mark.parametrize(("fault", "order"), [("fail", "!ab"), ("lie", "a!b")])
 async def test_an_urgent_operation_goes_first_after_settling(rig, autojump_clock, fault, order):
     async with rig.open() as host:
-        journal = host.wiring.core.journal
+        writer = host.wiring.writer
         await trio.sleep(1)
         rig.break_store(fault)
-        journal.commit_nowait(Note("a"))
+        writer.commit_nowait(Note("a"))
         await trio.sleep(1)
-        last = journal.commit_nowait(Note("b"))
+        last = writer.commit_nowait(Note("b"))
         rig.mend()
         rig.machine.stalls["settle"] = (0.04, 0)
         while not rig.machine.appending:
             await trio.sleep(0.01)
-        journal.commit_first(Note("!"))
+        writer.commit_nowait(Note("!"), urgent=True)
         assert await last.wait() == order
 
 
@@ -104,9 +102,9 @@ async def test_an_urgent_operation_goes_first_if_it_came_before_the_boot(
     boot, slots = tarry.api.opening._boot, []
 
     async def queue_then_boot(wiring, platform):
-        journal = wiring.core.journal
-        slots.append(journal.commit_nowait(Note("a")))
-        journal.commit_first(Note("!"))
+        writer = wiring.writer
+        slots.append(writer.commit_nowait(Note("a")))
+        writer.commit_nowait(Note("!"), urgent=True)
         await boot(wiring, platform)
 
     monkeypatch.setattr(tarry.api.opening, "_boot", queue_then_boot)

@@ -9,14 +9,14 @@ import pytest
 from tarry import BootError, Message, Text
 from tarry.messages import limits
 from tarry.messages.codec import to_json
-from tarry.messages.writes import AT_ONCE, Keyed, Notice, Wake, Write
+from tarry.messages.writes import AT_ONCE, Keyed, Notice, WakeTiming, Write
 from tarry.store import reads, schema
 from tarry.store.admission import Withdraw
 from tarry.store.cancel import Cancel
 from tarry.store.facts import SetFact, fact
 from tarry.store.operation import Operation
 from tarry.store.sqlite import SqliteBackend
-from tarry.store.steps import Flush, Step
+from tarry.store.steps import BeginTurn, Step
 from tarry.store.store import OutageError, Store, Survey
 from tarry.store.subjects import Freeze, Materialize
 from tarry.store.transaction import Batch
@@ -57,22 +57,28 @@ def test_an_id_that_every_address_uses_is_still_checked(store):
 
 def test_any_text_comes_back_as_it_went_in(store):
     text = "a\0b \\u0000 %s ? '; DROP TABLE entries; -- 😀 \ufffd" + "x" * 20_000
-    commit(store, write(text, id="it's?%", wake=AT_ONCE), Flush("a", 1))
+    commit(store, write(text, id="it's?%", wake=AT_ONCE), BeginTurn("a", 1))
     assert texts(store) == [text]
 
 
 def test_a_backlog_lands_in_bounded_batches_that_show_their_age(store):
     commit(store, *(write(str(number), wake=AT_ONCE) for number in range(5)), serving=False)
-    committed = commit(store, Flush("a", 250), now=90.0)
+    committed = commit(store, BeginTurn("a", 250), now=90.0)
     [flushed] = committed.results
     assert [(entry.text, entry.late_seconds) for entry in flushed.entries] == [("0", 90), ("1", 90)]
-    assert committed.backlog["a"].queued == 3
+    assert committed.queues["a"].queued == 3
 
 
 def test_a_turn_takes_the_waking_writes_of_one_channel(store):
     lanes = ["x", "x", "x", None, "x"]
-    commit(store, *(write(str(n), wake=AT_ONCE, lane=lane) for n, lane in enumerate(lanes)))
-    commit(store, Flush("a", 1_000), Step("a", "think", budget_bytes=1_000))
+    commit(
+        store,
+        *(
+            write(str(n), wake=AT_ONCE, channel_key=channel_key)
+            for n, channel_key in enumerate(lanes)
+        ),
+    )
+    commit(store, BeginTurn("a", 1_000), Step("a", "think", budget_bytes=1_000))
     assert texts(store) == ["0", "1", "2"]
 
 
@@ -81,13 +87,13 @@ def test_a_receipt_follows_its_write_to_the_reply(store):
         receipt, _ = store.read(lambda db: reads.find_write(db, "a", "x"))
         return receipt.state, receipt.reply
 
-    commit(store, write("x", wake=Wake("slow", 5, 60)), serving=False)
+    commit(store, write("x", wake=WakeTiming("slow", 5, 60)), serving=False)
     assert state() == ("queued", None)
-    commit(store, Flush("a", 1_000))
+    commit(store, BeginTurn("a", 1_000))
     assert state() == ("landed", None)
-    commit(store, Flush("a", 1_000), now=5.0)
+    commit(store, BeginTurn("a", 1_000), now=5.0)
     assert state() == ("read", None)
-    assert end_turn(store).backlog == {"a": None}
+    assert end_turn(store).queues == {"a": None}
     assert state() == ("read", "ok")
 
 
@@ -95,7 +101,7 @@ def test_a_keyed_write_replaces_only_what_is_unread(store):
     def keyed(text):
         return write(text, wake=AT_ONCE, keyed=Keyed("k", initial=True))
 
-    receipts = commit(store, keyed("1"), keyed("2"), Flush("a", 1_000)).receipts
+    receipts = commit(store, keyed("1"), keyed("2"), BeginTurn("a", 1_000)).receipts
     receipts += commit(store, keyed("3"), keyed("1")).receipts
     outcomes = [receipt.coalesce.outcome for receipt in receipts]
     assert outcomes == ["first", "replaced", "appended", "first"]
@@ -104,19 +110,19 @@ def test_a_keyed_write_replaces_only_what_is_unread(store):
 
 def test_a_deferred_write_is_rendered_before_its_turn(store):
     commit(store, write("fallback", wake=AT_ONCE, keyed=Keyed("k", notice=Notice("e", "t"))))
-    assert commit(store, Flush("a", 1_000)).results[0].status == "unrendered"
+    assert commit(store, BeginTurn("a", 1_000)).results[0].status == "unrendered"
     [[frozen]] = commit(store, Freeze("a")).results
-    commit(store, Materialize("k", frozen.batch.id, (Text("rendered"),)), Flush("a", 1_000))
+    commit(store, Materialize("k", frozen.batch.id, (Text("rendered"),)), BeginTurn("a", 1_000))
     assert texts(store) == ["rendered"]
 
 
 def test_a_host_that_lost_a_turn_can_store_no_step_of_it(store, backend):
-    commit(store, write("x", wake=AT_ONCE), Flush("a", 1_000))
+    commit(store, write("x", wake=AT_ONCE), BeginTurn("a", 1_000))
     second = Store(backend, "second")
     if backend.shared:
-        assert commit(second, Flush("a", 1_000)).backlog["a"].elsewhere
+        assert commit(second, BeginTurn("a", 1_000)).queues["a"].elsewhere
         commit(second, Sql("UPDATE hosts SET working = 0"))
-    assert commit(second, Flush("a", 1_000)).results[0].status == "resumed"
+    assert commit(second, BeginTurn("a", 1_000)).results[0].status == "resumed"
     second.close()
     assert end_turn(store).results[0].status == "fenced"
     assert texts(store) == ["x"]
@@ -150,10 +156,10 @@ def test_settling_finds_out_what_a_failed_commit_did(store, monkeypatch, stored)
 
     with monkeypatch.context() as patch, pytest.raises(OutageError):
         patch.setattr(database, "commit", fail)
-        commit(store, write("x", wake=AT_ONCE), Flush("a", 1_000))
+        commit(store, write("x", wake=AT_ONCE), BeginTurn("a", 1_000))
     for _ in range(2):  # The answer stands if settling itself has to be repeated.
         found, present = store.settle(Batch(0.0, False, math.inf, (), [Survey()]))
-        assert (found is not None, "a" in present.backlog) == (stored, stored)
+        assert (found is not None, "a" in present.queues) == (stored, stored)
 
 
 def test_a_newer_format_is_refused(store):
@@ -174,7 +180,7 @@ def test_a_read_outlives_an_idle_connection_that_the_server_has_ended(postgres_u
 
 
 def test_a_write_that_a_replacement_passed_at_the_cap_is_not_acknowledged_after_it(store):
-    commit(store, write("start", wake=AT_ONCE), Flush("a", 1_000))
+    commit(store, write("start", wake=AT_ONCE), BeginTurn("a", 1_000))
     commit(store, write("old", keyed=Keyed("k")))
     batch = write("first"), write("new", keyed=Keyed("k")), Step("a", "think", budget_bytes=1_000)
     assert [bool(receipt) for receipt in commit(store, *batch, cap=150).receipts] == [False, True]
@@ -194,7 +200,7 @@ def test_names_at_their_limits_are_stored_and_found(store):
     both = [write("old", to, id=write_id, keyed=keyed) for to in (first, second)]
     receipts = commit(store, *both).receipts + commit(store, *both).receipts
     assert [receipt.duplicate for receipt in receipts] == [False, False, True, True]
-    commit(store, write("new", first, AT_ONCE, keyed=keyed), Flush(first, 1_000))
+    commit(store, write("new", first, AT_ONCE, keyed=keyed), BeginTurn(first, 1_000))
     answer = Message("assistant", (Text("ok"),), ending="replied", reply_id="r")
     commit(store, Step(first, "end", (answer,)))  # This signals the address to other hosts.
     assert (texts(store, first), texts(store, second)) == (["new", "ok"], ["old"])

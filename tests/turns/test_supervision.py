@@ -2,8 +2,8 @@ import pytest
 import trio
 
 import tarry
-from tarry.actors.agent.pair import Pair
-from tarry.actors.journal.worker import Worker
+from tarry.actors.agent.actor import AgentActor
+from tarry.supervisor.flushes.supervisor import FlushSupervisor
 
 
 def crash(monkeypatch, cls, method, when):
@@ -44,16 +44,20 @@ async def test_an_address_that_keeps_crashing_stops_alone_and_tries_again_later(
         assert (await host.wait_for_reply("a:bad", "poison")).text == "Mended."
 
 
-async def test_a_crashed_journal_loses_and_doubles_nothing(rig, autojump_clock, monkeypatch):
+async def test_a_crashed_flush_supervisor_loses_and_doubles_nothing(
+    rig, autojump_clock, monkeypatch
+):
     crashes = iter([True, True])
-    crash(monkeypatch, Worker, "_commit_next", lambda _: next(crashes, False))
+    crash(monkeypatch, FlushSupervisor, "_attempt", lambda _: next(crashes, False))
     async with rig.open() as host:
         await host.ask("a", "hello")
-        assert (await rig.roles(), restarts(host)) == (["user", "assistant"], {"journal": 2})
+        assert (await rig.roles(), restarts(host)) == (["user", "assistant"], {"flushes": 2})
 
 
-async def test_a_journal_that_keeps_crashing_stops_the_host(rig, autojump_clock, monkeypatch):
-    crash(monkeypatch, Worker, "_work", lambda _: True)
+async def test_a_flush_supervisor_that_keeps_crashing_stops_the_host(
+    rig, autojump_clock, monkeypatch
+):
+    crash(monkeypatch, FlushSupervisor, "_work", lambda _: True)
     with pytest.RaisesGroup(RuntimeError, allow_unwrapped=True):
         async with rig.open() as host:
             await host.send("a", "hello")
@@ -72,7 +76,12 @@ async def test_an_address_sleeps_when_idle_and_wakes_with_its_history(rig, autoj
 
 async def test_addresses_beyond_max_awake_take_turns(rig, autojump_clock, monkeypatch):
     rig.agent_options, rig.model.seconds, awake = {"max_awake": 3}, 1, []
-    crash(monkeypatch, Pair, "_flush", lambda _: awake.append(len(rig.host.wiring.addresses.awake)))
+    crash(
+        monkeypatch,
+        AgentActor,
+        "_run_turn",
+        lambda _: awake.append(len(rig.host.wiring.addresses.awake)),
+    )
     async with rig.open() as host, trio.open_nursery() as senders:
         for number in range(12):
             senders.start_soon(host.ask, f"a:{number}", "hello")

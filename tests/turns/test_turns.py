@@ -189,7 +189,7 @@ async def test_a_watcher_that_stalls_misses_events_and_is_told(rig, autojump_clo
     async with rig.open() as host:
         with host.events("turn:reply") as watcher:
             for number in range(1_030):
-                host.wiring.core.events.publish("turn:reply", number)
+                host.wiring.events.publish("turn:reply", number)
             events = aiter(watcher)
             for _ in range(1_024):
                 await anext(events)

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 import tarry
-from tarry.actors.posting import PostError
+from tarry.actors.ports import PostError
 from tarry.testing import MemoryStore, open_test_host
 from tarry.testing.memory import MemoryPoster
 

@@ -3,7 +3,7 @@ import pytest
 import trio
 
 import tarry
-from tarry.actors.tools.python import function_tool
+from tarry.plugin import Parts, Signal, function_tool
 from tarry.testing import ScriptedModel, call, open_test_host
 from tests.servers.fake import chat
 from tests.work.helpers import CHAT, alerts, config, crashing, texts
@@ -24,10 +24,28 @@ def guarded(ran):
         await trio.sleep(seconds)
         return f"rolled back to {version}"
 
-    def make(model="offline", approve=("rollback",), **agent):
-        return config(model, tools=[rollback], approve=approve, reply_url=CHAT, **agent)
+    def make(model="offline", approve=("rollback",), tools=(rollback,), **agent):
+        return config(model, tools=tools, approve=approve, reply_url=CHAT, **agent)
 
     return make
+
+
+@attrs.define
+class Lender:
+    """A `ToolServer` whose tools the test replaces."""
+
+    name: str
+    tools: list
+    changed: Signal = attrs.Factory(Signal)
+    has_listed = is_connected = True
+    is_starting = False
+
+    async def wait_started(self):
+        await trio.lowlevel.checkpoint()
+
+
+def lending(*servers):
+    return {"lender": lambda context: Parts(tool_servers={"oncall": servers})}
 
 
 async def request(host, text=ROLLBACK, address="oncall"):
@@ -170,12 +188,11 @@ async def test_a_servers_tool_is_matched_by_its_own_name_and_bound_to_its_server
         run.__name__ = "db.drop"
         return [attrs.evolve(function_tool(run), server=server)]
 
-    async with open_test_host(guarded(approve=["rollback", "*b*"]), store) as host:
-        toolbox = host.wiring.kits["oncall"].toolbox
-        toolbox.set("a", of_server("staging"))
+    first, second = Lender("staging", of_server("staging")), Lender("production", [])
+    plugins = lending(first, second)
+    async with open_test_host(guarded(approve=["rollback", "*b*"]), store, plugins=plugins) as host:
         approval = await request(host, "/tool db.drop {}")
-        toolbox.set("a", of_server("production"))
-        toolbox.set("b", of_server("staging"))
+        first.tools, second.tools = of_server("production"), of_server("staging")
         await host.features.approvals.decide(approval.id, "approve")
         await trio.sleep(1)
     assert (approval.tool, ran) == ("db.drop", ["staging"])
@@ -185,8 +202,10 @@ async def test_when_a_guarded_tool_is_renamed_every_tool_waits(guarded, ran, sto
     async def roll_back() -> None:
         ran.append("unguarded")
 
-    async with open_test_host(guarded(), store) as host:
-        host.wiring.kits["oncall"].toolbox.set("functions", [function_tool(roll_back)])
+    server = Lender("ops", [function_tool(each) for each in guarded().agents["oncall"].tools])
+    async with open_test_host(guarded(tools=[]), store, plugins=lending(server)) as host:
+        await trio.sleep(1)
+        server.tools = [function_tool(roll_back)]
         assert (await request(host, "/tool roll_back {}")).tool == "roll_back"
         assert (ran, alerts(host)) == ([], ["approve-unmatched"])
 

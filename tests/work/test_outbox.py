@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 import tarry
 from tarry.actors.outbox.formats import Destination
-from tarry.actors.posting import POST_SECONDS, HttpPoster, PostError
+from tarry.actors.ports import PostError
 from tarry.messages.codec import to_json
 from tarry.messages.config import HostConfig
 from tarry.messages.history import Channel
+from tarry.messages.limits import POST_SECONDS
 from tarry.messages.work import Outgoing
+from tarry.posting import HttpPoster
 from tarry.store import outbox as stored
 from tarry.store import schema
 from tarry.store.sqlite import DIALECT, SqliteDatabase
@@ -218,11 +220,11 @@ class PickySink(Sink):
 
 async def put_in_line(host, *addresses):
     """Store a reply of each address, as the end of a turn would."""
-    core = host.wiring.core
+    wiring = host.wiring
     async with trio.open_nursery() as nursery:
         for address in addresses:
-            item = Outgoing(core.intake.new_id(), address, address, core.now())
-            nursery.start_soon(core.journal.commit, stored.Post(item))
+            item = Outgoing(wiring.intake.new_id(), address, address, wiring.platform.now())
+            nursery.start_soon(wiring.writer.commit, stored.Post(item))
 
 
 def bad_addresses(count):
@@ -249,7 +251,7 @@ async def test_addresses_post_to_one_channel_side_by_side(server, autojump_clock
         await server.register("chat")
         for id, address in [("stuck", "a:1"), ("behind", "a:1"), ("free", "a:2")]:
             item = Outgoing(id, address, "x", 0, channel=Channel("s", "chat"))
-            await host.wiring.core.journal.commit(stored.Post(item))
+            await host.wiring.writer.commit(stored.Post(item))
         await trio.sleep(1)
         assert [each.id for each in await host.features.outbox.undelivered()] == ["stuck", "behind"]
 
@@ -391,7 +393,7 @@ async def test_on_a_shared_store_a_host_leaves_alone_what_it_has_no_config_for(
     to_server = Outgoing("r", longest, "x", 0, channel=Channel("new", "😀" * 512))
     with Chat() as sink:
         async with tarry.open_host(settings("old", sink.url)) as host:
-            await host.wiring.core.journal.commit(stored.Post(to_server))
+            await host.wiring.writer.commit(stored.Post(to_server))
             await put_in_line(host, longest)
             await put_in_line(host, "old")
             assert await wait_until_left(host, 2) == [(longest, "waiting")] * 2
@@ -453,7 +455,7 @@ async def test_a_stop_waits_neither_for_a_server_that_is_down_nor_for_a_pause(
     store.poster.errors[CHAT] = repeat(PostError("HTTP 429", 429, 90))
     async with open_test_host(server.config(agent={"reply_url": CHAT}), store) as host:
         item = Outgoing("r", "a", "x", 0, channel=Channel("s", "chat"))
-        await host.wiring.core.journal.commit(stored.Post(item))
+        await host.wiring.writer.commit(stored.Post(item))
         await put_in_line(host, *[f"a:{number}" for number in range(20)])
         await trio.sleep(1)
     assert trio.current_time() < 1.1

@@ -7,8 +7,8 @@ import pytest
 import trio
 
 import tarry
-from tarry.actors.webhooks.schemes import UnauthorizedError
 from tarry.testing import ScriptedModel, call, open_test_host
+from tarry.webhooks.schemes import UnauthorizedError
 from tests.work.helpers import CHAT, alerts, config, crashing, github_headers, texts, writes
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"

@@ -7,11 +7,11 @@ from typing import Any
 import attrs
 from rich.text import Text
 
-from tarry.cli.output import count
 from tarry.console.state import State
 from tarry.console.view import parts
 from tarry.console.view.parts import amount, plain, spread
-from tarry.messages.mode import ActorStatus, Status
+from tarry.messages.status import ActorStatus, Status
+from tarry.printing import count
 
 _APPROVALS = 100
 _GAUGE = 6

@@ -10,13 +10,13 @@ from rich.layout import Layout
 from rich.panel import Panel
 from rich.text import Text
 
-from tarry.cli.output import count
 from tarry.console.state import State
 from tarry.console.view import details, footer, header, parts
 from tarry.console.view.addresses import addresses
 from tarry.console.view.details import Section
 from tarry.console.view.parts import BORDER_COLUMNS, BORDER_LINES, Rows
 from tarry.console.view.transcript import transcript
+from tarry.printing import count
 
 _LEAST_COLUMNS, _LEAST_LINES = 40, 14
 _ROOMY_COLUMNS, _ROOMY_LINES = 110, 30

@@ -7,11 +7,11 @@ import attrs
 from rich.panel import Panel
 from rich.text import Text
 
-from tarry.cli.output import count
 from tarry.console.state import Pulse, State
 from tarry.console.view import parts
 from tarry.console.view.parts import plain
-from tarry.messages.mode import HostMode, Status
+from tarry.messages.status import HostMode, Status
+from tarry.printing import count
 
 _DOT = (" · ", "dim")
 _RECENT_SAMPLES = 4

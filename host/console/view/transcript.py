@@ -8,13 +8,13 @@ import attrs
 from rich.panel import Panel
 from rich.text import Text
 
-from tarry.cli.output import count
 from tarry.console.state import ENTRY_CHARS, State
 from tarry.console.view import parts
 from tarry.console.view.parts import plain
 from tarry.messages.history import Entry
-from tarry.messages.mode import AddressStatus
+from tarry.messages.status import AddressStatus
 from tarry.messages.writes import agent_of
+from tarry.printing import count
 
 _NAME_COLUMNS = 12
 _TIMES_FROM_COLUMNS = 70

@@ -1,0 +1,79 @@
+"""The agent actor of one address: it runs the turns that the store actor hands it, one at a time.
+
+A cancel is not among its messages. The store decides a cancel, and it interrupts the `LiveTurn`
+directly, since a message would wait behind the very turn that it is meant to stop.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import assert_never
+
+from tarry.actors.agent.turn import TurnRunner
+from tarry.actors.agent.turn_log import FencedError
+from tarry.actors.host_mode.gate import Activity, Gate, LiveTurn
+from tarry.actors.mailbox import Mailbox
+from tarry.actors.ports import TurnListener, TurnPhase
+from tarry.actors.writer import DiskView
+from tarry.messages.history import Reply
+from tarry.messages.protocol.agent import AgentMessage, RunTurn, Sleep
+from tarry.messages.protocol.store import StoreMessage, TurnEnded
+from tarry.messages.turns import StepResult
+
+
+class AgentActor:
+    """Owns the address's live turn. Between turns only a cache remains, in its `Inference`."""
+
+    def __init__(
+        self,
+        address: str,
+        store: Mailbox[StoreMessage],
+        activity: Activity,
+        *,
+        new_runner: Callable[[LiveTurn, StepResult], TurnRunner],
+        gate: Gate,
+        disk: DiskView,
+        announce: Callable[[Reply], None],
+        listeners: Sequence[TurnListener],
+    ) -> None:
+        self._address = address
+        self._store = store
+        self._activity = activity
+        self._new_runner = new_runner
+        self._gate = gate
+        self._disk = disk
+        self._announce = announce
+        self._listeners = listeners
+
+    async def run(self, inbox: Mailbox[AgentMessage]) -> None:
+        while True:
+            match message := await inbox.receive():
+                case RunTurn(opened):
+                    await self._run_turn(opened)
+                    self._store.send(TurnEnded())
+                case Sleep():
+                    return
+                case _:
+                    assert_never(message)
+
+    async def _run_turn(self, opened: StepResult) -> None:
+        assert opened.turn
+        phase: TurnPhase = "aborted"
+        self._tell_listeners("started")
+        try:
+            with self._gate.turn(self._address, opened.turn.after, self._activity) as live:
+                if (queue := self._disk.queues.get(self._address)) and queue.cancelled:
+                    live.cancel()  # The cancel was committed after the turn was opened.
+                reply = await self._new_runner(live, opened).run(resumed=opened.status == "resumed")
+                self._announce(reply)
+            if reply.ending in ("replied", "silent"):
+                phase = "completed"
+        except FencedError:
+            pass  # Another host has taken the turn over, and will end it.
+        except Exception:
+            phase = "failed"
+            raise
+        finally:
+            self._tell_listeners(phase)
+
+    def _tell_listeners(self, phase: TurnPhase) -> None:
+        for listener in self._listeners:
+            listener(self._address, phase)

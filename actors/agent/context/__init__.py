@@ -1,0 +1,1 @@
+"""What a model is shown of a history, and how that is kept within its budget."""

@@ -1,0 +1,72 @@
+"""How an agent's `context_tokens` are shared out between its prompt, its history and its answer."""
+
+import attrs
+import orjson
+
+from tarry.actors.agent.context.prompt import ENTRY_SHARE, ENTRY_TOKENS, tokens_of
+from tarry.actors.agent.toolbox import Toolbox
+from tarry.actors.ports import ToolSpec
+from tarry.messages.config import AgentConfig
+from tarry.messages.history import View
+
+LEAST_HISTORY_TOKENS = 200
+
+_LANDING_BYTES_PER_TOKEN = 2  # Short writes, with their headers, take this many more tokens.
+
+
+class ContextBudget:
+    """Owns what the agent has learned of its provider's real limit."""
+
+    def __init__(self, config: AgentConfig, system: str, toolbox: Toolbox) -> None:
+        self.learned_tokens = 0  # The last `View.room_tokens` that one of its addresses stored.
+        self._config = config
+        self._system = system
+        self._toolbox = toolbox
+        self._weighed: tuple[tuple[ToolSpec, ...] | None, int] = None, 0
+
+    @property
+    def fixed_tokens(self) -> int:
+        """What the system prompt and the tools take of each request."""
+        specs = self._toolbox.specs
+        if self._weighed[0] is not specs:
+            tools = orjson.dumps([attrs.astuple(spec, recurse=False) for spec in specs]).decode()
+            framing = 2 * ENTRY_TOKENS * len(specs) + ENTRY_TOKENS
+            self._weighed = specs, tokens_of(self._system) + tokens_of(tools) + framing
+        return self._weighed[1]
+
+    @property
+    def history_tokens(self) -> int:
+        """What is left for the entries of the history."""
+        return max(LEAST_HISTORY_TOKENS, self._spare_tokens)
+
+    def history_tokens_for(self, view: View) -> int:
+        """The same, for an address whose provider may have taken less."""
+        return self._at_most(view.room_tokens)
+
+    @property
+    def entry_tokens(self) -> int:
+        """The size up to which one entry is shown whole, at any of the agent's addresses."""
+        return int(self._at_most(self.learned_tokens) * ENTRY_SHARE)
+
+    @property
+    def landing_bytes(self) -> int:
+        """How much of a queue lands at one time."""
+        return self.entry_tokens * _LANDING_BYTES_PER_TOKEN
+
+    def verdict(self) -> str | None:
+        """Why even the smallest request would not fit the context, if it would not."""
+        if self._spare_tokens >= LEAST_HISTORY_TOKENS:
+            return None
+        budget = self._config.context_tokens
+        smallest = budget - self._spare_tokens + LEAST_HISTORY_TOKENS
+        return (
+            f"its smallest request and answer take about {smallest} tokens of a budget of {budget}"
+        )
+
+    @property
+    def _spare_tokens(self) -> int:
+        return self._config.context_tokens - self._config.output_tokens - self.fixed_tokens
+
+    def _at_most(self, limit: int) -> int:
+        """A limit of 0 stands for none."""
+        return min(self.history_tokens, limit) if limit else self.history_tokens

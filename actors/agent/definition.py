@@ -1,0 +1,24 @@
+"""What all the addresses of one agent share."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from tarry.actors.agent.context.budget import ContextBudget
+from tarry.actors.agent.router import ModelRouter
+from tarry.actors.agent.toolbox import Toolbox
+from tarry.actors.ports import Middleware
+from tarry.messages.config import AgentConfig
+
+
+@attrs.frozen(kw_only=True)
+class AgentDefinition:
+    """One `[agents.NAME]` table, made ready to run. `host/api/agents.py` builds it."""
+
+    name: str
+    config: AgentConfig
+    system: str  # The config's, with what the host adds to it.
+    toolbox: Toolbox
+    middleware: Sequence[Middleware]
+    budget: ContextBudget
+    router: ModelRouter

@@ -1,0 +1,99 @@
+"""One agent's tools, under names that every provider takes."""
+
+import operator
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+import attrs
+
+from tarry.actors.ports import Tool, ToolServer, ToolSpec
+
+_WIRE_CHARS = 64
+_NOT_ON_WIRE = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+def _wire_name(name: str) -> str:
+    """The name itself if providers take it. Otherwise its checksum keeps it apart from others."""
+    safe = _NOT_ON_WIRE.sub("_", name)
+    if safe == name and 0 < len(name) <= _WIRE_CHARS:
+        return name
+    return f"{safe[: _WIRE_CHARS - 9]}_{zlib.crc32(name.encode()):08x}"
+
+
+def lasting_name(tool: Tool) -> str:
+    """The name that finds this very tool, whichever others come and go."""
+    return _wire_name(f"{tool.server}__{tool.spec.name}" if tool.server else tool.spec.name)
+
+
+class Toolbox:
+    """Owns the names under which an agent's tools are offered. It follows its servers' lists."""
+
+    def __init__(
+        self,
+        own: Sequence[Tool],
+        messaging: Sequence[Tool],
+        recall: Sequence[Tool],
+        servers: Sequence[ToolServer],
+    ) -> None:
+        self.servers = servers
+        self.refuses_built_in = False  # The agent's provider has turned those tools down.
+        self._fixed = [*own, *recall, *messaging]
+        self._recall_count, self._built_in_count = len(recall), len(recall) + len(messaging)
+        self._listed: list[Sequence[Tool]] | None = None  # Each server's tools when last named.
+        self._specs: tuple[ToolSpec, ...] = ()
+        self._by_name: dict[str, Tool] = {}
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [*self._fixed, *[tool for server in self.servers for tool in server.tools]]
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        """The same tuple for as long as the tools stay the same, so that others can cache by it."""
+        self._follow_servers()
+        return self._specs
+
+    @property
+    def has_own_tools(self) -> bool:
+        return len(self.specs) > self._built_in_count
+
+    def offered(self, *, history_is_hidden: bool) -> tuple[ToolSpec, ...]:
+        """An agent with no other tools gets the recall tools only once they have a use."""
+        if self.refuses_built_in and not self.has_own_tools:
+            return ()
+        specs = self.specs
+        return specs if history_is_hidden or len(specs) > self._recall_count else ()
+
+    def _follow_servers(self) -> None:
+        listed = [server.tools for server in self.servers]
+        if self._listed is not None and all(map(operator.is_, listed, self._listed)):
+            return
+        self._listed = listed
+        uses = Counter(tool.spec.name for tool in self.tools)
+        specs: dict[str, ToolSpec] = {}
+        self._by_name = {}
+        for tool in self.tools:
+            name = tool.spec.name
+            if tool.server:
+                self._by_name.setdefault(lasting_name(tool), tool)
+                name = lasting_name(tool) if uses[name] > 1 else name
+            wire_name = _wire_name(name)
+            if wire_name not in specs:
+                specs[wire_name] = attrs.evolve(tool.spec, name=wire_name)
+                self._by_name[wire_name] = tool
+                self._by_name.setdefault(name, tool)
+        if tuple(specs.values()) != self._specs:
+            self._specs = tuple(specs.values())
+
+    def find(self, name: str) -> Tool | None:
+        self._follow_servers()
+        return self._by_name.get(name)
+
+    def missing_server(self, name: str) -> ToolServer | None:
+        """The server that a call must wait for: the tool's own, or any that may yet list it."""
+        if tool := self.find(name):
+            away = (s for s in self.servers if s.name == tool.server and not s.is_connected)
+            return next(away, None)
+        return next((server for server in self.servers if not server.has_listed), None)

@@ -1,0 +1,191 @@
+"""One turn's line to the store, and what it has learned from the entries that went by."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+
+import trio
+
+from tarry.actors.host_mode.gate import LiveTurn, TurnCancelledError
+from tarry.actors.mailbox import ReplyTo
+from tarry.actors.reader import Reader
+from tarry.actors.runtime.retry import retrying
+from tarry.actors.writer import Writer
+from tarry.messages.errors import StoreUnavailableError
+from tarry.messages.history import Channel, Entry, Message, ToolCall, View
+from tarry.messages.turns import StepResult
+from tarry.store import reads
+from tarry.store.calls import CallStart, StartCalls
+from tarry.store.database import Database
+from tarry.store.operation import Operation
+from tarry.store.steps import Step
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+REPLY_IDS = 1_000  # A reply names at most this many of the writes that it answers.
+_FRESH_SECONDS = 2.0  # Well inside a lease.
+
+
+class FencedError(Exception):
+    """Another host has taken the turn over."""
+
+
+class TurnLog:
+    """Commits a turn's steps, and owns what the turn has learned from its stored entries."""
+
+    def __init__(
+        self,
+        live: LiveTurn,
+        opened: StepResult,
+        landing_bytes: int,
+        *,
+        writer: Writer,
+        reader: Reader,
+        render: Callable[[str], Awaitable[None]],
+        shared: bool,
+    ) -> None:
+        assert opened.turn
+        self.live = live
+        self.turn = opened.turn
+        self.head = opened.head
+        self.view = opened.view
+        self.write_ids: deque[str] = deque(maxlen=REPLY_IDS)
+        # Where the reply goes. The newest write that asks for an answer adds its message's id.
+        self.channel = (
+            Channel.from_key(opened.turn.channel_key) if opened.turn.channel_key else None
+        )
+        self.hops = 0
+        self.open_calls: dict[str, ToolCall] = {}  # Stored, and without a result.
+        self.approved: list[ToolCall] = []  # Allowed by a person, and not yet stored as calls.
+        self.approval_ids: dict[str, str | None] = {}  # Of all approved calls, by the call's id.
+        self._writer = writer
+        self._reader = reader
+        self._render = render
+        self._shared = shared  # Other hosts use the store, and may take the turn over.
+        self._landing_bytes = landing_bytes
+        self._entries = opened.entries[:]
+        self._first_new = opened.entries[0].seq if opened.entries else opened.head + 1
+
+    async def recall(self) -> None:
+        """Go over the turn so far: what landed before it began, or was stored before a crash."""
+        earlier: list[Entry] = []
+        address, after, through = self.live.address, self.turn.after, self._first_new - 1
+        while after < through and len(earlier) < REPLY_IDS:
+            # Not `self.read`: even a cancelled turn needs this, to close its calls.
+            page: list[Entry] = await retrying(StoreUnavailableError, most_seconds=2)(
+                self._reader.read, reads.history, address, after, through, newest=True
+            )
+            earlier[:0] = page
+            through = page[0].seq - 1 if page else after
+        self._note((*earlier, *self._entries))
+
+    def take_entries(self) -> list[Entry]:
+        """The entries stored since the last call. They are consecutive, and end at `head`."""
+        entries, self._entries = self._entries, []
+        return entries
+
+    async def store(
+        self,
+        *messages: Message,
+        then: Literal["wait", "think", "end"] = "wait",
+        also: tuple[Operation[Any], ...] = (),
+        effects: tuple[Operation[Any], ...] = (),
+        view: View | None = None,
+    ) -> bool:
+        """Commit a step. False if the store refuses its reply or effects, as the turn is cancelled.
+
+        It waits as long as the store is away. Raises `FencedError` or `StoreRejectedError`.
+        """
+        address, budget = self.live.address, self._landing_bytes
+        is_leaving = not self.live.cancelled and (then == "end" or bool(effects))
+        self.live.steps_leaving += is_leaving
+        try:
+            status = await self._commit(Step(address, then, messages, also, effects, view, budget))
+        finally:
+            self.live.steps_leaving -= is_leaving
+        if status == "unrendered":
+            with self.live.interruptible():
+                await self._render(address)
+            await self._commit(Step(address, then, budget_bytes=budget, rendered=True))
+        return status != "cancelled"
+
+    async def start_calls(
+        self,
+        calls: tuple[CallStart, ...],
+        messages: tuple[Message, ...],
+        also: tuple[Operation[Any], ...],
+    ) -> None:
+        """Commit the start of a round. The calls that may run are then the `open_calls`."""
+        address, asked = self.live.address, trio.current_time()
+        if await self._commit(StartCalls(address, calls, messages, also)) == "cancelled":
+            raise TurnCancelledError
+        # A host that was frozen since the commit may have lost the turn, and must start no tool.
+        while self._may_have_lost_lease(asked):
+            asked = trio.current_time()
+            await self._commit(Step(address))
+
+    def record(self, operation: Operation[None]) -> ReplyTo[None]:
+        """Put bookkeeping in line that belongs to no step, such as the cost of a failed call."""
+        return self._writer.commit_nowait(operation)
+
+    async def pass_gate(self) -> None:
+        """Go on at once if the host is serving. Otherwise park until it is."""
+        if not self.live.try_gate():
+            await self.park("the host is quiesced", trio.lowlevel.checkpoint)
+
+    async def park(self, why: str, until: Callable[[], Awaitable[object]]) -> None:
+        """Wait without holding up a drain. Raises `FencedError` if the turn is lost meanwhile."""
+        await self.live.park(why, until)
+        if self._shared:
+            await self.store()
+
+    async def read(
+        self, query: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Read the store, and stay parked for as long as it is away."""
+
+        async def pause(seconds: float) -> None:
+            await self.park("the store is unavailable", partial(trio.sleep, seconds))
+
+        retry = retrying(StoreUnavailableError, most_seconds=2, sleep=pause)
+        result: T = await retry(self._reader.read, query, *args, **kwargs)
+        return result
+
+    def _may_have_lost_lease(self, asked: float) -> bool:
+        return self._shared and trio.current_time() - asked > _FRESH_SECONDS
+
+    async def _commit(self, step: Step | StartCalls) -> str:
+        stepped = await self._writer.commit(step)
+        if stepped.turn is None:
+            raise FencedError
+        # Results that shared a commit come back to their tasks in any order.
+        if stepped.head >= self.head:
+            self.turn, self.head, self.view = stepped.turn, stepped.head, stepped.view
+            self._entries += stepped.entries
+        else:
+            self._entries = sorted(self._entries + stepped.entries, key=lambda entry: entry.seq)
+        if stepped.entries:
+            self.live.activity.parked_since = None
+        self._note(stepped.entries)
+        if self.turn.cancelled:
+            self.live.cancel()
+        return stepped.status
+
+    def _note(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            message = entry.message
+            if entry.write_id:
+                self.write_ids.append(entry.write_id)
+                self.hops = max(self.hops, message.hops)
+                if entry.wakes and message.channel:
+                    self.channel = message.channel
+                if message.approved:
+                    self.approved.append(message.approved)
+                    self.approval_ids[message.approved.id] = message.approval_id
+            elif message.call_id:
+                self.open_calls.pop(message.call_id, None)
+            elif message.role == "assistant":
+                self.open_calls = {call.id: call for call in message.calls}
+                self.approved = [call for call in self.approved if call.id not in self.open_calls]

@@ -1,0 +1,1 @@
+"""Serving or quiesced: the gate that every turn passes, and the actor that moves it."""

@@ -1,0 +1,156 @@
+"""The one gate at which work starts, and the live turns that have come to it."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import attrs
+import trio
+
+from tarry.actors.mailbox import Signal
+from tarry.messages.status import AddressState
+
+
+@attrs.define
+class Activity:
+    """What an address is doing, for those who watch."""
+
+    state: AddressState = "idle"
+    step: str = ""
+    why: str = ""
+    since: float = attrs.Factory(trio.current_time)
+    parked_since: float | None = None  # When it first parked, with no step stored since.
+    tokens: int = 0
+    context_tokens: int = 0
+
+    def show(self, state: AddressState, step: str = "", why: str = "") -> None:
+        self.state, self.step, self.why, self.since = state, step, why, trio.current_time()
+
+
+class Gate:
+    """Whether turns may start. It is read directly, since an answer by message would be stale.
+
+    The host-mode actor sets `quiesced` and `abandoning`, the service supervisor calls `stop`, and
+    each agent actor keeps its own entry in `turns`.
+    """
+
+    def __init__(self, *, quiesced: bool) -> None:
+        self.quiesced = quiesced
+        self.abandoning = False  # A quiesce with abandon is about to close it.
+        self.stopping = False
+        self.turns: dict[str, LiveTurn] = {}
+        self.moved = Signal()  # The gate has opened or closed.
+        self.stilled = Signal()  # Something that a drain waits for has ended.
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.quiesced or self.stopping)
+
+    @property
+    def running(self) -> list["LiveTurn"]:
+        return [turn for turn in self.turns.values() if turn.is_running]
+
+    def stop(self) -> None:
+        """Close the gate for good, as the host is stopping."""
+        self.stopping = True
+        self.moved.notify()
+
+    async def wait_open(self) -> None:
+        while not self.is_open:
+            await self.moved.wait()
+
+    @contextmanager
+    def turn(self, address: str, after: int, activity: Activity) -> Iterator["LiveTurn"]:
+        """Register a turn. It is parked until it passes the gate."""
+        turn = self.turns[address] = LiveTurn(self, address, after, activity)
+        try:
+            yield turn
+        finally:
+            del self.turns[address]
+            activity.show("idle")
+            activity.parked_since = None
+            self.stilled.notify()
+
+
+class TurnCancelledError(Exception):
+    """Raised inside a turn, at a point where it can be ended cleanly."""
+
+
+class LiveTurn:
+    """A turn as the rest of the host sees it.
+
+    Cancelling one interrupts only what it has marked as interruptible. Its commits are not, so
+    it always knows what it has stored, and closes its history itself.
+    """
+
+    def __init__(self, gate: Gate, address: str, after: int, activity: Activity) -> None:
+        self.address = address
+        self.after = after  # The seq that it began after, which tells it from the address's others.
+        self.activity = activity
+        self.parked = True
+        self.cancelled = False
+        self.is_cancel_filed = False  # The store is away, and the cancel is in the data folder.
+        self.steps_leaving = 0  # Those with a reply or an effect that are on their way to disk.
+        self.unabandonable = False
+        self._gate = gate
+        self._scopes: set[trio.CancelScope] = set()
+        self._uninterruptible_calls = 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a drain waits for it. One whose cancel is filed only waits for the store."""
+        return not self.parked and (not self.is_cancel_filed or self._uninterruptible_calls > 0)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        for scope in self._scopes:
+            scope.cancel()
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Raises `TurnCancelledError` if the turn is cancelled before or during the block."""
+        if self.cancelled:
+            raise TurnCancelledError
+        with trio.CancelScope() as scope:
+            self._scopes.add(scope)
+            try:
+                yield
+            finally:
+                self._scopes.discard(scope)
+        if scope.cancelled_caught:
+            raise TurnCancelledError
+
+    @contextmanager
+    def uninterruptible(self) -> Iterator[None]:
+        """Marks a call that goes on after a cancel, as one on a thread does."""
+        self._uninterruptible_calls += 1
+        try:
+            yield
+        finally:
+            self._uninterruptible_calls -= 1
+            self._gate.stilled.notify()
+
+    def try_gate(self) -> bool:
+        """Whether the host is serving. If so the turn goes on, and a drain will wait for it."""
+        self.parked &= not self._gate.is_open
+        return self._gate.is_open
+
+    @property
+    def is_host_stopping(self) -> bool:
+        return self._gate.stopping
+
+    async def park(self, why: str, until: Callable[[], Awaitable[object]]) -> None:
+        """Wait without holding up a drain, and go on only when the host is serving."""
+        state, step = self.activity.state, self.activity.step
+        self.activity.show("parked", step, why)
+        if self.activity.parked_since is None:
+            self.activity.parked_since = trio.current_time()
+        self.parked = True
+        self._gate.stilled.notify()
+        with self.interruptible():
+            await until()
+            if not self._gate.is_open:
+                self.activity.why = "the host is quiesced"
+                await self._gate.wait_open()
+                self.activity.parked_since = None
+        self.parked = False
+        self.activity.show(state, step)

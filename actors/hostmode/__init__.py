@@ -1,1 +1,0 @@
-"""Serving or quiesced: the gate that every turn passes, and the controller that moves it."""

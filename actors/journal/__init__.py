@@ -1,1 +1,0 @@
-"""The path to disk: the store, then the recovery file, then memory."""

@@ -1,0 +1,197 @@
+"""All that the actors ask of the world outside: tools, models, and places to post.
+
+The adapters behind these ports are in `host/`, and no actor imports one.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from tarry.actors.mailbox import Signal
+from tarry.messages.errors import TarryError
+from tarry.messages.history import Block, Channel, Message, Text, ToolCall, Usage
+from tarry.store.operation import Operation
+from tarry.store.subjects import Frozen
+
+# Tools.
+
+
+@attrs.frozen
+class ToolSpec:
+    """What a model is told of a tool. `schema` is the JSON Schema of its arguments."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+@attrs.frozen
+class Invocation:
+    """One call of a tool, and the turn that it is made in."""
+
+    address: str
+    call: ToolCall
+    channel: Channel | None  # Where the turn's reply will go.
+    hops: int  # How many agents have passed on the messages that led to it.
+    approved: bool = False  # A person allowed this very call.
+
+
+@attrs.frozen
+class ToolOutput:
+    """The result of a call, as the model will see it."""
+
+    content: tuple[Block, ...]
+    is_error: bool = False
+    effects: tuple[Operation[Any], ...] = ()  # Committed together with the result, or not at all.
+
+    @classmethod
+    def of(cls, text: str, *effects: Operation[Any]) -> "ToolOutput":
+        return cls((Text(text),), effects=effects)
+
+    @classmethod
+    def error(cls, text: str) -> "ToolOutput":
+        return cls((Text(text),), is_error=True)
+
+
+@attrs.frozen
+class Tool:
+    """Something that a model can call, and what may be assumed about running it."""
+
+    spec: ToolSpec  # Under its own name. The toolbox gives it one that providers take.
+    run: Callable[[Invocation], Awaitable[ToolOutput]]  # An exception becomes an error result.
+    idempotent: bool = False  # Calling it twice does no more than calling it once.
+    atomic: bool = (
+        False  # All that it does is in its output's `effects`, so a crash leaves nothing.
+    )
+    interruptible: bool = True  # False for code on a thread, which a cancelled turn waits out.
+    server: str | None = None  # The server that it belongs to, if it is not the host's own.
+
+
+# Given the tool that a call names, it returns the tool that is to run, which may wrap that one or
+# stand in for it. Every call passes through it, just before the commit that starts the call.
+Middleware = Callable[[Tool, Invocation], Tool]
+
+
+class ToolServer(Protocol):
+    """A server that lends an agent its tools, which may change while the host runs."""
+
+    name: str
+    tools: Sequence[Tool]  # It is replaced, and never changed in place.
+    has_listed: bool  # It has given its tools at least once since the host started.
+    is_starting: bool  # Turns should wait for its first list of tools.
+    changed: Signal  # It is notified whenever the server connects or lists its tools.
+
+    @property
+    def is_connected(self) -> bool: ...
+
+    async def wait_started(self) -> None:
+        """Wait, for a bounded time, until `is_starting` is false."""
+
+
+# Models.
+
+# transient: waiting may help. auth: the key, the account or the model's name is refused.
+# overflow: the request is too long. rejected: something else in the request is refused.
+Failure = Literal["transient", "auth", "overflow", "rejected"]
+
+
+class ModelError(TarryError):
+    """A model call that gave no answer. `usage` is what the attempt is known to have cost."""
+
+    def __init__(
+        self,
+        kind: Failure,
+        message: str,
+        *,
+        retry_after_seconds: float | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after_seconds = retry_after_seconds
+        self.usage = usage
+
+
+@attrs.define
+class Progress:
+    """How far an attempt has come, so that one that breaks off is still counted as spend."""
+
+    on_text: Callable[[str], None] | None = None
+    billed: bool = False  # The provider has the request, and has not turned it down.
+    usage: Usage | None = None  # As far as the provider has reported it.
+    characters: int = 0  # Of all kinds of output.
+
+    def __call__(self, text: str) -> None:
+        """Pass on a piece of the answer's text."""
+        self.billed = True
+        self.characters += len(text)
+        if self.on_text:
+            self.on_text(text)
+
+
+class Conversation(Protocol):
+    """A request that grows. Each message is encoded once, when it is appended."""
+
+    def append(self, message: Message, header: str = "") -> None:
+        """Add a message. `header` is a line that the host puts before a write's content."""
+
+    async def complete(
+        self, system: str, tools: Sequence[ToolSpec], progress: Progress, /
+    ) -> Message:
+        """Make one attempt at an assistant message, which is not appended. Raises `ModelError`."""
+
+
+class Model(Protocol):
+    """A language model, behind whatever API it has."""
+
+    name: str
+
+    def start(self) -> Conversation: ...
+
+    async def aclose(self) -> None: ...
+
+
+# Places to post.
+
+
+class PostError(TarryError):
+    """A reply or an alert was not delivered. A 4xx `status` means that no retry can help."""
+
+    def __init__(
+        self, message: str, status: int | None = None, retry_after_seconds: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status  # None if no answer came.
+        self.retry_after_seconds = retry_after_seconds
+
+
+class Poster(Protocol):
+    """Posts JSON to a URL."""
+
+    async def post(self, url: str, body: object, headers: Mapping[str, str]) -> None:
+        """Make one attempt. Raises `PostError` unless the answer is a success."""
+
+    async def aclose(self) -> None: ...
+
+
+async def _always_ready() -> None:
+    """Most sinks have no connection to wait for."""
+
+
+@attrs.frozen
+class ChannelSink:
+    """Delivers replies to the channels of one source. Both functions raise `PostError`."""
+
+    # One attempt to post a text to a channel. A retry has the same idempotency key, the last
+    # argument.
+    publish: Callable[[Channel, str, str], Awaitable[object]]
+    wait_ready: Callable[[], Awaitable[object]] = _always_ready  # A stop cuts this short.
+
+
+# Turns deferred notices into content. It gives no blocks to drop them, or None for their fallback.
+# It must not ask a server to render a batch that is not `fresh`, and it keeps its own deadline.
+Renderer = Callable[[Frozen], Awaitable[tuple[Block, ...] | None]]
+
+TurnPhase = Literal["started", "completed", "aborted", "failed"]
+TurnListener = Callable[[str, TurnPhase], None]  # It is given the address, and must not block.

@@ -1,0 +1,1 @@
+"""What every actor needs of trio: blocking calls, nurseries and retries."""

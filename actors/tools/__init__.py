@@ -1,1 +1,0 @@
-"""Tools: one small interface, Python functions behind it, and each agent's set of them."""

@@ -1,0 +1,119 @@
+"""From an `[agents.NAME]` table to an agent that can run: its tools, its models and its budget."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache, partial
+
+import attrs
+
+from tarry.actors.agent.breaker import Breaker
+from tarry.actors.agent.context.budget import ContextBudget
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.router import ModelRoute, ModelRouter
+from tarry.actors.agent.spend import SpendLimits
+from tarry.actors.agent.toolbox import Toolbox
+from tarry.actors.agent.turn import SILENCE
+from tarry.actors.alerts import Alerts
+from tarry.actors.intake import Intake
+from tarry.actors.platform import Platform
+from tarry.actors.ports import Model, Tool
+from tarry.actors.reader import Reader
+from tarry.messages.config import Config
+from tarry.messages.config.agent import Price
+from tarry.messages.errors import ConfigError
+from tarry.messages.prices import Rates
+from tarry.models import prices
+from tarry.models.choose import choose_models
+from tarry.models.http import HttpModel
+from tarry.models.offline import OfflineModel
+from tarry.plugin import Parts
+from tarry.tools.messaging import messaging_tools
+from tarry.tools.python import function_tool, load_function
+from tarry.tools.recall import recall_tools
+
+_ON_SILENCE = f"Your final answer is posted. When none is called for, answer just {SILENCE}."
+
+
+@attrs.frozen
+class AgentBuilder:
+    """Builds the agents of one host. It raises `ConfigError` for one that cannot run."""
+
+    config: Config
+    platform: Platform
+    plugins: Sequence[Parts]
+    spend_limits: SpendLimits
+    intake: Intake
+    reader: Reader
+    alerts: Alerts
+
+    def build(self, name: str) -> AgentDefinition:
+        config = self.config.agents[name]
+        models = choose_models(config, self.platform.start_job)
+        routes = [self._route(name, model, place) for place, model in enumerate(models)]
+        recall = recall_tools(self.reader, lambda: budget.entry_tokens)
+        messaging = messaging_tools(self.config, name, self.intake, self.alerts)
+        own = self._functions(name, built_in=[*recall, *messaging])
+        own += [tool for parts in self.plugins for tool in parts.tools.get(name, ())]
+        servers = [each for parts in self.plugins for each in parts.tool_servers.get(name, ())]
+        toolbox = Toolbox(own, messaging, recall, servers)
+        is_posted = config.servers or config.reply_url
+        system = f"{config.system}\n\n{_ON_SILENCE}".lstrip() if is_posted else config.system
+        budget: ContextBudget = ContextBudget(config, system, toolbox)
+        return AgentDefinition(
+            name=name,
+            config=config,
+            system=system,
+            toolbox=toolbox,
+            middleware=[each for parts in self.plugins for each in parts.middleware],
+            budget=budget,
+            router=ModelRouter(name, routes, self.spend_limits),
+        )
+
+    def _functions(self, agent: str, built_in: Sequence[Tool]) -> list[Tool]:
+        functions = [
+            function_tool(
+                load_function(tool, self.config.folder) if isinstance(tool, str) else tool
+            )
+            for tool in self.config.agents[agent].tools
+        ]
+        names = [tool.spec.name for tool in functions]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ConfigError(f"agents.{agent}.tools has two tools named {twice!r}")
+        if taken := next((tool.spec.name for tool in built_in if tool.spec.name in names), None):
+            raise ConfigError(f"agents.{agent}.tools: the name {taken!r} is a built-in tool's")
+        return functions
+
+    def _route(self, agent: str, model: Model, place: int) -> ModelRoute:
+        """`place` is 0 for the agent's model, and 1 for its fallback."""
+        config = self.config.agents[agent]
+        price_key = "fallback_price_per_million" if place else "price_per_million"
+        price: Price | None = getattr(config, price_key)
+        price = price or (prices.FREE if isinstance(model, OfflineModel) else None)
+        route = ModelRoute(
+            model, self._breaker(agent, model, place), Rates.flat(price) if price else None
+        )
+        needs_price = config.daily_usd is not None or self.config.host.daily_usd is not None
+        if not price and isinstance(model, HttpModel):
+            provider, endpoint = model.name.partition(":")[0], model.endpoint
+            look_up = partial(prices.look_up, provider, endpoint.model, endpoint.base_url)
+            if needs_price:
+                route.rates = look_up()
+            else:  # The look-up is slow, so it waits for the first call, and runs off the loop.
+                route.look_up_rates = cache(lambda: self.platform.start_job(look_up))
+        if needs_price and not route.rates:
+            raise ConfigError(
+                f"daily_usd cannot be kept, as the price of {model.name} is unknown. Set "
+                f"agents.{agent}.{price_key} = {{ input_usd = …, output_usd = … }}"
+            )
+        return route
+
+    def _breaker(self, agent: str, model: Model, place: int) -> Breaker:
+        config = self.config.agents[agent]
+        # A restart with any of these changed may have mended the fault, and owes no wait.
+        setup = (
+            (config.base_url, config.fallback_base_url)[place],
+            config.stream_idle_seconds,
+            config.stream_total_seconds,
+        )
+        fact_name = f"breaker/{agent}/{place}/{model.name}/{zlib.crc32(ascii(setup).encode())}"
+        return Breaker(agent, model.name, fact_name, self.alerts, self.platform.now)

@@ -1,0 +1,46 @@
+"""Which plugins a host runs: Tarry's own, and those that its config or its program names."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+
+from tarry.approvals.plugin import approvals
+from tarry.mcp.plugin import servers
+from tarry.messages.config import Config
+from tarry.messages.errors import ConfigError
+from tarry.plugin import Plugin
+from tarry.timers.plugin import reminders, schedules
+from tarry.webhooks.plugin import webhooks
+
+ENTRY_POINTS = "tarry.plugins"
+
+
+def find_plugins(config: Config, given: Mapping[str, Plugin]) -> dict[str, Plugin]:
+    """In the order in which their middleware applies. Raises `ConfigError`.
+
+    An installed package runs only if the config names it, so installing one changes no host.
+    """
+    built_in = {
+        "servers": servers,
+        "webhooks": webhooks,
+        "schedules": schedules,
+        "reminders": reminders,
+    }
+    names = list(dict.fromkeys([*config.plugins, *given]))
+    if taken := next((name for name in names if name in (*built_in, "approvals", "outbox")), None):
+        raise ConfigError(f"plugins.{taken}: that is the name of a part of Tarry itself")
+    users = {name: given.get(name) or _load(name) for name in names}
+    # Approval comes last, so that a call which waits for a person runs no other middleware's code.
+    return {**built_in, **users, "approvals": approvals}
+
+
+def _load(name: str) -> Plugin:
+    installed = entry_points(group=ENTRY_POINTS)
+    if name not in installed.names:
+        known = ", ".join(sorted(installed.names)) or "none"
+        raise ConfigError(f"plugins.{name} is not installed. The installed plugins are: {known}.")
+    try:
+        plugin: Plugin = installed[name].load()
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"plugins.{name} cannot be loaded: {problem}") from error
+    return plugin

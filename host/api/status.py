@@ -1,0 +1,104 @@
+"""What each address is doing, and whether work is moving, for `status` and `/health`."""
+
+import heapq
+from collections.abc import Callable, Mapping
+
+import attrs
+import trio
+
+from tarry.actors.host_mode.gate import Activity, Gate
+from tarry.messages.config import Config
+from tarry.messages.status import AddressStatus
+from tarry.messages.writes import agent_of
+from tarry.supervisor.addresses import AwakeAddress
+from tarry.supervisor.flushes.state import FlushState
+
+STALL_SECONDS = 60.0  # How long an address may be parked, or wait for a turn, on a healthy host.
+
+
+@attrs.frozen
+class StatusReader:
+    """Describes the addresses from what their supervisors know. It changes nothing."""
+
+    config: Config
+    gate: Gate
+    disk: FlushState
+    awake: Mapping[str, AwakeAddress]
+    now: Callable[[], float]
+
+    def active_addresses(self) -> set[str]:
+        disk = self.disk
+        return {*self.awake, *disk.queues, *disk.held.addresses, *disk.recovery_log.counts}
+
+    def busiest(self, names: set[str], most: int) -> list[AddressStatus]:
+        def load(address: str) -> tuple[int, bool, int, float, str]:
+            queue, awake = self.disk.queues.get(address), self.awake.get(address)
+            return (
+                self.disk.held.count(address),
+                queue is not None,
+                queue.queued if queue else 0,
+                awake.activity.since if awake else 0.0,
+                address,
+            )
+
+        return [self._describe(name) for name in heapq.nlargest(most, names, key=load)]
+
+    def oldest_wait_seconds(self) -> float:
+        now = self.now()
+        oldest = min((each.since for each in self.disk.queues.values() if each.queued), default=now)
+        return round(max(0.0, now - oldest), 3)
+
+    def problems(self) -> list[str]:
+        """Why work is not moving. They name no address, since `/health` needs no token."""
+        found = []
+        if not self.disk.store_available:
+            found.append("the store is unavailable")
+        if held := self.disk.held_writes:
+            found.append(f"{held} writes are in memory only")
+        activities = [awake.activity for awake in self.awake.values()]
+        if failed := sum(activity.state == "failed" for activity in activities):
+            found.append(f"{failed} addresses are stopped after repeated crashes")
+        now = trio.current_time()
+        stuck = sum(
+            activity.parked_since is not None and now - activity.parked_since > STALL_SECONDS
+            for activity in activities
+        )
+        if stuck and not self.gate.quiesced:
+            found.append(f"{stuck} turns have been parked for over {STALL_SECONDS:g} s")
+        return found
+
+    def _describe(self, address: str) -> AddressStatus:
+        disk, agent = self.disk, self.config.agents.get(agent_of(address))
+        awake, queue = self.awake.get(address), disk.queues.get(address)
+        activity = awake.activity if awake else Activity()
+        held = disk.held.count(address)
+        queued = (queue.queued if queue else 0) + disk.recovery_log.counts[address]
+        state, why = activity.state, activity.why
+        age = trio.current_time() - activity.since
+        waited = max(0.0, self.now() - queue.since) if queue and queue.queued else 0.0
+        if state in ("idle", "waiting") and (queue or queued or held):
+            state = "parked" if queue and queue.in_turn and not queue.elsewhere else "waiting"
+            age = waited or age
+            if queue and queue.elsewhere:
+                why = "another host is running its turn"
+            elif self.gate.quiesced:
+                why = "the host is quiesced"
+            elif agent is None:
+                why = "its agent is not in the config"
+            elif awake is None:
+                why = "max_awake of its agent's addresses are awake"
+        if state != "idle" and not disk.store_available:
+            why = "the store is unavailable"
+        return AddressStatus(
+            address=address,
+            state=state,
+            step=activity.step,
+            step_age_seconds=round(age, 3),
+            why=why,
+            queued=queued,
+            held=held,
+            oldest_wait_seconds=round(waited, 3),
+            tokens=activity.tokens,
+            context_tokens=activity.context_tokens,
+            context_budget_tokens=agent.context_tokens if agent else 0,
+        )

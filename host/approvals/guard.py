@@ -1,0 +1,89 @@
+"""Which of an agent's tools wait for a person."""
+
+import difflib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+import attrs
+
+from tarry.plugin import Alerts, Invocation, Tool, Toolbox, ToolOutput, ToolSpec
+
+Ask = Callable[[Tool, Invocation], Awaitable[ToolOutput]]
+
+
+def _matches(entry: str, tool: Tool) -> bool:
+    name = tool.spec.name
+    names = (name, f"{tool.server}__{name}") if tool.server else (name,)
+    return entry in names or any(fnmatchcase(each, entry) for each in names)
+
+
+class Guard:
+    """An entry that matches no tool may be the misspelt name of any, so then all of them wait.
+
+    That starts once every server has listed its tools. One that is down has none to guard.
+    """
+
+    def __init__(
+        self,
+        agent: str,
+        approve: Sequence[str],
+        toolboxes: Mapping[str, Toolbox],
+        ask: Ask,
+        alerts: Alerts,
+    ) -> None:
+        self._agent = agent
+        self._approve = approve
+        self._toolboxes = toolboxes
+        self._ask = ask
+        self._alerts = alerts
+        self._alerted: str | None = None
+        self._checked: tuple[ToolSpec, ...] | None = None
+        self._problem: str | None = None
+
+    @property
+    def knows_all_tools(self) -> bool:
+        return all(server.has_listed for server in self._toolboxes[self._agent].servers)
+
+    def problem(self) -> str | None:
+        """Names the first entry of `approve` that matches no tool."""
+        toolbox = self._toolboxes[self._agent]
+        if self._checked is not toolbox.specs:
+            self._checked, self._problem = toolbox.specs, self._find_problem(toolbox.tools)
+        return self._problem
+
+    async def check_once_started(self) -> None:
+        for server in self._toolboxes[self._agent].servers:
+            await server.wait_started()
+        if not self._guards_all() and (problem := self.problem()):
+            self._alert(f"{problem} One of the agent's servers has not listed its tools yet.")
+
+    def _guards_all(self) -> bool:
+        if (problem := self.problem()) and self.knows_all_tools:
+            self._alert(f"{problem} Until that is mended, all the agent's tools wait for approval.")
+            return True
+        return False
+
+    def _alert(self, reason: str) -> None:
+        if reason != self._alerted:
+            self._alerted = reason
+            self._alerts.alert("approve-unmatched", reason, agent=self._agent)
+
+    def _find_problem(self, tools: list[Tool]) -> str | None:
+        for entry in self._approve:
+            if not any(_matches(entry, tool) for tool in tools):
+                names = [tool.spec.name for tool in tools]
+                near = difflib.get_close_matches(entry, names, 1)
+                known = ", ".join(names) or "none"
+                hint = f"Did you mean {near[0]!r}?" if near else f"The tools are: {known}."
+                if entry.startswith("channel_"):
+                    hint += " The channel tools come with a server's grant of channels."
+                return f"agents.{self._agent}.approve: {entry!r} matches no tool. {hint}"
+        return None
+
+    def apply(self, tool: Tool, invocation: Invocation) -> Tool:
+        """The middleware: a call that needs a person asks for one, and does nothing else."""
+        is_named = any(_matches(entry, tool) for entry in self._approve)
+        if invocation.approved or not (is_named or self._guards_all()):
+            return tool
+        return attrs.evolve(tool, run=partial(self._ask, tool), atomic=True, interruptible=True)

@@ -1,0 +1,141 @@
+"""Between a wire and the SDK. MCPL's requests go to an inbox, in order, and the rest to the SDK."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import pydantic
+import trio
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from tarry.mcp.log import ServerLog
+from tarry.mcp.rpc import Inbox, Json, RpcRequest, ServerError
+from tarry.mcp.wires import Wire
+from tarry.messages import limits
+from tarry.plugin import Signal
+
+_UNSENT_CHARS = 2 * limits.REQUEST_BYTES
+_NOISE_PAUSE_SECONDS = 0.0001  # For each line, so that a flood of them takes little of the loop.
+_FRAMES_AT_ONCE = 512
+_LAST_ANSWERS_SECONDS = 1.0
+_LAST_REQUESTS_SECONDS = 5.0  # Enough for a write to reach the recovery file if the store is stuck.
+
+
+class Frames:
+    """The messages of one connection, in both directions."""
+
+    def __init__(self, wire: Wire, log: ServerLog) -> None:
+        self.inbox = Inbox()
+        self._to_sdk, self.sdk_reads = anyio.create_memory_object_stream[
+            SessionMessage | Exception
+        ]()
+        self.sdk_writes, self._from_sdk = anyio.create_memory_object_stream[SessionMessage]()
+        self._wire = wire
+        self._log = log
+        self._unsent: list[str] = []
+        self._unsent_chars = 0
+        self._queued = Signal()
+        self._is_writing = False
+        self._written = Signal()
+        self._is_closed = False  # Nothing more is sent.
+        self._overflowed = trio.Event()
+
+    def send(self, message: Json) -> None:
+        """Never waits, so a server that writes much before it reads cannot lock both sides."""
+        self._queue(json.dumps({"jsonrpc": "2.0", **message}))
+
+    async def run(self) -> None:
+        """Raises when the connection has ended, and the requests that it brought are stored."""
+        with self._to_sdk, self._from_sdk:
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._wire.watch)
+                    nursery.start_soon(self._watch_unsent)
+                    nursery.start_soon(self._take_from_sdk)
+                    nursery.start_soon(self._write)
+                    await self._read()
+            except Exception:
+                with trio.move_on_after(_LAST_REQUESTS_SECONDS) as waiting:
+                    await self.inbox.wait_until_handled()
+                if waiting.cancelled_caught:
+                    self._log.warn("its connection ended before its last requests were handled")
+                raise
+
+    async def close(self) -> None:
+        """Send what is owed, and ask the server to end. `run` reads on until the server has."""
+        with trio.move_on_after(_LAST_ANSWERS_SECONDS):
+            await self.inbox.wait_until_handled()
+            while self._unsent or self._is_writing:
+                await self._written.wait()
+        self._is_closed, self._unsent = True, []
+        await self._wire.close()
+
+    def _queue(self, frame: str) -> None:
+        if self._is_closed:
+            return
+        self._unsent.append(frame)
+        self._unsent_chars += len(frame)
+        self._queued.notify()
+        if self._unsent_chars > _UNSENT_CHARS:
+            self._overflowed.set()
+
+    async def _take_from_sdk(self) -> None:
+        async for item in self._from_sdk:
+            self._queue(item.message.model_dump_json(by_alias=True, exclude_unset=True))
+
+    async def _watch_unsent(self) -> None:
+        await self._overflowed.wait()
+        raise ServerError("it has stopped reading what the host sends")
+
+    async def _write(self) -> None:
+        while True:
+            while not self._unsent:
+                await self._queued.wait()
+            frames, self._unsent, self._unsent_chars = self._unsent, [], 0
+            self._is_writing = True
+            await self._wire.send(frames)
+            self._is_writing = False
+            self._written.notify()
+
+    async def _read(self) -> None:
+        while True:
+            await self.inbox.wait_for_room()
+            frames = await self._wire.receive()
+            for start in range(0, len(frames), _FRAMES_AT_ONCE):
+                some = frames[start : start + _FRAMES_AT_ONCE]
+                if noise := sum([not await self._route(frame) for frame in some]):
+                    await trio.sleep(noise * _NOISE_PAUSE_SECONDS)
+
+    async def _route(self, frame: bytes | str) -> bool:
+        """False if the frame is no JSON-RPC message."""
+        text = frame if isinstance(frame, str) else frame.decode("utf-8-sig", "replace")
+        try:
+            message = json.loads(text)
+        except (ValueError, RecursionError):
+            message = None
+        match message:
+            case {"method": str(method)} if not _is_mcp(method):
+                request_id, params = message.get("id"), message.get("params", {})
+                if isinstance(request_id, str | int | None):
+                    self.inbox.put(RpcRequest(request_id, method, params, len(frame)))
+                    return True
+            case {"method": _} | {"result": _} | {"error": _}:
+                with suppress(pydantic.ValidationError):
+                    await self._pass_to_sdk(message)
+                    return True
+        if text.strip():
+            self._log.warn(f"skipped output that is not JSON-RPC: {text}")
+        return False
+
+    async def _pass_to_sdk(self, message: dict[str, Any]) -> None:
+        if message.get("result", {}) is None and not message.get("error"):
+            message["result"] = {}  # Legal in JSON-RPC, though not in MCP.
+        parsed = jsonrpc_message_adapter.validate_python(message, by_name=False)
+        with suppress(anyio.BrokenResourceError):  # The session is closing.
+            await self._to_sdk.send(SessionMessage(parsed))
+
+
+def _is_mcp(method: str) -> bool:
+    return method == "ping" or method.startswith("notifications/")

@@ -1,0 +1,33 @@
+"""All of MCPL for one server, and how it joins that server's connections."""
+
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from tarry.mcp.mcpl.lifecycle import Lifecycle
+from tarry.mcp.mcpl.outbound import Outbound
+from tarry.mcp.mcpl.policy import advertisement
+from tarry.mcp.mcpl.session import McplSession
+from tarry.mcp.rpc import Json
+
+if TYPE_CHECKING:
+    from tarry.mcp.connection import McpConnection
+
+
+@attrs.frozen
+class Mcpl:
+    """The parts of MCPL for one server. It is the `Extension` of that server's connections."""
+
+    session: McplSession
+    outbound: Outbound
+    lifecycle: Lifecycle
+
+    def advertise(self) -> Json:
+        return {"mcpl": advertisement(self.session.server.config)}
+
+    async def attach(self, connection: "McpConnection", nursery: trio.Nursery) -> None:
+        assert connection.frames
+        await nursery.start(self.session.serve, connection)
+        nursery.start_soon(self.outbound.run)
+        nursery.start_soon(self.lifecycle.run, connection.frames)

@@ -1,0 +1,54 @@
+"""`inference/lifecycle`: telling a server when its agents' turns begin and end, and no more."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from tarry.mcp.mcpl.session import McplSession
+from tarry.mcp.rpc import Json
+from tarry.messages.writes import agent_of
+
+if TYPE_CHECKING:
+    from tarry.mcp.frames import Frames
+
+
+class Lifecycle:
+    """Owns what one server has been told of the turns that are under way."""
+
+    def __init__(self, session: McplSession, new_id: Callable[[], str]) -> None:
+        self._new_id = new_id
+        self._session = session
+        self._frames: Frames | None = None
+        self._counts: Counter[str] = Counter()  # Each agent's turns, since the host started.
+        self._turns: dict[str, Json] = {}  # By address: begun, and not yet ended.
+
+    async def run(self, frames: "Frames") -> None:
+        """For one connection, which first hears of the turns that are under way."""
+        self._frames = frames
+        for turn in self._turns.values():
+            self._tell(turn, "started")
+        try:
+            await trio.sleep_forever()
+        finally:
+            self._frames = None
+
+    def on_turn(self, address: str, phase: str) -> None:
+        agent = agent_of(address)
+        if agent not in self._session.agents:
+            return
+        if phase == "started":
+            self._turns[address] = {
+                "inferenceId": f"inf_{self._new_id()}",
+                "conversationId": address,
+                "turnIndex": self._counts[agent],
+            }
+            self._counts[agent] += 1
+            self._tell(self._turns[address], phase)
+        else:
+            self._tell(self._turns.pop(address), phase)
+
+    def _tell(self, turn: Json, phase: str) -> None:
+        if self._frames and "inferenceLifecycle" in self._session.policy.capabilities:
+            self._frames.send({"method": "inference/lifecycle", "params": turn | {"phase": phase}})

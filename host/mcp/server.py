@@ -1,0 +1,271 @@
+"""One configured server: kept connected for as long as the host runs, with its tools in place."""
+
+import importlib
+import logging
+import math
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import tenacity
+import trio
+
+from tarry.mcp.content import failure_of, output_of
+from tarry.mcp.log import ServerLog
+from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
+from tarry.messages.config.server import ServerConfig
+from tarry.plugin import (
+    Alerts,
+    Invocation,
+    Signal,
+    Tool,
+    ToolOutput,
+    ToolSpec,
+    backoff_seconds,
+    retrying,
+    until,
+)
+
+if TYPE_CHECKING:
+    from tarry.mcp.connection import McpConnection
+    from tarry.mcp.frames import Frames
+
+WAIT_SECONDS = 10.0  # How long a turn or a call waits for a server that is starting.
+PING_SECONDS = 30.0
+_MOST_BACKOFF_SECONDS = 30.0
+_STEADY_SECONDS = 30.0  # A connection that lasts this long resets the backoff.
+_FAILURES_TO_ALERT = 5
+_RELIST_SECONDS = 1.0
+_MOST_TOOLS = 10_000
+_LAST_START_SECONDS, _LAST_EVENTS_SECONDS = 2.0, 5.0  # At a stop.
+_CONNECTION_MODULE = "tarry.mcp.connection"
+
+
+async def import_sdk() -> None:
+    if _CONNECTION_MODULE not in sys.modules:
+        await trio.sleep(0.1)  # Even on a thread it slows the loop, so intake opens first.
+        await trio.to_thread.run_sync(
+            importlib.import_module, _CONNECTION_MODULE, abandon_on_cancel=True
+        )
+
+
+class Extension(Protocol):
+    """A protocol that shares a server's connection."""
+
+    def advertise(self) -> Json:
+        """The host's `capabilities.experimental`."""
+
+    async def attach(self, connection: "McpConnection", nursery: trio.Nursery) -> None:
+        """Start on a new connection. Its tasks end with that connection."""
+
+
+class McpServer:
+    """Connects, lists the tools, passes on their calls, and reconnects whenever it has to."""
+
+    def __init__(self, name: str, config: ServerConfig, folder: Path, alerts: Alerts) -> None:
+        self.name = name
+        self.config = config
+        self.log = ServerLog(name)
+        self.connection: McpConnection | None = None  # Once it has started.
+        self.has_listed = False
+        self.changed = Signal()  # It is notified whenever it connects or lists its tools.
+        self.is_starting = True  # Turns wait for its first start, until one has waited in vain.
+        self._folder = folder
+        self._alerts = alerts
+        self._frames: Frames | None = None  # From the handshake to the end of the connection.
+        self.tools: Sequence[Tool] = []
+        self._error: str | None = None
+        self._failures = 0  # In a row.
+        self._restarts = 0
+        self._calls = 0  # In flight.
+        self._tried = trio.Event()  # Its first start has ended, one way or the other.
+        self._abandoned = Signal()
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether it has listed its tools on a connection that is still open."""
+        return self.connection is not None and not self.connection.ended.answered
+
+    def report(self) -> dict[str, Any]:
+        state = "ready" if self.connection else "retrying" if self._error else "starting"
+        counts = {"tools": len(self.tools), "restarts": self._restarts}
+        error = {"error": self._error} if self._error else {}
+        return {"name": self.name, "state": state, **counts, **error}
+
+    async def wait_started(self) -> None:
+        with trio.move_on_after(WAIT_SECONDS):
+            await self._tried.wait()
+        self.is_starting = False
+
+    async def run(self, extension: Extension | None, stopping: trio.Event) -> None:
+        """Returns once `stopping` is set, and what the server had to say is stored."""
+
+        def backoff(state: tenacity.RetryCallState) -> float:
+            return backoff_seconds(self._failures, 0.1, _MOST_BACKOFF_SECONDS)
+
+        async with until(partial(self._leave, stopping)):
+            await retrying(ServerError, wait=backoff)(self._serve, extension, stopping)
+
+    async def request(self, method: str, params: Json) -> Json:
+        """Raises `ServerError`. If its session has expired, the request goes to the next one."""
+        connection = await self.wait_for_connection()
+        with suppress(NotSentError):
+            return await connection.request(method, params)
+        return await (await self.wait_for_connection()).request(method, params)
+
+    async def wait_for_connection(self) -> "McpConnection":
+        with trio.move_on_after(WAIT_SECONDS):
+            while not self.connection or self.connection.ended.answered:
+                await self.changed.wait()
+            return self.connection
+        raise NotSentError(f"it is not connected: {self._error or 'it is still starting'}")
+
+    # The connection.
+
+    @asynccontextmanager
+    async def connect(
+        self, experimental: Json | None
+    ) -> AsyncIterator[tuple["McpConnection", trio.CancelScope]]:
+        """Gives the connection after its handshake, and the deadline of its start, to be lifted."""
+        from tarry.mcp.connection import open_connection
+
+        seconds = self.config.start_seconds
+        with trio.move_on_after(seconds) as starting:
+            async with open_connection(self.config, self._folder, self.log) as connection:
+                await connection.handshake(experimental)
+                yield connection, starting
+                starting.deadline = math.inf
+            return
+        raise ServerError(f"it did not start within start_seconds, which is {seconds:g}")
+
+    async def _serve(self, extension: Extension | None, stopping: trio.Event) -> None:
+        ready_at, offer = math.inf, extension.advertise() if extension else None
+        try:
+            async with (
+                self.connect(offer) as (connection, starting),
+                trio.open_nursery() as nursery,
+            ):
+                self._frames = connection.frames
+                if extension:
+                    await extension.attach(connection, nursery)
+                await self.list_tools(connection)
+                starting.deadline = math.inf
+                ready_at = trio.current_time()
+                nursery.start_soon(self._follow_tools, connection)
+                self._note_ready(connection)
+                try:
+                    await self._check_after_abandoned_calls(connection)
+                finally:
+                    self.connection = None
+        except ServerError as error:
+            if stopping.is_set():
+                return
+            self._note_failure(str(error), steady=trio.current_time() - ready_at > _STEADY_SECONDS)
+            raise
+        finally:
+            self._frames = None
+
+    async def _leave(self, stopping: trio.Event) -> None:
+        """At a stop, hear out a server that may have events. Returning cuts the connection."""
+        await stopping.wait()
+        frames = self._frames
+        if frames and self.config.granted:
+            # The events of a server that is starting are held until its policy is settled.
+            with trio.move_on_after(_LAST_START_SECONDS):
+                while not self.connection:
+                    await self.changed.wait()
+            await frames.close()
+            await trio.sleep(_LAST_EVENTS_SECONDS)  # The end of the connection cuts this short.
+
+    def _note_ready(self, connection: "McpConnection") -> None:
+        self.connection, self._error = connection, None
+        self.log.state(f"ready, with {len(self.tools)} tools")
+        self.changed.notify()
+        self._tried.set()
+        self.is_starting = False
+
+    def _note_failure(self, error: str, *, steady: bool) -> None:
+        self._failures = 1 if steady else self._failures + 1
+        self._restarts += 1
+        if error != self._error:
+            self.log.state(f"{error}. It will be tried again.", logging.WARNING)
+        if self._failures == _FAILURES_TO_ALERT:
+            reason = f"Server {self.name} keeps failing: {error}. The host goes on trying."
+            self._alerts.alert("server-failing", reason, data={"server": self.name})
+        self._error = error
+        self._tried.set()
+        self.is_starting = False
+
+    async def _check_after_abandoned_calls(self, connection: "McpConnection") -> None:
+        """A call that ran out of time may mean a hung server. Any answer shows that it is not."""
+        while True:
+            await self._abandoned.wait()
+            while True:
+                with trio.move_on_after(PING_SECONDS):
+                    with suppress(RpcError):
+                        await connection.request("ping")
+                    break
+                if not self._calls:  # Otherwise it may only be busy.
+                    raise ServerError(f"it answered no ping within {PING_SECONDS:g} s")
+
+    # Tools.
+
+    async def _follow_tools(self, connection: "McpConnection") -> None:
+        while True:
+            await connection.tools_changed.wait()
+            connection.tools_changed = trio.Event()
+            with trio.move_on_after(self.config.start_seconds), suppress(RpcError):
+                await self.list_tools(connection)
+            await trio.sleep(_RELIST_SECONDS)
+
+    async def list_tools(self, connection: "McpConnection") -> list[str]:
+        """Put the server's tools in its agents' toolboxes. Returns their names."""
+        listed: list[Any] = []
+        page: Json = {}
+        while len(listed) <= _MOST_TOOLS:
+            cursor = page.get("nextCursor")
+            try:
+                page = await connection.request(
+                    "tools/list", {"cursor": cursor} if cursor else None
+                )
+            except RpcError:
+                if "tools" in connection.capabilities:
+                    raise
+                page = {}
+            listed += page["tools"] if isinstance(page.get("tools"), list) else []
+            if not page.get("nextCursor"):
+                break
+        else:
+            raise ServerError(f"it lists more than {_MOST_TOOLS} tools")
+        self.has_listed = True
+        self.tools = [tool for each in listed if (tool := self._tool(each))]
+        self.changed.notify()
+        return [tool.spec.name for tool in self.tools]
+
+    def _tool(self, listed: Any) -> Tool | None:
+        match listed:
+            case {"name": str(name)} if name:
+                given = listed.get("inputSchema")
+                # Providers refuse every request if one tool's schema is not that of an object.
+                schema = {"properties": {}, **(given if isinstance(given, dict) else {})}
+                description = str(listed.get("description") or "")
+                spec = ToolSpec(name, description, schema | {"type": "object"})
+                return Tool(spec, partial(self._call, name), server=self.name)
+        self.log.warn("skipped a tool that has no name")
+        return None
+
+    async def _call(self, name: str, invocation: Invocation) -> ToolOutput:
+        params = {"name": name, "arguments": invocation.call.arguments}
+        self._calls += 1
+        try:
+            return output_of(await self.request("tools/call", params))
+        except ServerError as error:
+            return failure_of(self.name, error)
+        except trio.Cancelled:
+            self._abandoned.notify()
+            raise
+        finally:
+            self._calls -= 1

@@ -1,0 +1,67 @@
+"""All the configured servers together: starting them, stopping them and reporting on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+from tarry.mcp.mcpl.extension import Mcpl
+from tarry.mcp.review import Review
+from tarry.mcp.server import McpServer, import_sdk
+from tarry.mcp.trial import try_server
+from tarry.messages.config import AgentConfig
+from tarry.plugin import Finding, StopRequest, until
+
+_FINISH_SECONDS = 12.0  # More than the steps by which a server is stopped take together.
+
+
+class McpServers:
+    """The servers in the config, and the service that keeps them running."""
+
+    def __init__(
+        self,
+        servers: Mapping[str, McpServer],
+        mcpl: Mapping[str, Mcpl],
+        agents: Mapping[str, AgentConfig],
+    ) -> None:
+        self.servers = servers
+        self.mcpl = mcpl
+        self.stop = StopRequest(_FINISH_SECONDS)
+        self._listed = {name for agent in agents.values() for name in agent.servers}
+
+    def report(self) -> list[dict[str, Any]]:
+        """For each server: `name`, `state`, `tools`, `restarts`, and `error` if it has one."""
+        return [server.report() for server in self.servers.values()]
+
+    async def check(self) -> list[Finding]:
+        """Try each server, which lists its tools, and say what is amiss with its config."""
+        findings: dict[str, list[Finding]] = {name: [] for name in self.servers}
+
+        async def check_one(server: McpServer) -> None:
+            name, trial = server.name, await try_server(server)
+            findings[name] = Review(name, server.config, trial, name in self._listed).findings()
+
+        async with trio.open_nursery() as nursery:
+            for server in self.servers.values():
+                nursery.start_soon(check_one, server)
+        return [finding for each in findings.values() for finding in each]
+
+    async def run(self) -> None:
+        stopping = self.stop.asked
+        async with trio.open_nursery() as nursery:
+            for mcpl in self.mcpl.values():
+                nursery.start_soon(mcpl.session.channels.run)
+            async with until(stopping.wait):
+                await import_sdk()
+            if not stopping.is_set():
+                await self._run_servers(stopping)
+            nursery.cancel_scope.cancel()
+        for mcpl in self.mcpl.values():
+            mcpl.session.channels.save_nowait()
+
+    async def _run_servers(self, stopping: trio.Event) -> None:
+        async with trio.open_nursery() as nursery:
+            for name, server in self.servers.items():
+                if server.config.over_http and server.config.grant:
+                    server.log.warn("its grant has no effect, as MCPL needs stdio or a WebSocket")
+                nursery.start_soon(server.run, self.mcpl.get(name), stopping, name=f"server {name}")

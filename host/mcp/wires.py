@@ -1,0 +1,92 @@
+"""The two transports that carry whole frames both ways, and so can carry MCPL."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+import trio
+import trio_websocket
+from wsproto.events import CloseConnection
+
+from tarry.mcp.log import ServerLog
+from tarry.mcp.process import open_process
+from tarry.mcp.rpc import ServerError
+from tarry.messages import limits
+from tarry.messages.config import ServerConfig
+
+PING_SECONDS = 30.0
+_CLOSE_SECONDS = 1.0
+_GOING_AWAY = 1001
+
+
+class Wire(Protocol):
+    """Each method raises once the connection has ended."""
+
+    async def receive(self) -> Sequence[bytes | str]: ...
+
+    async def send(self, frames: Sequence[str]) -> None: ...
+
+    async def watch(self) -> None:
+        """Wait for an end that reading would not show."""
+
+    async def close(self) -> None:
+        """Ask the server to end the connection. What it sends until then can still be received."""
+
+
+class SocketWire:
+    """A WebSocket, with one frame in each message."""
+
+    def __init__(self, socket: trio_websocket.WebSocketConnection) -> None:
+        self._socket = socket
+        self._is_closing = False
+
+    async def receive(self) -> Sequence[bytes | str]:
+        return [await self._socket.get_message()]
+
+    async def send(self, frames: Sequence[str]) -> None:
+        with suppress(trio_websocket.ConnectionClosed):  # `receive` says so, after the last frame.
+            for frame in frames:
+                await self._socket.send_message(frame)
+
+    async def close(self) -> None:
+        # The library's own `aclose` throws away the messages that are still on their way.
+        self._is_closing = True
+        with trio.move_on_after(_CLOSE_SECONDS), suppress(trio_websocket.ConnectionClosed):
+            if not self._socket.closed:
+                await self._socket._send(CloseConnection(code=_GOING_AWAY))
+
+    async def watch(self) -> None:
+        while True:
+            await trio.sleep(PING_SECONDS)
+            if self._is_closing:
+                return
+            with trio.move_on_after(PING_SECONDS) as waiting:
+                with suppress(trio_websocket.ConnectionClosed):
+                    await self._socket.ping()
+            if waiting.cancelled_caught:
+                raise ServerError(f"it answered no WebSocket ping within {PING_SECONDS:g} s")
+
+
+@asynccontextmanager
+async def _open_socket(url: str, config: ServerConfig) -> AsyncIterator[Wire]:
+    async with trio.open_nursery() as nursery:
+        socket = await trio_websocket.connect_websocket_url(
+            nursery,
+            re.sub("(?i)^mcpl:", "wss:", url),
+            extra_headers=[(name.encode(), text.encode()) for name, text in config.headers.items()],
+            max_message_size=limits.REQUEST_BYTES,
+            receive_buffer_size=1 << 16,
+        )
+        try:
+            yield SocketWire(socket)
+        finally:
+            with trio.move_on_after(_CLOSE_SECONDS, shield=True):
+                await socket.aclose()
+
+
+def open_wire(
+    config: ServerConfig, folder: Path, log: ServerLog
+) -> AbstractAsyncContextManager[Wire]:
+    return _open_socket(config.url, config) if config.url else open_process(config, folder, log)

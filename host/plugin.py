@@ -1,0 +1,149 @@
+"""All that a plugin is built from. Webhooks, schedules, approvals and MCP use these same names.
+
+A plugin is a function from a `PluginContext` to its `Parts`. It changes nothing, and starts
+nothing: the host puts the parts in their places. `docs/plugins.md` shows how to write one.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tarry.actors.agent.toolbox import Toolbox, lasting_name
+from tarry.actors.alerts import Alerts
+from tarry.actors.events import Events
+from tarry.actors.host_mode.control import ModeControl
+from tarry.actors.intake import Intake, subject_name
+from tarry.actors.mailbox import ReplyTo, Signal
+from tarry.actors.outbox.actor import Outbox
+from tarry.actors.ports import (
+    ChannelSink,
+    Invocation,
+    Middleware,
+    PostError,
+    Renderer,
+    Tool,
+    ToolOutput,
+    ToolServer,
+    ToolSpec,
+    TurnListener,
+    TurnPhase,
+)
+from tarry.actors.reader import Reader
+from tarry.actors.runtime.jobs import StartJob
+from tarry.actors.runtime.nurseries import root_cause, until
+from tarry.actors.runtime.retry import backoff_seconds, retrying
+from tarry.actors.service import Service, StopRequest
+from tarry.actors.signals import CLOCK_SECONDS, Signals
+from tarry.actors.writer import Writer
+from tarry.messages.config import Config
+from tarry.messages.errors import NotDurableError
+from tarry.messages.history import Channel
+from tarry.messages.writes import Draft, Receipt
+from tarry.tools.python import function_tool
+
+__all__ = [
+    "CLOCK_SECONDS",
+    "Alerts",
+    "Channel",
+    "ChannelSink",
+    "Events",
+    "Finding",
+    "Intake",
+    "Invocation",
+    "Middleware",
+    "ModeControl",
+    "Outbox",
+    "Parts",
+    "Plugin",
+    "PluginContext",
+    "PostError",
+    "Reader",
+    "Renderer",
+    "ReplyTo",
+    "Service",
+    "Signal",
+    "Signals",
+    "StartJob",
+    "StopRequest",
+    "Tool",
+    "ToolOutput",
+    "ToolServer",
+    "ToolSpec",
+    "Toolbox",
+    "TurnListener",
+    "TurnPhase",
+    "Writer",
+    "backoff_seconds",
+    "function_tool",
+    "lasting_name",
+    "retrying",
+    "root_cause",
+    "subject_name",
+    "until",
+]
+
+
+@attrs.frozen
+class Finding:
+    """What `tarry check` is to say: a sentence or two that name the line of config to change."""
+
+    text: str
+    is_problem: bool = True  # A problem fails the check. Anything else is shown as a note.
+
+
+@attrs.frozen(kw_only=True)
+class Parts:
+    """What a plugin adds to a host. Every part is optional."""
+
+    services: Sequence[Service] = ()
+    tools: Mapping[str, Sequence[Tool]] = attrs.Factory(dict)  # By the name of the agent,
+    tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)  # and so are these.
+    middleware: Sequence[Middleware] = ()  # Every call of every agent passes through these.
+    sinks: Mapping[str, ChannelSink] = attrs.Factory(dict)  # By the `server` of their channels,
+    renderers: Mapping[str, Renderer] = attrs.Factory(dict)  # and so are these.
+    turn_listeners: Sequence[TurnListener] = ()
+    api: object = None  # Programs find it as `host.features.NAME`.
+    # `validate` is called once all the parts are in place, and raises `ConfigError`. `check` is
+    # called only by `tarry check`, and may use the network.
+    validate: Callable[[], None] | None = None
+    check: Callable[[], Awaitable[Sequence[Finding]]] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class PluginContext:
+    """What a host lends a plugin. The plugin should hand each of its objects only what it uses."""
+
+    name: str
+    options: Mapping[str, Any]  # Its `[plugins.NAME]` table.
+    config: Config
+    now: Callable[[], float]
+    run_id: str  # Names this run of this host.
+    shared: bool  # Other hosts use the same store.
+    start_job: StartJob
+    intake: Intake
+    writer: Writer
+    reader: Reader
+    signals: Signals
+    alerts: Alerts
+    events: Events
+    mode: ModeControl
+    outbox: Outbox
+    toolboxes: Mapping[str, Toolbox]  # By agent. It is filled once every plugin has returned.
+
+    async def send(self, address: str, draft: Draft, *, channel: str | None = None) -> Receipt:
+        """Write to an agent, with the source `plugin:NAME`, and return once that is on disk.
+
+        With a `channel`, the reply goes to the sink that has the plugin's name. Raises
+        `NotDurableError`, or `HostStoppedError` if the host is stopping.
+        """
+        self.intake.check_open()
+        origin = None if channel is None else Channel(self.name, channel)
+        write = self.intake.from_draft(address, draft, source=f"plugin:{self.name}", channel=origin)
+        receipt = await self.writer.submit(write).wait()
+        if not receipt.durable:
+            raise NotDurableError(receipt)
+        return receipt
+
+
+Plugin = Callable[[PluginContext], Parts]

@@ -1,0 +1,117 @@
+"""Reminders: the tools with which an agent sets them, and the actor that sends them back."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+import attrs
+
+from tarry.messages.codec import iso_time
+from tarry.messages.history import Message, Text
+from tarry.messages.work import Reminder
+from tarry.messages.writes import AT_ONCE, Write
+from tarry.plugin import (
+    Intake,
+    Invocation,
+    Reader,
+    Signals,
+    Tool,
+    ToolOutput,
+    Writer,
+    function_tool,
+)
+from tarry.store import timers
+from tarry.store.atomic import Atomic
+from tarry.timers.schedules import LATE_SECONDS
+
+PER_ADDRESS = 100
+TEXT_CHARS = 10_000
+FURTHEST_SECONDS = 10 * 366 * 86_400
+_BATCH = 256
+
+
+@attrs.frozen
+class Reminders:
+    """The reminders are in the store. A tool's docstring here is written for the model."""
+
+    _intake: Intake
+    _writer: Writer
+    _reader: Reader
+    _signals: Signals
+    _now: Callable[[], float]
+
+    def tools(self) -> list[Tool]:
+        return [
+            attrs.evolve(function_tool(self.set_reminder), atomic=True),
+            attrs.evolve(function_tool(self.list_reminders), atomic=True, idempotent=True),
+            attrs.evolve(function_tool(self.cancel_reminder), atomic=True),
+        ]
+
+    async def set_reminder(
+        self,
+        invocation: Invocation,
+        text: str,
+        in_seconds: float | None = None,
+        at: datetime | None = None,
+    ) -> ToolOutput:
+        """Have a message sent to yourself later, which wakes you. It survives restarts.
+
+        Give either in_seconds, or at: an ISO 8601 time with its offset from UTC.
+        """
+        now = self._now()
+        if (in_seconds is None) == (at is None):
+            return ToolOutput.error("Give either in_seconds or at.")
+        if at and at.tzinfo is None:
+            return ToolOutput.error("at needs its offset from UTC, such as Z or +02:00.")
+        due = at.timestamp() if at else now + (in_seconds or 0)
+        if not now < due <= now + FURTHEST_SECONDS:
+            return ToolOutput.error(f"Give a time in the next ten years. It is {iso_time(now)}.")
+        if not text.strip() or len(text) > TEXT_CHARS:
+            return ToolOutput.error(f"text must have from 1 to {TEXT_CHARS} characters.")
+        if len(await self._pending(invocation)) >= PER_ADDRESS:
+            return ToolOutput.error(f"You have {PER_ADDRESS} reminders already. Cancel one first.")
+        id, address = self._intake.new_id(), invocation.address
+        reminder = Reminder(id, address, due, text, invocation.channel, invocation.hops)
+        answer = f"Reminder {id} is set for {iso_time(due)}."
+        return ToolOutput.of(answer, timers.SetReminder(reminder, 0.0 if at else now))
+
+    async def list_reminders(self, invocation: Invocation) -> str:
+        """List your reminders that are still to come."""
+        lines = [f"{r.id} {iso_time(r.due)} {r.text}" for r in await self._pending(invocation)]
+        return "\n".join(lines) or "You have no reminders."
+
+    async def cancel_reminder(self, invocation: Invocation, id: str) -> ToolOutput:
+        """Cancel one of your reminders."""
+        for reminder in await self._pending(invocation):
+            if reminder.id == id:
+                return ToolOutput.of(f"Reminder {id} is cancelled.", timers.EndReminder(reminder))
+        return ToolOutput.error(f"You have no reminder {id!r} still to come.")
+
+    async def run(self) -> None:
+        await self._signals.watch(timers.SIGNAL, self._send_due)
+
+    async def _pending(self, invocation: Invocation) -> list[Reminder]:
+        return await self._reader.read(timers.reminders_of, invocation.address)
+
+    async def _send_due(self) -> float | None:
+        if ahead := await self._reader.read(timers.set_in_the_future, self._now()):
+            await self._writer.commit(Atomic([timers.RedateReminder(each) for each in ahead]))
+        due, earliest = await self._reader.read(timers.due_reminders, self._now(), _BATCH)
+        ends = [timers.EndReminder(reminder, self._write(reminder)) for reminder in due]
+        if ends:
+            await self._writer.commit(Atomic(ends))
+        return earliest
+
+    def _write(self, reminder: Reminder) -> Write:
+        """If this host's config lacks the agent, the write waits for a host that has it."""
+        address = reminder.address
+        late = self._now() - reminder.due > LATE_SECONDS
+        heading = f"Late reminder, due at {iso_time(reminder.due)}" if late else "Reminder"
+        message = Message(
+            "user",
+            (Text(f"[{heading}] {reminder.text}"),),
+            source="reminder",
+            tags=("late",) if late else (),
+            channel=reminder.channel,
+            hops=reminder.hops,
+        )
+        return Write.of(address, f"reminder:{reminder.id}", self._now(), message, AT_ONCE)

@@ -1,0 +1,61 @@
+"""One schedule's actor."""
+
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from tarry.messages.codec import iso_time
+from tarry.messages.config.triggers import ScheduleConfig
+from tarry.messages.history import Message, Text
+from tarry.messages.work import NextRun, Upcoming
+from tarry.messages.writes import Keyed, Write
+from tarry.plugin import CLOCK_SECONDS, Intake, ModeControl, Reader, Writer, subject_name
+from tarry.store.timers import Advance, is_too_far_ahead, next_run
+
+LATE_SECONDS = 10.0
+
+
+@attrs.frozen
+class Schedule:
+    """Fires one schedule. The date of its next run is in the store, and not here."""
+
+    name: str
+    config: ScheduleConfig
+    _intake: Intake
+    _writer: Writer
+    _reader: Reader
+    _mode: ModeControl
+    _now: Callable[[], float]
+
+    async def run(self) -> None:
+        config = self.config
+        due = await self._writer.commit(Advance(self.name, config))
+        while True:
+            await self._mode.wait_serving()
+            now = self._now()
+            if now >= due:
+                late = now - due > LATE_SECONDS or config.next_after(due, due) <= now
+                write = self._write(due, late)
+                due = await self._writer.commit(Advance(self.name, config, due, write))
+            elif is_too_far_ahead(config, due, now):
+                due = await self._writer.commit(Advance(self.name, config))
+            else:
+                await trio.sleep(min(due - now, CLOCK_SECONDS))
+
+    async def report(self) -> Upcoming:
+        config = self.config
+        stored = await self._reader.read(next_run, self.name)
+        if stored is None or stored.rhythm != config.rhythm:
+            stored = NextRun(config.rhythm, config.next_after(self._now()))
+        return Upcoming(self.name, config.agent, config.rhythm, iso_time(stored.due))
+
+    def _write(self, due: float, late: bool) -> Write:
+        """Under a key, so that runs do not pile up for an agent that is busy or stuck."""
+        source, text = f"schedule:{self.name}", self.config.text
+        if late:
+            text = f"[Late: due at {iso_time(due)}. It stands for every run missed since.]\n{text}"
+        message = Message("user", (Text(text),), self.name, source, ("late",) if late else ())
+        keyed = Keyed(subject_name(source, "run"), initial=True)
+        write_id = f"{source}:{iso_time(due)}"
+        return self._intake.write(self.config.agent, message, id=write_id, keyed=keyed)

@@ -1,0 +1,141 @@
+"""A webhook's config at work: from a delivery's headers and body to a write, or to the reason why
+there is none. Nothing here waits or stores anything.
+
+`filter` and `address` decide who may reach an agent, and in which history. If one fails, no guess
+is safe, and the delivery gets no write. The other templates only shape a delivery that was let in,
+so one that fails counts as unset.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from tarry.messages import limits
+from tarry.messages.config.triggers import WebhookConfig
+from tarry.messages.errors import TooLargeError
+from tarry.messages.history import Message, Text
+from tarry.messages.text import clean
+from tarry.messages.writes import Keyed, LatestState, Write, agent_of
+from tarry.plugin import Intake, subject_name
+from tarry.webhooks import schemes
+from tarry.webhooks.bodies import Body, alert_group, read_body
+
+T = TypeVar("T")
+
+REPEAT_SECONDS = 3_600.0  # For this long, an unchanged group of alerts is no news.
+_TEMPLATE_KEYS = ("filter", "address", "coalesce_key", "text", "delivery_id")
+_NAME_CHARS = 128
+_PROBLEM_CHARS = 300
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _short(name: str) -> str:
+    """The name itself, or its digest if it is too long or too odd to be an id or a key."""
+    is_plain = len(name) <= _NAME_CHARS and name.isascii() and name.isprintable()
+    return name if is_plain else digest(clean(name).encode())
+
+
+@attrs.frozen
+class Routed:
+    """The delivery is a write. `failures` has the error of each template that was left out."""
+
+    write: Write
+    failures: Mapping[str, str]
+
+
+@attrs.frozen
+class Filtered:
+    """The filter leaves the delivery out."""
+
+
+@attrs.frozen
+class Unroutable:
+    """The template under `key`, which is the filter or the address, has failed."""
+
+    key: str
+    error: str
+    delivery_id: str | None  # The sender's, if it gave one.
+    body: Body
+
+
+@attrs.define
+class _Rendering:
+    """One delivery's pass through the templates. One that is unset or fails gives None."""
+
+    templates: Mapping[str, Callable[[Mapping[str, Any]], Any]]
+    variables: Mapping[str, Any]
+    failures: dict[str, str] = attrs.Factory(dict)
+
+    def of(self, key: str, finish: Callable[[Any], T]) -> T | None:
+        try:
+            return finish(self.templates[key](self.variables)) if key in self.templates else None
+        except Exception as error:
+            self.failures[key] = clean(f"{type(error).__name__}: {error}"[:_PROBLEM_CHARS])
+            return None
+
+
+def _fitting(text: str) -> str:
+    if len(clean(text).encode()) > limits.WRITE_BYTES // 2:
+        raise TooLargeError(f"it gave {len(text)} characters, which is too many for a message")
+    return text.strip()
+
+
+class Router:
+    """One webhook's compiled templates. Building it raises `ConfigError` for a bad one."""
+
+    def __init__(self, intake: Intake, name: str, config: WebhookConfig) -> None:
+        self._intake = intake
+        self._name = name
+        self._config = config
+        self._source = f"webhook:{name}"
+        self._templates = {}
+        for key in _TEMPLATE_KEYS:
+            if (source := getattr(config, key)) is not None:
+                from tarry.webhooks.templates import compile_template
+
+                self._templates[key] = compile_template(name, key, source)
+
+    def route(self, headers: Mapping[str, str], data: bytes) -> Routed | Filtered | Unroutable:
+        """The headers' names are in lower case. Raises `InvalidInputError` for a bad body."""
+        config, source = self._config, self._source
+        body = read_body(headers.get("content-type", ""), data)
+        event = clean(headers.get("x-github-event", ""))[:_NAME_CHARS]
+        shown = {k: v for k, v in headers.items() if k not in schemes.PROOF_HEADERS}
+        render = _Rendering(self._templates, {"body": body.value, "headers": shown, "event": event})
+        if render.of("filter", bool) is False:
+            return Filtered()
+        address = render.of("address", self._address) or config.agent
+        given_id = render.of("delivery_id", str.strip) or schemes.delivery_id(config, headers)
+        for guard in ("filter", "address"):
+            if guard in render.failures:
+                return Unroutable(guard, render.failures[guard], given_id, body)
+        text = render.of("text", _fitting) or body.text
+        key = render.of("coalesce_key", str.strip)
+        # After a failure, the write that has this key may be about something else.
+        keyed = None
+        if key and not render.failures:
+            keyed = Keyed(subject_name(source, _short(key)), initial=True)
+        tags = tuple(filter(None, [event, "template-failed" if render.failures else ""]))
+        sender = f"{self._name} ({event})" if event else self._name
+        message = Message("user", (Text(text),), sender, source, tags)
+        write_id = f"{source}:{_short(given_id)}" if given_id else None
+        write = self._intake.write(address, message, id=write_id, policy=config.wake, keyed=keyed)
+        if not given_id and (group := alert_group(body.value)):
+            group_key = f"{source}:{digest(group.key.encode())}"
+            state = LatestState(group_key, digest(group.state), REPEAT_SECONDS)
+            # Its state tells a retry apart as an id would, so it may be held in memory.
+            write = attrs.evolve(write, state=state, keep=True)
+        return Routed(write, render.failures)
+
+    def _address(self, rendered: str) -> str:
+        """A payload picks the instance, and never the agent."""
+        agent = agent_of(self._config.agent)
+        key = rendered.strip().removeprefix(f"{agent}:")
+        address = f"{agent}:{key}" if key else self._config.agent
+        self._intake.agent(address)
+        return address

@@ -1,0 +1,213 @@
+"""One webhook: checking a delivery, storing it, and delivering an unrouted one again."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar, assert_never
+
+import attrs
+import trio
+
+from tarry.messages.codec import iso_time, to_json
+from tarry.messages.config.triggers import WebhookConfig
+from tarry.messages.deliveries import Redelivery, StoredRequest, Unrouted, UnroutedReceipt
+from tarry.messages.errors import (
+    InvalidInputError,
+    NotDurableError,
+    StoreUnavailableError,
+    TooLargeError,
+)
+from tarry.messages.writes import Receipt, agent_of
+from tarry.plugin import Alerts, Intake, StartJob, Writer
+from tarry.store.unrouted import Keep
+from tarry.webhooks import schemes
+from tarry.webhooks.routing import Filtered, Routed, Router, Unroutable, digest
+from tarry.webhooks.unrouted import UnroutedDeliveries
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 128 << 10  # A larger body is worked on off the loop.
+_ALERT_SECONDS = 15 * 60
+_PREVIEW_CHARS = 200
+_ID_CHARS = 16  # People type it.
+
+
+class Webhook:
+    """One route of `POST /hooks/NAME`. Cancelling a call does not withdraw what it has begun."""
+
+    def __init__(
+        self,
+        name: str,
+        config: WebhookConfig,
+        unrouted: UnroutedDeliveries,
+        *,
+        intake: Intake,
+        writer: Writer,
+        alerts: Alerts,
+        start_job: StartJob,
+        now: Callable[[], float],
+    ) -> None:
+        self.name = name
+        self.config = config
+        self._router = Router(intake, name, config)
+        self._unrouted = unrouted
+        self._intake = intake
+        self._writer = writer
+        self._alerts = alerts
+        self._start_job = start_job
+        self._now = now
+        self._quiet_until: dict[str, float] = {}
+
+    def check_headers(self, headers: Mapping[str, str]) -> None:
+        """Refuse what can be refused before a body is read. Names must be in lower case."""
+        schemes.check_headers(self.config, headers, self._now())
+
+    async def receive(
+        self, headers: Mapping[str, str], body: bytes
+    ) -> Receipt | UnroutedReceipt | None:
+        """Returns once the delivery is on disk, or None if the filter leaves it out.
+
+        Raises `UnauthorizedError`, `InvalidInputError` or `NotDurableError`.
+        """
+        headers = {name.lower(): value for name, value in headers.items()}
+        self.check_headers(headers)
+        if len(body) > (limit := self.config.max_body_bytes):
+            raise TooLargeError(f"the body is larger than the limit of {limit} bytes")
+        outcome = await self._work_on(len(body), partial(self._check_and_route, headers, body))
+        match outcome:
+            case Filtered():
+                return None
+            case Routed():
+                return await self._accept(outcome)
+            case Unroutable():
+                return await self._keep_unrouted(outcome, headers, body)
+            case _:
+                assert_never(outcome)
+
+    async def unrouted(self) -> list[Unrouted]:
+        """The deliveries that wait because the filter or the address failed, oldest first."""
+        return await self._unrouted.listed()
+
+    async def redeliver(self, id: str) -> Redelivery:
+        """Put an unrouted delivery through today's config. Raises `NotFoundError` if it is gone."""
+        delivery = await self._unrouted.find(id)
+        request = await self._unrouted.request_of(delivery)
+        try:
+            outcome = await self._work_on(
+                len(request.body_base64),
+                lambda: self._router.route(request.headers, request.decode_body()),
+            )
+        except InvalidInputError as error:
+            return Redelivery(id, "failed", problem=str(error))
+        match outcome:
+            case Unroutable():
+                return Redelivery(id, "failed", problem=self._problem(outcome.key, outcome.error))
+            case Filtered():
+                await self._unrouted.release(delivery)
+                return Redelivery(id, "filtered")
+            case Routed():
+                # It keeps the time when it came, and replaces no write, since that may be newer.
+                write = attrs.evolve(outcome.write, at=request.at, keyed=None)
+                receipt = await self._unrouted.release(delivery, write)
+                assert receipt
+                self._report(outcome.failures, receipt)
+                if receipt.duplicate:
+                    return Redelivery(id, "duplicate", receipt.agent, receipt.id)
+                return Redelivery(id, "delivered", receipt.agent, receipt.id)
+            case _:
+                assert_never(outcome)
+
+    async def discard(self, id: str) -> None:
+        """Give up on an unrouted delivery. Raises `NotFoundError` if it is gone."""
+        await self._unrouted.discard(id)
+
+    async def _work_on(self, size: int, work: Callable[[], T]) -> T:
+        if size <= _INLINE_BYTES:
+            return work()
+        return await self._start_job(work).wait_result()
+
+    def _check_and_route(
+        self, headers: Mapping[str, str], body: bytes
+    ) -> Routed | Filtered | Unroutable:
+        schemes.check_signature(self.config, headers, body)
+        return self._router.route(headers, body)
+
+    async def _accept(self, routed: Routed) -> Receipt:
+        self._intake.check_open()
+        receipt = await self._writer.submit(routed.write).wait()
+        self._report(routed.failures, receipt)
+        if not receipt.durable:
+            raise NotDurableError(receipt)
+        return receipt
+
+    async def _keep_unrouted(
+        self, failure: Unroutable, headers: Mapping[str, str], body: bytes
+    ) -> UnroutedReceipt:
+        agent = self.config.agent
+        name = failure.delivery_id or self._intake.new_id()
+        keep = await self._work_on(len(body), partial(self._to_keep, failure, name, headers, body))
+        id, problem = keep.delivery.id, keep.delivery.problem
+        self._intake.check_open()
+        try:
+            outcome = await self._writer.commit_soon(keep)
+        except StoreUnavailableError:
+            raise self._refusal(keep.delivery, "the store is unavailable") from None
+        if outcome == "full":
+            why = "too many wait already (`tarry deliveries` lists them)"
+            raise self._refusal(keep.delivery, why)
+        self._alert(
+            failure.key,
+            f"{problem}. The delivery is kept as {id}, and no agent has seen it. Mend the config, "
+            f"restart, and run `tarry redeliver {id}`. `tarry deliveries` lists all that wait.",
+            id,
+        )
+        duplicate = outcome == "duplicate"
+        return UnroutedReceipt(id, agent, "unrouted", durable=True, duplicate=duplicate)
+
+    def _to_keep(
+        self, failure: Unroutable, name: str, headers: Mapping[str, str], body: bytes
+    ) -> Keep:
+        kept_headers = schemes.without_secrets(self.config, headers)
+        request = StoredRequest.of(self._now(), kept_headers, body)
+        # An id may be unique only within an address, which is unknown, so the body counts too.
+        id = digest(to_json([self.name, ascii(name)]) + body)[:_ID_CHARS]
+        problem = self._problem(failure.key, failure.error)
+        preview = failure.body.text[:_PREVIEW_CHARS]
+        delivery = Unrouted(id, self.name, iso_time(request.at), problem, preview)
+        return Keep(delivery, to_json(request).decode())
+
+    def _refusal(self, delivery: Unrouted, why: str) -> NotDurableError:
+        """Raise an alert for an unrouted delivery that cannot be kept, and make the 503 for it."""
+        reason = f"{delivery.problem}. The delivery was refused with 503, because {why}."
+        self._alert("refused", reason, delivery.id)
+        problem = f"it cannot be routed, and {why}"
+        return NotDurableError(
+            Receipt(
+                delivery.id,
+                self.config.agent,
+                "held",
+                durable=False,
+                duplicate=None,
+                kept=False,
+                problem=problem,
+            )
+        )
+
+    def _problem(self, key: str, error: str) -> str:
+        return f"webhooks.{self.name}.{key} failed with {error}"
+
+    def _report(self, failures: Mapping[str, str], receipt: Receipt) -> None:
+        for key, error in failures.items():
+            fate = f"The delivery went to {receipt.agent} without it."
+            self._alert(key, f"{self._problem(key, error)}. {fate}", receipt.id)
+
+    def _alert(self, key: str, reason: str, id: str) -> None:
+        """Each key has a quiet time of its own, so that a stranger cannot cause a flood."""
+        if self._quiet_until.get(key, -math.inf) <= trio.current_time():
+            self._quiet_until[key] = trio.current_time() + _ALERT_SECONDS
+            self._alerts.alert(
+                "webhook-template",
+                reason,
+                agent=agent_of(self.config.agent),
+                data={"webhook": self.name, "key": key, "id": id},
+            )

@@ -1,0 +1,30 @@
+"""What a model's tokens cost."""
+
+import attrs
+
+from tarry.messages.config.agent import Price
+from tarry.messages.history import Usage
+
+
+@attrs.frozen
+class Rates:
+    """The prices of one model, which may rise with the size of a request."""
+
+    tiers: tuple[tuple[int, Price], ...]  # Each holds for requests of more input tokens than that.
+
+    @classmethod
+    def flat(cls, price: Price) -> "Rates":
+        return cls(((0, price),))
+
+    def usd(self, usage: Usage) -> float:
+        price = self.tiers[0][1]
+        for start, higher in self.tiers[1:]:
+            if usage.input_tokens > start:
+                price = higher
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        return 1e-6 * (
+            max(0, usage.input_tokens - read - written) * price.input_usd
+            + read * (price.input_usd if price.cache_read_usd is None else price.cache_read_usd)
+            + written * (price.cache_write_usd or price.input_usd)
+            + usage.output_tokens * price.output_usd
+        )
