@@ -135,7 +135,10 @@ def _http_client(config: ServerConfig) -> httpx2.AsyncClient:
 async def open_connection(
     config: ServerConfig, folder: Path, log: ServerLog
 ) -> AsyncIterator[McpConnection]:
-    """If the connection ends, the block is cancelled. Every failure becomes a `ServerError`."""
+    """If the connection ends, the block is cancelled. Every failure becomes a `ServerError`.
+
+    A failure that comes together with a cancellation from outside is dropped.
+    """
     try:
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
@@ -158,3 +161,10 @@ async def open_connection(
             yield connection
     except Exception as error:
         raise ServerError(_describe(error)) from error
+    except BaseExceptionGroup as group:
+        # The connection failed just as it was cancelled, and trio put both in one group, which is
+        # no `Exception`. Only the cancellation goes on. Otherwise its scope would take it out of
+        # the group, and leave the failure to escape from a place that has no handler for it.
+        _, cancellation = group.split(Exception)
+        assert cancellation
+        raise cancellation from None
