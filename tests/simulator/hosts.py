@@ -28,6 +28,7 @@ class Life:
         self.alive = True  # Nothing that a killed host still does reaches the outside.
         self.actors = {}  # A cancel scope for each, by name.
         self.stop = trio.Event()
+        self.stopped_in_order = False
         self.power = trio.CancelScope()
 
 
@@ -98,6 +99,7 @@ class SimulatedMachine(Machine):
             LIFE.set(life)
             with suppress(ExceptionGroup, PlannedCrash), life.power:
                 await self._serve(life, config)
+                life.stopped_in_order = life.alive
             self.crash(power_cut=False)
             await trio.sleep(0.1)
             while trio.current_time() < self.down_until:

@@ -42,8 +42,8 @@ class Schedules(Feature):
         if world.get(ClockJumps):
             return
         # Runs fall due at whole intervals from some start, and each interval has at most one.
-        dates = [run.date + 0.001 for run in runs]
-        starts = [0] if seconds == 60 else [date - 0.0005 for date in dates]
+        dates = [run.date + 1e-5 for run in runs]
+        starts = [0] if seconds == 60 else [date - 5e-6 for date in dates]
         is_once = any(
             len({(d - start) // seconds for d in dates}) == len(dates) for start in starts
         )

@@ -161,7 +161,9 @@ class Turns(Feature):
             return None
         earlier = len(self.runs_of(name))
         self.world.saw("tool repeated" if earlier else "tool", f"{name} on {life.machine.name}")
-        may_run = earlier < (MOST_RUNS if idempotent else 1)
+        # An orderly stop shows that the call did not end the process, so it spends no repeat.
+        stopped = sum(run.life.stopped_in_order for run in self.runs_of(name))
+        may_run = earlier - stopped < MOST_RUNS if idempotent else not earlier
         self.check("no-blind-repeat", may_run, f"{name} ran {earlier + 1} times")
         when = stored.entry.address, stored.entry.turn, self.world.tick(), trio.current_time()
         run = Run(life, *when, name=name, call=stored, remote=remote, output=name)
