@@ -1,1 +1,1 @@
-"""The actors, and the models, tools and servers that they drive."""
+"""The actors, and the ports through which they reach models, tools and other programs."""

@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import orjson
 import trio
 
 from tarry.actors.events import Events
 from tarry.actors.platform import Platform
 from tarry.actors.ports import PostError
 from tarry.actors.runtime.retry import retrying
+from tarry.messages import json
 from tarry.messages.codec import iso_time, to_plain
 from tarry.messages.status import Alert
 from tarry.messages.text import clean
@@ -21,10 +21,10 @@ from tarry.messages.text import clean
 logger = logging.getLogger("tarry.alerts")
 
 COOLDOWN_SECONDS = 15 * 60
-_MAILBOX = 1_024
+_MOST_WAITING = 1_024
 _POSTS_AT_ONCE = 64
 _POST_ATTEMPTS = 12
-_CHAT_CHARS = 2_000  # Discord's limit, the lower of the two.
+_CHAT_CHARS = 2_000  # This is Discord's limit, which is lower than Slack's.
 
 
 def webhook_body(alert: Alert) -> dict[str, Any]:
@@ -41,15 +41,18 @@ def webhook_body(alert: Alert) -> dict[str, Any]:
 
 
 class Alerts:
-    """Each sink has its own mailbox and task, so one that fails or hangs stops no other."""
+    """Owns the latest alerts, and those on their way out.
+
+    Each sink has its own queue and task, so one that fails or hangs stops no other.
+    """
 
     def __init__(self, platform: Platform, events: Events, webhook: str | None) -> None:
         self.latest: deque[Alert] = deque(maxlen=20)
         self._platform = platform
         self._events = events
         self._webhook = webhook
-        self._to_log, self._logs = trio.open_memory_channel[Alert](_MAILBOX)
-        self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, bool]](_MAILBOX)
+        self._to_log, self._logs = trio.open_memory_channel[Alert](_MOST_WAITING)
+        self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, bool]](_MOST_WAITING)
         self._quiet_until: dict[tuple[str, str | None], float] = {}
         self._unlogged = 0
 
@@ -89,7 +92,7 @@ class Alerts:
     async def _log_each(self) -> None:
         folder = self._platform.folder
         async for alert in self._logs:
-            line = orjson.dumps(to_plain(alert), default=str) + b"\n"
+            line = json.dumps(to_plain(alert), default=str) + b"\n"
             try:
                 append = partial(folder.disk.write, folder.failures_log, None, line)
                 job = self._platform.start_job(append)
@@ -100,17 +103,18 @@ class Alerts:
                 self._unlogged -= 1
 
     async def _post_each(self, nursery: trio.Nursery, url: str) -> None:
-        room = trio.Semaphore(_POSTS_AT_ONCE)
+        places = trio.Semaphore(_POSTS_AT_ONCE)
         self._quiet_until = {k: t for k, t in self._quiet_until.items() if t < float("inf")}
         async for alert, urgent in self._posts:
             now = trio.current_time()
             self._quiet_until = {k: t for k, t in self._quiet_until.items() if t > now}
             if urgent or (alert.kind, alert.agent) not in self._quiet_until:
-                self._quiet_until[alert.kind, alert.agent] = float("inf")  # While it is posted.
-                await room.acquire()
-                nursery.start_soon(self._post, url, alert, room)
+                # Its cooldown has no end until the post has succeeded or been given up.
+                self._quiet_until[alert.kind, alert.agent] = float("inf")
+                await places.acquire()
+                nursery.start_soon(self._post, url, alert, places)
 
-    async def _post(self, url: str, alert: Alert, room: trio.Semaphore) -> None:
+    async def _post(self, url: str, alert: Alert, places: trio.Semaphore) -> None:
         retry = retrying(PostError, first_seconds=1, most_seconds=120, attempts=_POST_ATTEMPTS)
         try:
             await retry(self._platform.poster.post, url, webhook_body(alert), {})
@@ -119,4 +123,4 @@ class Alerts:
             logger.warning("Could not post the %s alert to alert_webhook: %s", alert.kind, error)
             self._quiet_until.pop((alert.kind, alert.agent), None)
         finally:
-            room.release()
+            places.release()

@@ -25,7 +25,7 @@ from tarry.store.leases import Heartbeat, Leave
 logger = logging.getLogger("tarry.cluster")
 
 _HEARTBEAT_SECONDS = 1.0
-_LEAST_GAP_SECONDS = 0.05  # Between heartbeats, however many signals come.
+_LEAST_GAP_SECONDS = 0.05  # Heartbeats are at least this far apart, however many signals come.
 
 
 class Cluster:

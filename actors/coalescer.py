@@ -17,7 +17,7 @@ from tarry.actors.writer import Writer
 from tarry.messages.protocol.coalescer import CoalescerMessage, Render, Rendered
 from tarry.store.subjects import Freeze, Frozen, Materialize
 
-Batch = tuple[str, str]  # A subject, and the id of one of its batches of notices.
+NoticeBatch = tuple[str, str]  # It names a subject, and one of the subject's batches.
 
 
 async def render(coalescer: Mailbox[CoalescerMessage], address: str) -> None:
@@ -34,9 +34,9 @@ class CoalescerActor:
 
     def __init__(self, writer: Writer, renderers: Mapping[str, Renderer]) -> None:
         self._writer = writer
-        self._renderers = renderers  # By the name of the server.
-        self._under_way: set[Batch] = set()
-        self._waiting: dict[Render, set[Batch]] = {}
+        self._renderers = renderers  # The key is the name of a server.
+        self._under_way: set[NoticeBatch] = set()
+        self._waiting: dict[Render, set[NoticeBatch]] = {}
 
     async def run(self, inbox: Mailbox[CoalescerMessage]) -> None:
         try:

@@ -29,7 +29,7 @@ class Watcher:
             return False
         return not self._patterns or any(fnmatchcase(name, each) for each in self._patterns)
 
-    def offer(self, event: Event) -> None:
+    def deliver(self, event: Event) -> None:
         try:
             if self._dropped:
                 self._send.send_nowait(Event("events:dropped", {"count": self._dropped}))
@@ -51,7 +51,7 @@ class Events:
     def publish(self, name: str, data: Any, address: str | None = None) -> None:
         for watcher in self.watchers:
             if watcher.wants(name, address):
-                watcher.offer(Event(name, data))
+                watcher.deliver(Event(name, data))
 
     @contextmanager
     def watch(self, *patterns: str, address: str | None = None) -> Iterator[Watcher]:

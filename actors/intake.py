@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
-import orjson
-
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.platform import Platform
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.messages.codec import to_json
 from tarry.messages.config import AgentConfig, Config
 from tarry.messages.config.wake import WakePolicy, choose_wake
@@ -48,7 +46,7 @@ def _tags(tags: Sequence[str]) -> tuple[str, ...]:
 
 def subject_name(*identity: str) -> str:
     """One string for a subject's source, scope and key, which holds no control codes."""
-    return orjson.dumps([clean(part) for part in identity]).decode()
+    return json.dumps([clean(part) for part in identity]).decode()
 
 
 def _keyed(coalesce: Coalesce, source: str, *, empty: bool) -> Keyed:
@@ -149,7 +147,8 @@ class Intake:
     ) -> Write:
         """`wake` overrides the rules. The source's `policy` comes before the agent's own.
 
-        A write is held if no disk takes it only when a retry could not double it, or on `keep`.
+        If no disk takes the write, it is held in memory only if `keep` is set or if the sender's
+        retry could not double it.
         """
         agent = self.agent(address)
         if id is not None:

@@ -19,7 +19,7 @@ class Mailbox(Generic[M]):
 
     def __init__(self) -> None:
         self._sender, self._receiver = trio.open_memory_channel[M](math.inf)
-        self.depth = 0  # How many messages wait in it.
+        self.depth = 0  # So many messages wait in it.
 
     def send(self, message: M) -> None:
         try:

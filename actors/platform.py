@@ -26,4 +26,4 @@ class Platform:
     poster: Poster
     start_job: StartJob = start_on_thread
     now: Callable[[], float] = time.time
-    run_id: str = attrs.Factory(_new_run_id)  # Names this run of this host, among all hosts.
+    run_id: str = attrs.Factory(_new_run_id)  # No other run of any host has this id.

@@ -32,8 +32,8 @@ class Invocation:
 
     address: str
     call: ToolCall
-    channel: Channel | None  # Where the turn's reply will go.
-    hops: int  # How many agents have passed on the messages that led to it.
+    channel: Channel | None  # The turn's reply will go here.
+    hops: int  # So many agents have passed on the messages that led to the call.
     approved: bool = False  # A person allowed this very call.
 
 
@@ -43,7 +43,7 @@ class ToolOutput:
 
     content: tuple[Block, ...]
     is_error: bool = False
-    effects: tuple[Operation[Any], ...] = ()  # Committed together with the result, or not at all.
+    effects: tuple[Operation[Any], ...] = ()  # These are stored with the result, or not at all.
 
     @classmethod
     def of(cls, text: str, *effects: Operation[Any]) -> "ToolOutput":
@@ -58,14 +58,12 @@ class ToolOutput:
 class Tool:
     """Something that a model can call, and what may be assumed about running it."""
 
-    spec: ToolSpec  # Under its own name. The toolbox gives it one that providers take.
+    spec: ToolSpec  # The toolbox replaces a name that providers would not take.
     run: Callable[[Invocation], Awaitable[ToolOutput]]  # An exception becomes an error result.
     idempotent: bool = False  # Calling it twice does no more than calling it once.
-    atomic: bool = (
-        False  # All that it does is in its output's `effects`, so a crash leaves nothing.
-    )
-    interruptible: bool = True  # False for code on a thread, which a cancelled turn waits out.
-    server: str | None = None  # The server that it belongs to, if it is not the host's own.
+    atomic: bool = False  # It acts only through its `effects`, so a crash leaves nothing behind.
+    interruptible: bool = True  # A cancelled turn has to wait for code that runs on a thread.
+    server: str | None = None  # The host's own tools belong to no server.
 
 
 # Given the tool that a call names, it returns the tool that is to run, which may wrap that one or
@@ -91,8 +89,8 @@ class ToolServer(Protocol):
 
 # Models.
 
-# transient: waiting may help. auth: the key, the account or the model's name is refused.
-# overflow: the request is too long. rejected: something else in the request is refused.
+# Waiting may mend a "transient" failure. With "auth" the provider refuses the key, the account or
+# the model's name, with "overflow" the request's length, and with "rejected" something else in it.
 Failure = Literal["transient", "auth", "overflow", "rejected"]
 
 
@@ -119,8 +117,8 @@ class Progress:
 
     on_text: Callable[[str], None] | None = None
     billed: bool = False  # The provider has the request, and has not turned it down.
-    usage: Usage | None = None  # As far as the provider has reported it.
-    characters: int = 0  # Of all kinds of output.
+    usage: Usage | None = None  # This is what the provider has reported so far.
+    characters: int = 0  # This counts text, thinking and tool calls.
 
     def __call__(self, text: str) -> None:
         """Pass on a piece of the answer's text."""
@@ -162,7 +160,7 @@ class PostError(TarryError):
         self, message: str, status: int | None = None, retry_after_seconds: float | None = None
     ) -> None:
         super().__init__(message)
-        self.status = status  # None if no answer came.
+        self.status = status  # It is None if no answer came.
         self.retry_after_seconds = retry_after_seconds
 
 
@@ -183,13 +181,12 @@ async def _always_ready() -> None:
 class ChannelSink:
     """Delivers replies to the channels of one source. Both functions raise `PostError`."""
 
-    # One attempt to post a text to a channel. A retry has the same idempotency key, the last
-    # argument.
+    # `publish(channel, text, key)` makes one attempt. A retry has the same idempotency key.
     publish: Callable[[Channel, str, str], Awaitable[object]]
     wait_ready: Callable[[], Awaitable[object]] = _always_ready  # A stop cuts this short.
 
 
-# Turns deferred notices into content. It gives no blocks to drop them, or None for their fallback.
+# A renderer turns notices into content. It gives no blocks to drop them, or None for the fallback.
 # It must not ask a server to render a batch that is not `fresh`, and it keeps its own deadline.
 Renderer = Callable[[Frozen], Awaitable[tuple[Block, ...] | None]]
 

@@ -22,7 +22,7 @@ class Reader:
     def __init__(self, store: Store, start_job: StartJob) -> None:
         self._store = store
         self._start_job = start_job
-        self._room = trio.Semaphore(_READS_AT_ONCE)
+        self._places = trio.Semaphore(_READS_AT_ONCE)
 
     async def read(
         self, query: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -30,7 +30,7 @@ class Reader:
         """Run `query(db, ...)` in a snapshot. Raises `StoreUnavailableError`."""
         store = self._store
         with trio.move_on_after(READ_SECONDS):
-            async with self._room:
+            async with self._places:
                 job = self._start_job(
                     lambda: store.read(lambda db: query(db, *args, **kwargs)),
                     lambda: store.backend.shared,  # A local read is all CPU work.

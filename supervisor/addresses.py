@@ -19,9 +19,9 @@ from tarry.messages.writes import agent_of
 from tarry.store.steps import BeginTurn
 from tarry.supervisor.restarts import keep_running
 
-REST_SECONDS = 15 * 60  # How long an address that kept crashing stays stopped.
+REST_SECONDS = 15 * 60  # An address that kept crashing stays stopped for this long.
 
-# Builds the store actor and the agent actor of an address, and runs them until it sleeps.
+# It builds the store actor and the agent actor of an address, and runs them until it sleeps.
 RunActors = Callable[[str, Mailbox[StoreMessage], Activity], Awaitable[None]]
 
 
@@ -31,7 +31,7 @@ class AwakeAddress:
 
     mailbox: Mailbox[StoreMessage] = attrs.Factory(Mailbox)
     activity: Activity = attrs.Factory(Activity)
-    begun: ReplyTo[StepResult] | None = None  # The last `BeginTurn` that went with a write.
+    begun: ReplyTo[StepResult] | None = None  # It answers the last `BeginTurn` sent with a write.
     is_retiring: bool = False
 
     def retire(self) -> None:
@@ -65,7 +65,7 @@ class AddressSupervisor:
     async def run(self) -> None:
         self.awake.clear()  # After a crash, it starts over from the queues.
         self._counts: Counter[str] = Counter()
-        # For each agent: its addresses that wait for a place, and those that could give one up.
+        # Each agent has a line of addresses that wait for a place, and some that could give one up.
         self._in_line: dict[str, dict[str, None]] = {name: {} for name in self._agents}
         self._not_retiring: dict[str, dict[str, None]] = {name: {} for name in self._agents}
         async with trio.open_nursery() as self._nursery:

@@ -33,12 +33,12 @@ class BreakerState:
     """A run of failures. It is stored, so that a restart brings no fresh allowance of retries."""
 
     failures: int = 0
-    until: float = 0.0  # No call before this time,
-    pause_seconds: float = 0.0  # and then one for each such pause.
+    until: float = 0.0  # No call may be made before this time.
+    pause_seconds: float = 0.0  # After that time, one trial call may be made in each such pause.
     longest_seconds: float = 0.0  # A clock that is put back cannot make the wait longer than this.
     reason: str = ""
     addresses: list[str] = attrs.Factory(list)
-    is_general: bool = False
+    is_general: bool = False  # Every address waits, and not only those that have failed.
     alerted: bool = False
 
 
@@ -108,7 +108,7 @@ class Breaker:
         return SetFact(self.fact_name, None if is_refusal else to_json(state).decode())
 
     def alert(self, error: ModelError) -> None:
-        """Once in a run of failures."""
+        """Raise an alert, unless this run of failures has had one."""
         state = self.state
         if state and not state.alerted:
             state.alerted = True

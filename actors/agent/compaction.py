@@ -1,4 +1,4 @@
-"""Making room: the older part of a context gives way to a summary, or failing that to a marker.
+"""Compaction: the older part of a context gives way to a summary, or failing that to a marker.
 
 The summary is one more entry of the history, and the view says which entries it stands in for.
 Its blocks are the marker, the model's words if there are some, and the message that the turn is
@@ -15,7 +15,7 @@ from tarry.actors.agent.context import lookalikes, prompt
 from tarry.actors.agent.context.prompt import PromptEntry, start_of, tokens_of
 from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
 from tarry.actors.agent.turn_log import TurnLog
-from tarry.actors.agent.window import Context, converse
+from tarry.actors.agent.window import ContextWindow, start_conversation
 from tarry.actors.ports import ModelError
 from tarry.messages.history import Message, Text, View
 
@@ -30,16 +30,16 @@ _SO_FAR = "Summary of the earlier history:\n"
 _TASK = "The message that you are answering:\n"
 _HISTORY_TAG = re.compile(r"<(?=\s*(?:/\s*)?history\s*>)", re.IGNORECASE)
 
-# Shares of the room:
-_KEPT_SHARE = 0.25  # The newest entries stay as they are,
-_UNANSWERED_SHARE = 0.7  # and more do, if the model has yet to answer them.
+# Each of these is a share of the history's budget.
+_KEPT_SHARE = 0.25  # So much of the newest entries stays as it is.
+_UNANSWERED_SHARE = 0.7  # So much stays if the model has yet to answer those entries.
 _SUMMARY_SHARE = 0.12
 _TASK_SHARE = 0.06
 _TRANSCRIPT_SHARE = 0.8
 _MOST_SUMMARY_TOKENS = 6_000
 
 
-def choose_cut(context: Context, kept_share: float) -> int:
+def choose_cut(context: ContextWindow, kept_share: float) -> int:
     """How many entries give way. The first one that stays is never a call's result."""
     entries = context.entries
     cut, tokens, answered = len(entries), 0, False
@@ -47,7 +47,11 @@ def choose_cut(context: Context, kept_share: float) -> int:
         message = entries[index].message
         tokens += entries[index].tokens
         answered = answered or (message.role == "assistant" and not message.calls)
-        most = context.usable_room * kept_share if answered else context.room * _UNANSWERED_SHARE
+        most = (
+            context.usable_budget * kept_share
+            if answered
+            else context.history_budget * _UNANSWERED_SHARE
+        )
         if tokens > most:
             break
         if message.role != "tool":
@@ -58,14 +62,16 @@ def choose_cut(context: Context, kept_share: float) -> int:
 
 @attrs.frozen
 class Compaction:
-    context: Context
+    """Makes one summary for a context that is full."""
+
+    context: ContextWindow
     log: TurnLog
     caller: ModelCaller
 
-    async def run(self, *, to_the_last: bool) -> tuple[Message, View] | None:
+    async def run(self, *, as_far_as_possible: bool) -> tuple[Message, View] | None:
         """The summary, and the view that it belongs to. None if nothing can give way."""
         context, view = self.context, self.context.view
-        cut = choose_cut(context, 0 if to_the_last else _KEPT_SHARE)
+        cut = choose_cut(context, 0 if as_far_as_possible else _KEPT_SHARE)
         older = context.entries[bool(view.summary) : cut]
         if not older and not context.gap:
             return None
@@ -99,19 +105,19 @@ class Compaction:
     def _task(self, cut: int) -> str:
         entries, after = self.context.entries, self.log.turn.after
         for index in reversed(range(len(entries))):
-            shown = entries[index]
-            if shown.seq > after and shown.message.role == "user":
+            entry = entries[index]
+            if entry.seq > after and entry.message.role == "user":
                 if index >= cut:
                     return ""
-                return start_of(_line(shown), int(self.context.usable_room * _TASK_SHARE))
+                return start_of(_line(entry), int(self.context.usable_budget * _TASK_SHARE))
         return self._earlier(_TASK) if self.context.view.summary > after else ""
 
     async def _summarize(self, older: Sequence[PromptEntry]) -> tuple[str, bool]:
         """The summary, and whether it covers all of `older`."""
-        room = self.context.usable_room
-        most = min(int(room * _SUMMARY_SHARE), _MOST_SUMMARY_TOKENS)
+        history_budget = self.context.usable_budget
+        most = min(int(history_budget * _SUMMARY_SHARE), _MOST_SUMMARY_TOKENS)
         words = start_of(self._earlier(_SO_FAR), most)
-        for transcript in _transcripts(older, int(room * _TRANSCRIPT_SHARE)):
+        for transcript in _transcripts(older, int(history_budget * _TRANSCRIPT_SHARE)):
             given = f"{_SO_FAR}{words}\n\n{transcript}" if words else transcript
             try:
                 summary = await self._ask(given, most)
@@ -130,27 +136,27 @@ class Compaction:
         ask = f"Write a summary of this history, in at most {most // 3} words."
         given = _HISTORY_TAG.sub("&lt;", given)  # No entry can end the material early.
         text = f"<history>\n{given}\n</history>\n\n{ask}"
-        shown = PromptEntry(0, Message("user", (Text(text),)), "", tokens_of(text))
-        tokens = shown.tokens + tokens_of(SUMMARIZER)
+        entry = PromptEntry(0, Message("user", (Text(text),)), "", tokens_of(text))
+        tokens = entry.tokens + tokens_of(SUMMARIZER)
         request = ModelRequest(
-            "summary", SUMMARIZER, (), lambda model: converse(model, [shown]), tokens
+            "summary", SUMMARIZER, (), lambda model: start_conversation(model, [entry]), tokens
         )
         return (await self.caller.ask_aside(request)).text.strip()
 
 
-def _line(shown: PromptEntry) -> str:
+def _line(entry: PromptEntry) -> str:
     """Later lines are indented, so that no text can pass for an entry of its own."""
-    message = shown.message
+    message = entry.message
     text = "\n  ".join(lookalikes.mark(prompt.whole_text(message)).splitlines())
-    return " ".join(filter(None, (f"{message.role}:", shown.header, text)))
+    return " ".join(filter(None, (f"{message.role}:", entry.header, text)))
 
 
 def _transcripts(entries: Sequence[PromptEntry], most: int) -> Iterator[str]:
     """The entries as text, in parts that each fit one request."""
     lines: list[str] = []
     tokens = 0
-    for shown in entries:
-        line = start_of(f"#{shown.seq} {_line(shown)}", most)
+    for entry in entries:
+        line = start_of(f"#{entry.seq} {_line(entry)}", most)
         if lines and tokens + tokens_of(line) > most:
             yield "\n".join(lines)
             lines, tokens = [], 0

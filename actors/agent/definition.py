@@ -17,7 +17,7 @@ class AgentDefinition:
 
     name: str
     config: AgentConfig
-    system: str  # The config's, with what the host adds to it.
+    system: str  # This is the config's prompt, with what the host adds to it.
     toolbox: Toolbox
     middleware: Sequence[Middleware]
     budget: ContextBudget

@@ -15,7 +15,7 @@ from tarry.actors.agent.context import prompt
 from tarry.actors.agent.context.prompt import PromptEntry
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
-from tarry.actors.agent.window import Context, converse
+from tarry.actors.agent.window import ContextWindow, start_conversation
 from tarry.actors.ports import ModelError, ToolSpec
 from tarry.messages.history import Image, Message, Text, Thinking
 
@@ -24,71 +24,71 @@ _GREETING = PromptEntry(0, Message("user", (Text("Answer with the word OK."),)),
 
 
 @attrs.frozen
-class Diagnosed:
+class RejectionCause:
     """What a rejection was about."""
 
-    # size: the history as a whole. tools: the built-in ones. setup: no part of the history.
-    # nothing: the same request has since been taken.
+    # "size" blames the history as a whole, "tools" the built-in tools, and "setup" something that
+    # is no part of the history. "nothing" means that the same request has since been accepted.
     cause: Literal["thinking", "image", "entry", "size", "tools", "setup", "nothing"]
     seq: int = 0
 
 
-def _has(shown: PromptEntry, kind: type) -> bool:
-    return any(type(block) is kind for block in shown.message.content)
+def _has(entry: PromptEntry, kind: type) -> bool:
+    return any(type(block) is kind for block in entry.message.content)
 
 
-def _masked(shown: PromptEntry) -> PromptEntry:
-    return PromptEntry(shown.seq, prompt.masked(shown.seq, shown.message), "", prompt.MARKER_TOKENS)
+def _masked(entry: PromptEntry) -> PromptEntry:
+    return PromptEntry(entry.seq, prompt.masked(entry.seq, entry.message), "", prompt.MARKER_TOKENS)
 
 
-def _imageless(shown: PromptEntry) -> PromptEntry:
-    return attrs.evolve(shown, message=prompt.without_images(shown.message))
+def _imageless(entry: PromptEntry) -> PromptEntry:
+    return attrs.evolve(entry, message=prompt.without_images(entry.message))
 
 
 def _paired(entries: list[PromptEntry]) -> list[PromptEntry]:
-    calls = {call.id for shown in entries for call in shown.message.calls}
+    calls = {call.id for entry in entries for call in entry.message.calls}
     return [
-        attrs.evolve(shown, message=prompt.unpaired(shown.message))
-        if shown.message.role == "tool" and shown.message.call_id not in calls
-        else shown
-        for shown in entries
+        attrs.evolve(entry, message=prompt.unpaired(entry.message))
+        if entry.message.role == "tool" and entry.message.call_id not in calls
+        else entry
+        for entry in entries
     ]
 
 
 class Diagnosis:
     """Sends the probes for one rejected request."""
 
-    def __init__(self, agent: AgentDefinition, context: Context, caller: ModelCaller) -> None:
+    def __init__(self, agent: AgentDefinition, context: ContextWindow, caller: ModelCaller) -> None:
         self._agent = agent
         self._context = context
         self._caller = caller
         # Hiding an entry would break the signatures after it, so probes go without thinking.
         self._entries = [
-            attrs.evolve(shown, message=prompt.without_thinking(shown.message))
-            for shown in context.entries
+            attrs.evolve(entry, message=prompt.without_thinking(entry.message))
+            for entry in context.entries
         ]
 
-    async def run(self, rejection: ModelError) -> Diagnosed:
+    async def run(self, rejection: ModelError) -> RejectionCause:
         entries, tools = self._entries, self._context.tools
-        has_thinking = any(_has(shown, Thinking) for shown in self._context.entries)
+        has_thinking = any(_has(entry, Thinking) for entry in self._context.entries)
         if has_thinking and _ABOUT_THINKING.search(str(rejection)):
-            return Diagnosed("thinking")
+            return RejectionCause("thinking")
         if not await self.takes_a_greeting():
             if (
                 not tools
                 or self._agent.toolbox.has_own_tools
                 or not await self._takes([_GREETING], ())
             ):
-                return Diagnosed("setup")
-            return Diagnosed("nothing" if await self.takes_a_greeting() else "tools")
+                return RejectionCause("setup")
+            return RejectionCause("nothing" if await self.takes_a_greeting() else "tools")
         if await self._takes(entries, tools):
-            return Diagnosed("thinking" if has_thinking else "nothing")
-        pictures = [shown.seq for shown in entries if _has(shown, Image)]
+            return RejectionCause("thinking" if has_thinking else "nothing")
+        pictures = [entry.seq for entry in entries if _has(entry, Image)]
         if seq := await self._isolate(pictures, _imageless):
-            return Diagnosed("image", seq)
-        if seq := await self._isolate([shown.seq for shown in entries], _masked):
-            return Diagnosed("entry", seq)
-        return Diagnosed("nothing" if await self._takes(entries, tools) else "size")
+            return RejectionCause("image", seq)
+        if seq := await self._isolate([entry.seq for entry in entries], _masked):
+            return RejectionCause("entry", seq)
+        return RejectionCause("nothing" if await self._takes(entries, tools) else "size")
 
     async def takes_a_greeting(self) -> bool:
         return await self._takes([_GREETING], self._context.tools)
@@ -99,11 +99,11 @@ class Diagnosis:
         """The first suspect that makes the request fail when it is shown."""
 
         async def takes_without(hidden: Container[int]) -> bool:
-            entries = [hide(shown) if shown.seq in hidden else shown for shown in self._entries]
+            entries = [hide(entry) if entry.seq in hidden else entry for entry in self._entries]
             return await self._takes(_paired(entries), self._context.tools)
 
         # What came before the last answer has been taken once, so the search begins after it.
-        answers = [shown.seq for shown in self._entries if shown.message.role == "assistant"]
+        answers = [entry.seq for entry in self._entries if entry.message.role == "assistant"]
         last_answer = max(answers, default=0)
         good, bad = sum(seq < last_answer for seq in suspects), len(suspects)
         while good == bad or not await takes_without(set(suspects[good:])):
@@ -125,8 +125,10 @@ class Diagnosis:
 
     async def _takes(self, entries: Sequence[PromptEntry], tools: Sequence[ToolSpec]) -> bool:
         agent = self._agent
-        tokens = agent.budget.fixed_tokens + sum(shown.tokens for shown in entries)
-        request = ModelRequest("probe", agent.system, tools, lambda m: converse(m, entries), tokens)
+        tokens = agent.budget.fixed_tokens + sum(entry.tokens for entry in entries)
+        request = ModelRequest(
+            "probe", agent.system, tools, lambda m: start_conversation(m, entries), tokens
+        )
         try:
             await self._caller.ask_aside(request)
         except ModelError:

@@ -8,11 +8,11 @@ import attrs
 from tarry.actors.agent.compaction import Compaction
 from tarry.actors.agent.context.budget import LEAST_HISTORY_TOKENS
 from tarry.actors.agent.definition import AgentDefinition
-from tarry.actors.agent.diagnosis import Diagnosed, Diagnosis
+from tarry.actors.agent.diagnosis import Diagnosis, RejectionCause
 from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
 from tarry.actors.agent.reply_rate import ReplyRateLimit
 from tarry.actors.agent.turn_log import TurnLog
-from tarry.actors.agent.window import Context
+from tarry.actors.agent.window import ContextWindow
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.ports import ModelError
@@ -21,10 +21,10 @@ from tarry.store.operation import Operation
 
 logger = logging.getLogger("tarry.context")
 
-_SHRINK = 0.7  # After an overflow, the room is this much of what the request held.
-_REGROW = 1.25  # Each compaction gives some back, in case the provider's limit has risen.
+_SHRINK = 0.7  # After an overflow, the history's budget is this share of what the request held.
+_REGROW = 1.25  # Each compaction raises it again, in case the provider's limit has risen.
 _EMPTY_ANSWERS = 3
-_MOST_UNEXPLAINED = 2  # Rejections in a row that no probe could repeat.
+_MOST_UNEXPLAINED = 2  # So many rejections that no probe can repeat are simply tried again.
 
 
 class Inference:
@@ -37,10 +37,10 @@ class Inference:
         self._alerts = alerts
         self._events = events
         self._address = address
-        self._context: Context | None = None
+        self._context: ContextWindow | None = None
         self._reply_rate = ReplyRateLimit(alerts, agent.config.max_replies_per_hour, address)
         self._empty_answers = 0
-        self._rejections = 0  # Of the answer that is being sought.
+        self._rejections = 0  # This counts only those of the answer that is being sought.
 
     async def answer(self, log: TurnLog) -> tuple[Message, tuple[Operation[Any], ...]]:
         """The model's answer to the history so far, and what to commit together with it."""
@@ -62,7 +62,7 @@ class Inference:
                 )
                 answer, record = await caller.ask(request)
             except ModelError as error:
-                await self._mend(log, context, caller, error)
+                await self._handle_rejection(log, context, caller, error)
             else:
                 if answer.usage and answer.usage.input_tokens:
                     log.live.activity.context_tokens = answer.usage.tokens
@@ -74,65 +74,74 @@ class Inference:
         if self._context and self._context.view == log.view:
             self._context.take(log.take_entries())
 
-    async def _catch_up(self, log: TurnLog) -> Context:
+    async def _catch_up(self, log: TurnLog) -> ContextWindow:
         kept, view = self._context, log.view
         self._context = None  # If the turn is cancelled here, the context is only half loaded.
         if (
             kept
             and kept.view == view
-            and kept.room == self._agent.budget.history_tokens_for(view)
+            and kept.history_budget == self._agent.budget.history_tokens_for(view)
             and not kept.gap
         ):
             context = kept
         else:
-            context = Context(self._agent, view, kept.density if kept else 1.0)
+            context = ContextWindow(self._agent, view, kept.density if kept else 1.0)
         await context.catch_up(log, log.take_entries())
         self._context = context
         return context
 
     async def _compact(
-        self, log: TurnLog, context: Context, caller: ModelCaller, *, to_the_last: bool = False
+        self,
+        log: TurnLog,
+        context: ContextWindow,
+        caller: ModelCaller,
+        *,
+        as_far_as_possible: bool = False,
     ) -> bool:
-        compacted = await Compaction(context, log, caller).run(to_the_last=to_the_last)
+        compacted = await Compaction(context, log, caller).run(
+            as_far_as_possible=as_far_as_possible
+        )
         if compacted is None:
             return False
         summary, view = compacted
         if view.room_tokens and not self._rejections:
-            room = int(view.room_tokens * _REGROW)
-            view = self._with_room(view, room if room < self._agent.budget.history_tokens else 0)
+            history_budget = int(view.room_tokens * _REGROW)
+            view = self._with_budget(
+                view, history_budget if history_budget < self._agent.budget.history_tokens else 0
+            )
         await log.store(summary, view=view)
         data = {"agent": self._address, "through": view.floor}
         self._events.publish("turn:compacted", data, self._address)
         return True
 
-    def _with_room(self, view: View, room: int) -> View:
-        self._agent.budget.learned_tokens = room
-        return attrs.evolve(view, room_tokens=room)
+    def _with_budget(self, view: View, history_budget: int) -> View:
+        self._agent.budget.learned_tokens = history_budget
+        return attrs.evolve(view, room_tokens=history_budget)
 
-    async def _mend(
-        self, log: TurnLog, context: Context, caller: ModelCaller, error: ModelError
+    async def _handle_rejection(
+        self, log: TurnLog, context: ContextWindow, caller: ModelCaller, error: ModelError
     ) -> None:
         """Change what the provider will not take, or else have the next call wait."""
         diagnosis = Diagnosis(self._agent, context, caller)
         if error.kind != "overflow":
             found = await diagnosis.run(error)
-        else:  # If shrinking has not helped, see that it can before any more of the context goes.
+        else:  # Before the context shrinks a second time, check that a tiny request is accepted.
             may_help = not self._rejections or await diagnosis.takes_a_greeting()
-            found = Diagnosed("size" if may_help else "setup")
+            found = RejectionCause("size" if may_help else "setup")
         self._rejections += 1
         view = attrs.evolve(context.view, thinking_floor=context.through)
-        room = min(context.tokens, context.room)
+        history_budget = min(context.tokens, context.history_budget)
         match found.cause:
             case "thinking":
                 await log.store(view=view)
             case "image" | "entry" if found.seq not in view.masked:
                 await self._hide(log, view, found, error)
-            case "size" if room > LEAST_HISTORY_TOKENS:
-                room = max(LEAST_HISTORY_TOKENS, int(room * _SHRINK))
-                await log.store(view=self._with_room(view, room))
+            case "size" if history_budget > LEAST_HISTORY_TOKENS:
+                history_budget = max(LEAST_HISTORY_TOKENS, int(history_budget * _SHRINK))
+                await log.store(view=self._with_budget(view, history_budget))
                 if not context.view.room_tokens:
                     self._alert_overflow(context, error)
-            case "size" if await self._compact(log, context, caller, to_the_last=True):
+            case "size" if await self._compact(log, context, caller, as_far_as_possible=True):
                 pass
             case "tools":
                 logger.warning("%s goes without its built-in tools: %s", self._agent.name, error)
@@ -142,7 +151,9 @@ class Inference:
             case _:
                 await caller.give_up(error, on_all_addresses=found.cause == "setup")
 
-    async def _hide(self, log: TurnLog, view: View, found: Diagnosed, error: ModelError) -> None:
+    async def _hide(
+        self, log: TurnLog, view: View, found: RejectionCause, error: ModelError
+    ) -> None:
         seq = found.seq
         if found.cause == "image":
             what, view = "An image of entry", attrs.evolve(view, imageless=(*view.imageless, seq))
@@ -152,7 +163,7 @@ class Inference:
         reason = f"{what} {seq} is rejected, so the model sees a marker in its place: {error}"
         self._alerts.alert("entry-rejected", reason, agent=self._address, data={"seq": seq})
 
-    def _alert_overflow(self, context: Context, error: ModelError) -> None:
+    def _alert_overflow(self, context: ContextWindow, error: ModelError) -> None:
         self._alerts.alert(
             "context-overflow",
             f"A request of about {context.request_tokens} tokens was too long, so the context is "

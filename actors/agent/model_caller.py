@@ -32,14 +32,17 @@ class ModelRequest:
     system: str
     tools: Sequence[ToolSpec]
     conversation: Callable[[Model], Conversation]
-    tokens: int  # An estimate.
+    tokens: int  # This is the host's estimate.
 
 
 class ModelCaller:
-    """Lasts for one answer. Of a model's errors, it raises those that waiting cannot mend."""
+    """Makes the calls for one answer, and owns the count of their failures.
+
+    It raises only the errors that waiting cannot mend, and retries all others.
+    """
 
     def __init__(self, router: ModelRouter, log: TurnLog, events: Events) -> None:
-        self.route = router.routes[0]  # The route of the latest call.
+        self.route = router.routes[0]  # The latest call went this way.
         self._router = router
         self._log = log
         self._events = events
@@ -130,11 +133,11 @@ class ModelCaller:
             await self._router.prepare(self._log)
 
     async def _park(self, why: str, seconds: float, sooner: Signal | None = None) -> None:
-        rung = sooner.listen() if sooner else trio.Event()
+        notified = sooner.listen() if sooner else trio.Event()
 
         async def wait() -> None:
             with trio.move_on_after(seconds):
-                await rung.wait()
+                await notified.wait()
 
         await self._log.park(why, wait)
 

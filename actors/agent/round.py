@@ -160,9 +160,8 @@ class Rounds:
                 )
         except TurnCancelledError:
             return ToolOutput.error(results.NOT_RUN if tool.atomic else results.INTERRUPTED)
-        except (
-            BaseException
-        ) as error:  # Not even `sys.exit` or asyncio's cancellation ends the host.
+        except BaseException as error:
+            # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
             if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
                 raise
             logger.warning("Tool %s of %s raised %s", name, live.address, type(error).__name__)

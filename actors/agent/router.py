@@ -21,7 +21,7 @@ class ModelRoute:
 
     model: Model
     breaker: Breaker
-    rates: Rates | None  # None while the price is unknown.
+    rates: Rates | None  # It is None while the price is unknown.
     look_up_rates: Callable[[], Job[Rates | None]] | None = None  # It always gives the same job.
 
 

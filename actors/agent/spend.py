@@ -30,7 +30,7 @@ class Account:
     daily_tokens: int | None
     daily_usd: float | None
     spent: Totals = attrs.Factory(Totals)
-    pending: Totals = attrs.Factory(Totals)  # The most that the calls in flight may cost.
+    pending: Totals = attrs.Factory(Totals)  # The calls in flight may cost up to this.
     alerted: bool = False
 
     def passed_by(self, tokens: int, usd: float) -> str | None:
@@ -43,12 +43,12 @@ class Account:
 
 
 @attrs.frozen
-class Hold:
+class SpendHold:
     """Why a call must wait, and for how long unless `SpendLimits.freed` is notified."""
 
     why: str
     seconds: float
-    is_brief: bool  # Only until the calls in flight have ended.
+    is_brief: bool  # The wait lasts only until the calls in flight have ended.
 
 
 class SpendLimits:
@@ -62,7 +62,7 @@ class SpendLimits:
         self._alerts = alerts
         self.now = now
         self._shared = shared
-        self._has_read_today = False  # Whether the store's totals for this day have been merged.
+        self._has_read_today = False  # It is set once the store's totals have been merged.
         self._host = Account(None, config.host.daily_tokens, config.host.daily_usd)
         self._agents = {
             name: Account(name, agent.daily_tokens, agent.daily_usd)
@@ -87,7 +87,7 @@ class SpendLimits:
         return not self._has_read_today or (self._shared and bool(self._capped[agent]))
 
     def report(self) -> list[dict[str, Any]]:
-        """Today's, for each agent. `usd` is None if none of its tokens has a known price."""
+        """Each agent's spend today. `usd` is None if none of its tokens has a known price."""
         self.today()
         return [
             {
@@ -123,7 +123,7 @@ class SpendLimits:
                 theirs = list(attrs.astuple(stored.get(account.agent, Totals())))
             account.spent = Totals(*map(max, attrs.astuple(account.spent), theirs))
 
-    def hold(self, agent: str, tokens: int, rates: Rates | None) -> Hold | None:
+    def hold(self, agent: str, tokens: int, rates: Rates | None) -> SpendHold | None:
         """Check a request of this size against the ceilings. Reaching one raises an alert."""
         if not self._capped[agent]:
             return None
@@ -133,11 +133,13 @@ class SpendLimits:
             if ceiling := account.passed_by(tokens, usd):
                 why = f"the next call would pass the {'agent' if account.agent else 'host'}'s "
                 self._alert(account, why + ceiling)
-                return Hold(why + ceiling, seconds, is_brief=False)
+                return SpendHold(why + ceiling, seconds, is_brief=False)
         for account in self._capped[agent]:
             pending = account.pending
             if pending.tokens and account.passed_by(tokens + pending.tokens, usd + pending.usd):
-                return Hold("calls in flight may use up the daily ceiling", seconds, is_brief=True)
+                return SpendHold(
+                    "calls in flight may use up the daily ceiling", seconds, is_brief=True
+                )
         return None
 
     def reserve(self, agent: str, tokens: int, rates: Rates | None) -> AbstractContextManager[None]:

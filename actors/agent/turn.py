@@ -25,11 +25,12 @@ from tarry.store.steps import NoteStop
 
 SILENCE = "NO_REPLY"  # An answer of just this ends the turn with nothing said.
 
-Also = tuple[Operation[Any], ...]
+Operations = tuple[Operation[Any], ...]
 
-# A call may be what ends the process. At this many recoveries a turn stops repeating calls,
+# A call may be what ends the process, so after this many crashes in a row no call is repeated.
 MOST_REPEATS = 3
-MOST_RECOVERIES = 5  # and at this many it ends, in case the model goes on making that call.
+# After this many the turn ends, in case the model goes on making that call.
+MOST_RECOVERIES = 5
 
 
 class TurnRunner:
@@ -43,7 +44,7 @@ class TurnRunner:
         *,
         alerts: Alerts,
         new_id: Callable[[], str],
-        post_reply: Callable[[Reply, Channel | None], Also],
+        post_reply: Callable[[Reply, Channel | None], Operations],
     ) -> None:
         self._agent = agent
         self._inference = inference
@@ -112,7 +113,7 @@ class TurnRunner:
             else:
                 return await self._end(_notice("The model gave an empty answer."), "silent", also)
 
-    async def _act(self, answer: Message, also: Also) -> None:
+    async def _act(self, answer: Message, also: Operations) -> None:
         unstored: tuple[Message, ...] = (answer,)
         if self._log.live.is_host_stopping:  # Calls that never started can run after the restart.
             await self._log.store(answer, also=also)
@@ -146,7 +147,7 @@ class TurnRunner:
 
     def _may_repeat(self, planned: PlannedCall) -> bool:
         """The config may have changed since the call started, so it must allow it then and now."""
-        kind_then = self._log.turn.running.get(planned.invocation.call.id)  # Format 1 has none.
+        kind_then = self._log.turn.running.get(planned.invocation.call.id)  # Format 1 lacks it.
         return kind_then != "once" and planned.kind == "idempotent"
 
     def _alert_crash_loop(self) -> None:
@@ -180,7 +181,7 @@ class TurnRunner:
     async def _stop(self, reason: str) -> Reply:
         return await self._end(_notice(reason), "stopped")
 
-    async def _end(self, last: Message, ending: Ending, also: Also = ()) -> Reply:
+    async def _end(self, last: Message, ending: Ending, also: Operations = ()) -> Reply:
         """Close the history. Raises `TurnCancelledError` if a cancel has come before this reply."""
         log, live = self._log, self._log.live
         reply_id = f"reply_{self._new_id()}"

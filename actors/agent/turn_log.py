@@ -1,4 +1,4 @@
-"""One turn's line to the store, and what it has learned from the entries that went by."""
+"""How a turn stores its steps, and what it learns from the entries that they add."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -25,7 +25,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 REPLY_IDS = 1_000  # A reply names at most this many of the writes that it answers.
-_FRESH_SECONDS = 2.0  # Well inside a lease.
+_FRESH_SECONDS = 2.0  # A commit this recent shows that the host's lease has not run out.
 
 
 class FencedError(Exception):
@@ -57,9 +57,9 @@ class TurnLog:
             Channel.from_key(opened.turn.channel_key) if opened.turn.channel_key else None
         )
         self.hops = 0
-        self.open_calls: dict[str, ToolCall] = {}  # Stored, and without a result.
-        self.approved: list[ToolCall] = []  # Allowed by a person, and not yet stored as calls.
-        self.approval_ids: dict[str, str | None] = {}  # Of all approved calls, by the call's id.
+        self.open_calls: dict[str, ToolCall] = {}  # These are stored, and have no result yet.
+        self.approved: list[ToolCall] = []  # A person allowed these, which are not yet stored.
+        self.approval_ids: dict[str, str | None] = {}  # It maps a call's id to its approval's.
         self._writer = writer
         self._reader = reader
         self._render = render
@@ -73,7 +73,7 @@ class TurnLog:
         earlier: list[Entry] = []
         address, after, through = self.live.address, self.turn.after, self._first_new - 1
         while after < through and len(earlier) < REPLY_IDS:
-            # Not `self.read`: even a cancelled turn needs this, to close its calls.
+            # A cancel would interrupt `self.read`, and a cancelled turn must close its calls.
             page: list[Entry] = await retrying(StoreUnavailableError, most_seconds=2)(
                 self._reader.read, reads.history, address, after, through, newest=True
             )
@@ -157,21 +157,22 @@ class TurnLog:
         return self._shared and trio.current_time() - asked > _FRESH_SECONDS
 
     async def _commit(self, step: Step | StartCalls) -> str:
-        stepped = await self._writer.commit(step)
-        if stepped.turn is None:
+        """Returns the step's status, and takes in what the store now says of the turn."""
+        result = await self._writer.commit(step)
+        if result.turn is None:
             raise FencedError
         # Results that shared a commit come back to their tasks in any order.
-        if stepped.head >= self.head:
-            self.turn, self.head, self.view = stepped.turn, stepped.head, stepped.view
-            self._entries += stepped.entries
+        if result.head >= self.head:
+            self.turn, self.head, self.view = result.turn, result.head, result.view
+            self._entries += result.entries
         else:
-            self._entries = sorted(self._entries + stepped.entries, key=lambda entry: entry.seq)
-        if stepped.entries:
+            self._entries = sorted(self._entries + result.entries, key=lambda entry: entry.seq)
+        if result.entries:
             self.live.activity.parked_since = None
-        self._note(stepped.entries)
+        self._note(result.entries)
         if self.turn.cancelled:
             self.live.cancel()
-        return stepped.status
+        return result.status
 
     def _note(self, entries: Iterable[Entry]) -> None:
         for entry in entries:

@@ -9,34 +9,41 @@ from tarry.actors.ports import Conversation, Model, ToolSpec
 from tarry.messages.history import Entry, View
 from tarry.store import reads
 
-FULL_SHARE = 0.9  # Of the room. Past it, the context is compacted.
+FULL_SHARE = 0.9  # A context that takes more of its budget than this is compacted.
 _PAGE = 256
-_OLDEST_SHARE = 1.5  # Of the room: how much is loaded from the front of a long run of entries,
-_NEWEST_SHARE = 0.5  # and from its end.
+# When more entries have come than fit, the oldest are loaded to be summarized, up to the first of
+# these shares of the budget, and the newest to be shown, up to the second. The rest is the `gap`.
+_OLDEST_SHARE = 1.5
+_NEWEST_SHARE = 0.5
 _MOST_DENSITY = 3.0
 
 
-def converse(model: Model, entries: Iterable[PromptEntry]) -> Conversation:
+def start_conversation(model: Model, entries: Iterable[PromptEntry]) -> Conversation:
     conversation = model.start()
-    for shown in entries:
-        conversation.append(shown.message, shown.header)
+    for prompt_entry in entries:
+        conversation.append(prompt_entry.message, prompt_entry.header)
     return conversation
 
 
-class Context:
-    """Good for one view and one room. It never holds much more than twice that room."""
+class ContextWindow:
+    """Owns the entries that the model is shown, and their encoded form for each model.
+
+    A change of the view or of the budget needs a new one. It holds up to about twice its budget.
+    """
 
     def __init__(self, agent: AgentDefinition, view: View, density: float = 1.0) -> None:
         self.view = view
-        self.room = agent.budget.history_tokens_for(view)
-        self.entries: list[PromptEntry] = []  # The summary first, if there is one.
+        self.history_budget = agent.budget.history_tokens_for(view)
+        self.entries: list[PromptEntry] = []  # The summary comes first, if there is one.
         self.tokens = 0
-        self.density = density  # The provider's tokens for each one that the host counts.
-        self.gap: range | None = None  # Entries that were too many to load. It must be compacted.
-        self.resumes_at = 0  # The index of the first entry after the gap.
+        self.density = density  # The provider counts this many tokens for each of the host's.
+        self.gap: range | None = None  # These entries were not loaded, so a compaction is due.
+        self.resumes_at = 0  # This is the index of the first entry after the gap.
         self.through = view.floor
         self._agent = agent
-        self._presenter = Presenter(view, self.room, agent.config.images, hides=view.floor > 0)
+        self._presenter = Presenter(
+            view, self.history_budget, agent.config.images, hides=view.floor > 0
+        )
         self._conversations: dict[Model, Conversation] = {}
 
     @property
@@ -44,14 +51,17 @@ class Context:
         return int((self._agent.budget.fixed_tokens + self.tokens) * self.density)
 
     @property
-    def usable_room(self) -> float:
-        """The room, less what the provider has been counting on top of the host's estimates."""
+    def usable_budget(self) -> float:
+        """The budget, less what the provider has been counting on top of the host's estimates."""
         fixed = self._agent.budget.fixed_tokens
-        return max((fixed + self.room) / self.density - fixed, self.room / _MOST_DENSITY)
+        return max(
+            (fixed + self.history_budget) / self.density - fixed,
+            self.history_budget / _MOST_DENSITY,
+        )
 
     @property
     def is_full(self) -> bool:
-        return self.gap is not None or self.tokens > self.usable_room * FULL_SHARE
+        return self.gap is not None or self.tokens > self.usable_budget * FULL_SHARE
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
@@ -59,7 +69,7 @@ class Context:
 
     def conversation(self, model: Model) -> Conversation:
         if model not in self._conversations:
-            self._conversations[model] = converse(model, self.entries)
+            self._conversations[model] = start_conversation(model, self.entries)
         return self._conversations[model]
 
     def take(self, fresh: list[Entry]) -> bool:
@@ -77,10 +87,10 @@ class Context:
             (entry,) = await log.read(reads.history, address, summary - 1, summary)
             self._hold(self._presenter.show(entry))
         unseen = fresh[0].seq - 1 if fresh else log.head
-        while self.through < unseen and self.tokens <= self.room * _OLDEST_SHARE:
+        while self.through < unseen and self.tokens <= self.history_budget * _OLDEST_SHARE:
             page = await log.read(reads.history, address, self.through, unseen, _PAGE)
             for entry in page:
-                if self.tokens <= self.room * _OLDEST_SHARE:
+                if self.tokens <= self.history_budget * _OLDEST_SHARE:
                     self._add(entry)
             self.through = self.through if page else unseen
         if self.through < unseen:
@@ -89,15 +99,15 @@ class Context:
 
     async def _skip_to_newest(self, log: TurnLog) -> None:
         address, after, through = log.live.address, self.through, log.head
-        scales = Presenter(self.view, self.room, self._agent.config.images)
+        presenter = Presenter(self.view, self.history_budget, self._agent.config.images)
         newest: list[Entry] = []
         tokens = 0
-        while through > after and tokens < self.room * _NEWEST_SHARE:
+        while through > after and tokens < self.history_budget * _NEWEST_SHARE:
             page = await log.read(reads.history, address, after, through, _PAGE, newest=True)
             through = through if page else after
-            while page and tokens < self.room * _NEWEST_SHARE:
+            while page and tokens < self.history_budget * _NEWEST_SHARE:
                 newest.append(page.pop())
-                tokens += scales.show(newest[-1]).tokens
+                tokens += presenter.show(newest[-1]).tokens
                 through = newest[-1].seq - 1
         if through > after:
             self.gap, self.resumes_at = range(after + 1, through + 1), len(self.entries)
@@ -118,8 +128,8 @@ class Context:
             self.density = min(max(counted, 1.0), _MOST_DENSITY)
         self._hold(self._presenter.show(entry))
 
-    def _hold(self, shown: PromptEntry) -> None:
-        self.entries.append(shown)
-        self.tokens += shown.tokens
+    def _hold(self, prompt_entry: PromptEntry) -> None:
+        self.entries.append(prompt_entry)
+        self.tokens += prompt_entry.tokens
         for conversation in self._conversations.values():
-            conversation.append(shown.message, shown.header)
+            conversation.append(prompt_entry.message, prompt_entry.header)

@@ -29,7 +29,7 @@ from tarry.messages.text import clean
 logger = logging.getLogger("tarry.mode")
 
 ABANDON_SECONDS = 10.0
-LANDING_SECONDS = 2.0  # How long a resume waits to see the queues land.
+LANDING_SECONDS = 2.0  # A resume waits this long to see the queues land.
 
 
 class HostModeActor:
@@ -55,7 +55,7 @@ class HostModeActor:
         self._disk = disk
         self._canceller = canceller
         self._events = events
-        self._verdicts = verdicts  # For each agent that cannot run, the reason.
+        self._verdicts = verdicts  # It maps each agent that cannot run to the reason.
         self._now = now
         self._resumes = 0  # A drain that sees this change knows that it is no longer wanted.
 
@@ -100,7 +100,8 @@ class HostModeActor:
                 await self._keeper.restore()
             else:
                 reason = clean(request.reason) if request.reason else None
-                await self._keeper.change(ModeRecord(True, reason, iso_time(self._now())))
+                record = ModeRecord(quiesced=True, reason=reason, since=iso_time(self._now()))
+                await self._keeper.change(record)
                 self._move_gate(quiesced=True)
                 logger.info("Quiesced: %s", reason or "no reason given")
         finally:
@@ -109,7 +110,7 @@ class HostModeActor:
     async def _open_gate(self, request: Resume) -> None:
         if not request.force and (verdicts := self._verdicts()):
             raise ResumeBlockedError(self._mode(), verdicts)
-        await self._keeper.change(ModeRecord(False))
+        await self._keeper.change(ModeRecord(quiesced=False))
         self._resumes += 1
         self._move_gate(quiesced=False)
         logger.info("Resumed")

@@ -20,7 +20,7 @@ from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
 from tarry.store.cancel import Cancel, CancelFile, Cancelled
 
-_WAIT_SECONDS = 5.0  # For the store, and then for the file.
+_WAIT_SECONDS = 5.0  # A cancel waits this long for the store, and then as long for the file.
 
 
 class Canceller:
@@ -50,7 +50,9 @@ class Canceller:
         turn = self._gate.turns.get(address)
         if turn is None:
             try:
-                cancelled = await self._writer.commit_soon(Cancel(address, True))
+                cancelled = await self._writer.commit_soon(
+                    Cancel(address, withdraws_approvals=True)
+                )
             except StoreUnavailableError as error:
                 advice = "Cancel again once it is back, and before any resume."
                 raise StoreUnavailableError(f"{error} {advice}") from error
@@ -72,7 +74,9 @@ class Canceller:
         """Cancel these turns. One whose cancel no disk has taken goes on counting as running."""
         answers = {}
         for turn in turns:
-            answers[turn] = self._submit(Cancel(turn.address, False, turn.after))
+            answers[turn] = self._submit(
+                Cancel(turn.address, withdraws_approvals=False, turn_after=turn.after)
+            )
             turn.cancel()
         await self._make_durable(answers, withdraws_approvals=False)
 
@@ -129,7 +133,9 @@ class Canceller:
                 await self._gate.stilled.wait()  # This also happens after each commit.
 
     def _find_unstored(self) -> frozenset[Cancel]:
-        self._unstored = {each: slot for each, slot in self._unstored.items() if not slot.answered}
+        self._unstored = {
+            each: answer for each, answer in self._unstored.items() if not answer.answered
+        }
         return frozenset(self._unstored)
 
     async def _write_file(self) -> None:

@@ -18,7 +18,7 @@ class Activity:
     step: str = ""
     why: str = ""
     since: float = attrs.Factory(trio.current_time)
-    parked_since: float | None = None  # When it first parked, with no step stored since.
+    parked_since: float | None = None  # It first parked then, and has stored no step since.
     tokens: int = 0
     context_tokens: int = 0
 
@@ -84,12 +84,14 @@ class LiveTurn:
 
     def __init__(self, gate: Gate, address: str, after: int, activity: Activity) -> None:
         self.address = address
-        self.after = after  # The seq that it began after, which tells it from the address's others.
+        self.after = (
+            after  # It began after this seq, which tells it from the address's other turns.
+        )
         self.activity = activity
         self.parked = True
         self.cancelled = False
         self.is_cancel_filed = False  # The store is away, and the cancel is in the data folder.
-        self.steps_leaving = 0  # Those with a reply or an effect that are on their way to disk.
+        self.steps_leaving = 0  # So many steps with a reply or an effect are on their way to disk.
         self.unabandonable = False
         self._gate = gate
         self._scopes: set[trio.CancelScope] = set()

@@ -13,7 +13,7 @@ import trio
 from tarry.actors.alerts import Alerts
 from tarry.actors.outbox.courier import Courier, describe_destination
 from tarry.actors.outbox.dispatcher import Dispatcher
-from tarry.actors.outbox.formats import Destination
+from tarry.actors.outbox.formats import ReplyUrl
 from tarry.actors.outbox.throttle import Throttle
 from tarry.actors.platform import Platform
 from tarry.actors.ports import ChannelSink, PostError
@@ -51,14 +51,14 @@ class Outbox:
         alerts: Alerts,
     ) -> None:
         self.stop = StopRequest(_LEAST_FINISH_SECONDS)
-        self._sinks = sinks  # By the `server` of their channels.
+        self._sinks = sinks  # The key is the `server` of the sink's channels.
         self._platform = platform
         self._writer = writer
         self._reader = reader
         self._signals = signals
         self._alerts = alerts
         self._urls = {
-            name: Destination.of(agent.reply_url, agent.reply_format)
+            name: ReplyUrl.of(agent.reply_url, agent.reply_format)
             for name, agent in config.agents.items()
             if agent.reply_url
         }

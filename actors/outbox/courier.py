@@ -1,4 +1,4 @@
-"""Carrying one line of the outbox.
+"""Carrying one line of the outbox: the replies of one address to one destination, in order.
 
 Every attempt is claimed in the store first and reported after, so a courier keeps nothing that
 a crash could lose.
@@ -57,15 +57,15 @@ class Courier:
 
     line: str
     throttle: Throttle
-    send: Callable[[Outgoing], Awaitable[int]]  # Gives how much of the text has been sent by then.
+    send: Callable[[Outgoing], Awaitable[int]]  # It returns how much of the text is sent so far.
     writer: Writer
     alerts: Alerts
     posts: trio.Nursery
     stopping: trio.Event
-    failures: int  # In a row.
+    failures: int  # So many attempts in a row have failed.
     has_more: bool = False  # The line has been signalled since the last claim.
-    _last_failure: tuple[str, float] | None = None  # The row's id, and the time on trio's clock.
-    _unreported: Report | None = None  # A success that is not yet in line for the store.
+    _last_failure: tuple[str, float] | None = None  # It has the row's id, and trio's time.
+    _unreported: Report | None = None  # This success has yet to be sent to the store.
 
     async def run(self) -> None:
         retry = retrying(

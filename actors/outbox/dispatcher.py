@@ -25,7 +25,7 @@ class Dispatcher:
     """Starts the couriers of one run of the outbox."""
 
     new_courier: Callable[..., Courier]
-    throttles: dict[str, Throttle]  # By destination.
+    throttles: dict[str, Throttle]  # The key is the destination.
     couriers: trio.Nursery
     stopping: trio.Event
     signals: Signals

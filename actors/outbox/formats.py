@@ -11,7 +11,7 @@ import attrs
 
 from tarry.messages.work import Outgoing
 
-# Paths and not hosts, so that a relay in front of either is recognised too.
+# Chats are recognised by their paths, so that a relay in front of either is recognised too.
 _SLACK_PATH = re.compile(r"/services/T\w*/B\w*/\w+/?$")
 _DISCORD_PATH = re.compile(r"/api(/v\d+)?/webhooks/\d+/[\w-]+(/slack)?/?$")
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
@@ -30,7 +30,9 @@ def _part_end(text: str, start: int, limit: int, escape: Callable[[str], str]) -
     """Where the longest part that fits ends: after a line or a word, if one is near."""
 
     def size(end: int) -> int:
-        return len(escape(text[start:end]).encode("utf-16-le")) // 2  # The strictest count.
+        return (
+            len(escape(text[start:end]).encode("utf-16-le")) // 2
+        )  # No chat counts more than this.
 
     ends = range(start + 1, min(len(text), start + limit) + 1)
     end = start + bisect_right(ends, limit, key=size)
@@ -51,12 +53,14 @@ def _next_part(text: str, start: int, limit: int, escape: Callable[[str], str]) 
 
 
 @attrs.frozen
-class Destination:
+class ReplyUrl:
+    """An agent's `reply_url`, and the format of what is posted there."""
+
     url: str = attrs.field(repr=False)
     format: str
 
     @classmethod
-    def of(cls, url: str, format: str) -> "Destination":
+    def of(cls, url: str, format: str) -> "ReplyUrl":
         parts = urlsplit(url)
         if format == "auto":
             is_slack = parts.hostname in _SLACK_HOSTS or _SLACK_PATH.search(parts.path)

@@ -25,7 +25,7 @@ class Throttle:
         self._early_retries = trio.Semaphore(4)
         self._late_retries = trio.Semaphore(4)
         self._paused_until = -math.inf
-        self._pause_seconds = 0.0  # The last pause, if no post has succeeded since.
+        self._pause_seconds = 0.0  # The last pause was this long. A success resets it.
         self._delayed_lines: set[str] = set()
 
     def place(self, failures: int) -> trio.Semaphore:

@@ -68,6 +68,8 @@ def _always() -> bool:
 
 
 class StartJob(Protocol):
+    """Starts a blocking call. A real host uses a thread, and a test host runs it at once."""
+
     def __call__(self, call: Callable[[], T], is_waiting: Callable[[], bool] = ..., /) -> Job[T]:
         """`is_waiting` says whether the call now waits for something other than the CPU."""
 

@@ -46,7 +46,7 @@ class DurabilityAlerts:
         self._alerts = alerts
         self._gate = gate
         self._record = record
-        self._counts = counts  # The deferred writes, and the held ones among them.
+        self._counts = counts  # It counts the queued writes, and the held ones among them.
         self._run: _Run | None = None
         self._second = 0
         self._lines = 0
@@ -82,12 +82,12 @@ class DurabilityAlerts:
             logger.info("The record has caught up, and holds %d deferred writes.", counts[0])
 
     def abandoned(self) -> None:
-        deferred, held = self._counts()
+        queued, held = self._counts()
         reason = f"Quiescing with {held} writes in memory only. {ADVICE}."
         logger.warning("%s", reason)
         if (run := self._run) and not run.advised:
             run.advised = True
-            data = run.data | {"queued": deferred}
+            data = run.data | {"queued": queued}
             self._alerts.alert("deferred-writes", reason, agent=run.agent, data=data, urgent=True)
 
     def _start(self, address: str, reason: str, cause: dict[str, object]) -> _Run:

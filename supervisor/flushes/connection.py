@@ -1,8 +1,8 @@
-"""The journal's line to the store: one append at a time, a deadline on each, and settling.
+"""The connection to the store: one commit at a time, a deadline on each, and settling.
 
-A commit that fails or overruns its deadline takes the line down, with its outcome unknown. The
-line comes up again by *settling*, which asks the store what that commit did. Settling starts
-only after the append has returned, or it might be told "nothing" of a commit still on its way.
+A commit that fails or overruns its deadline takes the connection down, with its outcome unknown.
+It comes up again by *settling*, which asks the store what that commit did. Settling starts only
+after the commit has returned, or it might be told "nothing" of a commit still on its way.
 """
 
 from collections.abc import Set
@@ -19,13 +19,17 @@ from tarry.store.transaction import Batch, Committed
 COMMIT_SECONDS = 2.0
 
 
+class OutcomeUnknown:
+    """The store went away during a commit, which may or may not have been stored."""
+
+
 class StoreConnection:
     """Runs one call at a time on the store's writing connection, and knows if it is up."""
 
     def __init__(self, store: Store, start_job: StartJob) -> None:
         self.store = store
         self.up = False
-        self.error: Exception | None = None  # Why it is down.
+        self.error: Exception | None = None  # This is why it is down.
         self.commits = 0
         self.commit_seconds = 0.0
         self._start_job = start_job
@@ -43,8 +47,8 @@ class StoreConnection:
         """The call that is using the connection, if any."""
         return next((job for job in (self._commit, self._settling) if job and not job.done), None)
 
-    async def commit(self, batch: Batch, reserved: Set[str]) -> Committed | None:
-        """None if the line went down. Otherwise it raises what `Store.commit` does."""
+    async def commit(self, batch: Batch, reserved: Set[str]) -> Committed | OutcomeUnknown:
+        """An outage takes the connection down. Any other error of `Store.commit` is raised."""
         started = trio.current_time()
         self._serving = batch.serving
         self._commit = self._start_job(
@@ -56,7 +60,7 @@ class StoreConnection:
             return self._commit.result()
         except (OutageError, BootError) as error:
             self.up, self.error = False, error
-            return None
+            return OutcomeUnknown()
         finally:
             self.commits += 1
             self.commit_seconds += trio.current_time() - started

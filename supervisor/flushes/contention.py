@@ -24,7 +24,7 @@ class Contention:
         self.requests: list[FlushMessage] = []
         self.reserved: Set[str] = frozenset()
         self.retry_at = math.inf
-        self._since: dict[FlushMessage, float] = {}  # When each one first stepped out.
+        self._since: dict[FlushMessage, float] = {}  # Each request first stepped out at this time.
 
     def add(self, requests: Iterable[FlushMessage], names: Set[str] = frozenset()) -> None:
         now = trio.current_time()

@@ -16,7 +16,7 @@ from tarry.store.operation import Operation
 from tarry.store.store import ContendedError, Store, Survey
 from tarry.store.transaction import Batch, Committed
 from tarry.supervisor.flushes.alerts import code_of
-from tarry.supervisor.flushes.connection import StoreConnection
+from tarry.supervisor.flushes.connection import OutcomeUnknown, StoreConnection
 from tarry.supervisor.flushes.pending import BATCH_WRITES
 from tarry.supervisor.flushes.queues import QueueStates
 from tarry.supervisor.flushes.recovery_log import RecoveryLog
@@ -24,9 +24,11 @@ from tarry.supervisor.flushes.rejections import Rejected, store_by_halves
 
 logger = logging.getLogger("tarry.flushes")
 
+Outcome = Committed | Rejected | ContendedError | OutcomeUnknown
+
 
 class Fallback:
-    """The store and the recovery file, and the alerts when one of them fails."""
+    """Owns the connection to the store and the recovery file, and alerts when one fails."""
 
     def __init__(
         self,
@@ -54,8 +56,7 @@ class Fallback:
 
     async def to_store(
         self, writes: Sequence[Write], operations: Sequence[Operation[Any]], reserved: Set[str]
-    ) -> Committed | Rejected | ContendedError | None:
-        """None if the store is away, and the outcome therefore unknown."""
+    ) -> Outcome:
         cap_bytes = self._config.queue_cap_bytes
         committed = await self._commit(
             Batch(self._now(), self._gate.is_open, cap_bytes, writes, operations), reserved
@@ -65,7 +66,7 @@ class Fallback:
         return committed
 
     async def to_file(self, writes: Sequence[Write]) -> list[Receipt | None] | Exception:
-        """Append the writes that the cap allows. The error if that fails, or there is no file."""
+        """Append the writes that the cap allows. Returns the error if that cannot be done."""
         if not self._config.recovery_file:
             return self.connection.error or OSError("the store is being checked")
         receipts: list[Receipt | None] = []
@@ -80,7 +81,8 @@ class Fallback:
             if total > self._config.queue_cap_bytes and not (write.keyed and write.keyed.retract):
                 capped.add(address)
             fits = address not in capped
-            receipts.append(Receipt(write.id, address, "queued", True, None) if fits else None)
+            receipt = Receipt(write.id, address, "queued", durable=True, duplicate=None)
+            receipts.append(receipt if fits else None)
         try:
             if fitting := [write for write, fits in zip(writes, receipts, strict=True) if fits]:
                 await self.recovery_log.append(fitting)
@@ -89,8 +91,8 @@ class Fallback:
         return receipts
 
     async def settle(self, seconds: float) -> Committed | None:
-        """Try to bring the link up. If it comes up, gives what the failed commit stored."""
-        survey = Batch(self._now(), False, math.inf, (), [Survey()])
+        """Try to bring the connection up. If it comes up, gives what the failed commit stored."""
+        survey = Batch(self._now(), serving=False, cap_bytes=math.inf, operations=[Survey()])
         settled = await self.connection.settle(survey, seconds)
         if settled is None:
             self._alert_outage()
@@ -105,8 +107,9 @@ class Fallback:
 
         async def attempt(lines: Sequence[tuple[Write, int]]) -> Rejected | bool:
             writes = [write for write, _ in lines]
-            # They were acknowledged, so the cap has had its say.
-            outcome = await self._commit(Batch(self._now(), False, math.inf, writes))
+            # These writes were acknowledged, so the cap no longer applies to them.
+            batch = Batch(self._now(), serving=False, cap_bytes=math.inf, writes=writes)
+            outcome = await self._commit(batch)
             if isinstance(outcome, Committed):
                 self.recovery_log.imported(lines)
                 self._alert_reused_ids([r for r in outcome.receipts if r and r.content_differs])
@@ -131,16 +134,14 @@ class Fallback:
             self._end_outage()
             await self.recovery_log.tidy()
 
-    async def _commit(
-        self, batch: Batch, reserved: Set[str] = frozenset()
-    ) -> Committed | Rejected | ContendedError | None:
+    async def _commit(self, batch: Batch, reserved: Set[str] = frozenset()) -> Outcome:
         try:
             committed = await self.connection.commit(batch, reserved)
         except ContendedError as contention:
             return contention
         except Exception as error:
             return Rejected(error)
-        if committed is None:
+        if isinstance(committed, OutcomeUnknown):
             self._alert_outage()
         else:
             self._queues.note(committed)

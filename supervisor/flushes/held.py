@@ -12,7 +12,7 @@ class HeldWrites:
 
     def __init__(self) -> None:
         self.size_bytes = 0
-        self.at_cap: set[str] = set()  # Addresses whose first held write is over the cap.
+        self.at_cap: set[str] = set()  # The first held write of each of these is over the cap.
         self._count = 0
         self._writes: dict[str, dict[str, Write]] = {}
 

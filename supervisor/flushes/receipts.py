@@ -30,9 +30,9 @@ class Receipts:
         durability_alerts: DurabilityAlerts,
         alerts: Alerts,
     ) -> None:
-        self.writes = 0  # Acknowledged so far.
-        self.unwatched_bytes = 0  # Of the writes in the mailbox whose senders have gone on.
-        self.failure: Exception | None = None  # Why the last write failed, until none does.
+        self.writes = 0  # So many writes have been acknowledged.
+        self.unwatched_bytes = 0  # This counts waiting writes whose senders have gone on.
+        self.failure: Exception | None = None  # The last write failed for this reason.
         self._cap_bytes = config.queue_cap_bytes
         self._platform = platform
         self.held = held
@@ -140,4 +140,12 @@ class Receipts:
             self.durability_alerts.capped(address, self._cap_bytes)
         if not room:
             problem += f", and {limits.HELD_BYTES // limits.MIB} MiB of writes are held already"
-        return Receipt(write.id, address, "held", False, repeat or None, kept=kept, problem=problem)
+        return Receipt(
+            write.id,
+            address,
+            "held",
+            durable=False,
+            duplicate=repeat or None,
+            kept=kept,
+            problem=problem,
+        )

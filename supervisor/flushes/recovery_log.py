@@ -1,4 +1,4 @@
-"""The journal's use of the recovery file: appending, importing, and the ack that deletes it."""
+"""Using the recovery file: appending to it, importing it into the store, and deleting it."""
 
 import errno
 import logging
@@ -30,11 +30,11 @@ class _Contents:
     """What is known of the file. The counts are of the writes not yet imported."""
 
     end: int = 0  # The bytes before this are acknowledged.
-    tail: bytes = b""  # The last of them, by which the file is told from another in its place.
+    tail: bytes = b""  # The last of those bytes tell the file from another in its place.
     imported: int = 0  # A sync of the store covers the bytes before this.
     count: int = 0
-    counts: Counter[str] = attrs.Factory(Counter)  # By address.
-    sizes: Counter[str] = attrs.Factory(Counter)  # In bytes, by address.
+    counts: Counter[str] = attrs.Factory(Counter)  # The key is the address.
+    sizes: Counter[str] = attrs.Factory(Counter)  # It has each address's bytes.
     untidy: bool = False  # The file may hold more than it should.
 
     def tally(self, writes: Iterable[Write], sign: int) -> None:
@@ -120,7 +120,7 @@ class RecoveryLog:
             await self._call(partial(self.file.cut, known.end if known.count else 0))
             known.untidy = False
         except IsADirectoryError:
-            self._known.untidy = False  # Not ours, and in the way of appends, which say so.
+            self._known.untidy = False  # The host did not make it. Appends will report it.
         except OSError as error:
             logger.warning("Could not tidy %s, and will try again: %s", self.file.path, error)
 

@@ -31,12 +31,12 @@ from tarry.store.admission import Withdraw
 from tarry.store.steps import BeginTurn
 from tarry.store.store import ContendedError
 from tarry.store.transaction import Committed
-from tarry.supervisor.flushes.connection import COMMIT_SECONDS
+from tarry.supervisor.flushes.connection import COMMIT_SECONDS, OutcomeUnknown
+from tarry.supervisor.flushes.held_retries import HELD_PER_BATCH, store_held
 from tarry.supervisor.flushes.rejections import Rejected, store_by_halves
 from tarry.supervisor.flushes.state import FlushState
 
-_GLANCE_SECONDS = 0.05  # How long intake waits for a store that is probably still down.
-_HELD_PER_BATCH = 256  # For each address.
+_GLANCE_SECONDS = 0.05  # A write waits this long for a store that is probably still down.
 
 
 def _rejection(cause: Exception) -> StoreRejectedError:
@@ -56,6 +56,7 @@ class FlushSupervisor:
         *,
         store_only: bool,
     ) -> None:
+        self._state = state
         self._inbox = state.mailbox
         self._pending = state.pending
         self._fallback = state.fallback
@@ -66,9 +67,11 @@ class FlushSupervisor:
         self._store_only = store_only
         self._accepts_received = 0
         self._troubled = Signal()
-        self._in_doubt: list[Commit] = []  # The operations of the commit in flight, or failed.
-        self._suspects: set[str] = set()  # The ids of its writes that would not be held.
-        # The address and id of each write that it may have stored, though the sender was refused.
+        self._in_doubt: list[
+            Commit
+        ] = []  # These are in the commit that is in flight or has failed.
+        self._suspects: set[str] = set()  # These ids are of its writes that would not be held.
+        # A failed commit may have stored these writes, though their senders were refused.
         self._refused: list[tuple[str, str]] = []
 
     async def boot(self) -> None:
@@ -165,7 +168,7 @@ class FlushSupervisor:
             if not fallback.store_available:
                 pending.put_back_contended()  # They go to the file too, ahead of later writes.
                 if pending.accepts:
-                    await self._spill_next()
+                    await self._file_next()
             if self._accepts_received - len(pending.accepts) >= covered:
                 break
         for persist in persists:
@@ -188,7 +191,7 @@ class FlushSupervisor:
         await self._import()
         if asked and fallback.recovery_log.owes_tidying:
             await fallback.recovery_log.tidy()
-        await self._write_held()
+        await store_held(self._state)
 
     async def _settle(self, seconds: float) -> None:
         stored = await self._fallback.settle(seconds)
@@ -238,7 +241,7 @@ class FlushSupervisor:
         outcome = await self._commit(retried, passing, accepts, commits)
         if isinstance(outcome, Rejected) and retried:  # A held write may be the one at fault.
             count = len(held)
-            await self._write_held()
+            await store_held(self._state)
             if len(held) < count or not self._fallback.store_available:
                 return await self._attempt(requests)
             # It may still be: one over the cap is never tried alone, and one may fail to be set
@@ -256,7 +259,7 @@ class FlushSupervisor:
         """Take out of line the requests that wait for another host, and return the others."""
         waiting = self._pending.contention
         aside: list[AcceptWrite | Commit] = [
-            o for o in accepts if o.write.address in contention.names
+            each for each in accepts if each.write.address in contention.names
         ]
         aside += [commits[index] for index in sorted(contention.operations)]
         for request in aside:
@@ -292,7 +295,7 @@ class FlushSupervisor:
         operations = [commit.operation for commit in commits]
         reserved = self._pending.contention.reserved
         committed = await self._fallback.to_store(writes, operations, reserved)
-        if committed is None:
+        if isinstance(committed, OutcomeUnknown):
             self._suspects = {write.id for write in writes if not write.keep}
             return False
         self._in_doubt = []
@@ -310,7 +313,7 @@ class FlushSupervisor:
         if self._receipts.durability_alerts.active and any(committed.receipts):
             self._receipts.durability_alerts.succeeded()
         if progress:
-            await self._write_held()
+            await store_held(self._state)
         return True
 
     async def _reject(self, request: AcceptWrite | Commit, error: Exception) -> bool:
@@ -328,15 +331,17 @@ class FlushSupervisor:
         held = self._held
         touched = dict.fromkeys(accept.write.address for accept in accepts)
         touched.update((name, None) for commit in commits for name in commit.operation.addresses)
-        retried = [write for name in touched for write in held.first(name, _HELD_PER_BATCH)]
-        return retried, [o for o in accepts if held.count(o.write.address) <= _HELD_PER_BATCH]
+        retried = [write for name in touched for write in held.first(name, HELD_PER_BATCH)]
+        return retried, [
+            each for each in accepts if held.count(each.write.address) <= HELD_PER_BATCH
+        ]
 
     def _answer_commits(self, commits: Sequence[Commit], committed: Committed) -> None:
         for commit, result in zip(commits, committed.results, strict=True):
             self._pending.remove(commit)
             commit.reply_to.answer(result)
 
-    async def _spill_next(self) -> None:
+    async def _file_next(self) -> None:
         held = self._held
         accepts = self._pending.next_accepts()
         passing = [accept for accept in accepts if not held.count(accept.write.address)]
@@ -354,46 +359,3 @@ class FlushSupervisor:
                 self._refused.append((receipt.agent, receipt.id))
         if any(filed):
             self._receipts.durability_alerts.succeeded()
-
-    async def _write_held(self) -> None:
-        """Try every held write, up to the first failure, or to each queue's cap."""
-        fallback = self._fallback
-        contention = self._pending.contention
-        failure: Exception | None = None
-        locked: Exception | None = None  # It stops only one address, so the others are tried.
-
-        async def attempt(writes: Sequence[Write]) -> Rejected | bool:
-            nonlocal failure, locked
-            outcome = None
-            if fallback.store_available:
-                outcome = await fallback.to_store(writes, (), contention.reserved)
-            if isinstance(outcome, ContendedError):
-                contention.add([], outcome.names)
-                locked = outcome
-                return False
-            if isinstance(outcome, Rejected):
-                return outcome
-            receipts = outcome.receipts if outcome else await fallback.to_file(writes)
-            if isinstance(receipts, Exception):
-                failure = receipts
-                return False
-            if self._receipts.release(writes, receipts):
-                self._receipts.durability_alerts.succeeded()
-            return all(receipts)
-
-        async def reject(write: Write, error: Exception) -> bool:
-            nonlocal failure
-            if not await self._receipts.set_aside(write, error):
-                failure = error
-            return failure is None
-
-        for address in list(self._held.addresses):
-            while writes := self._held.first(address, _HELD_PER_BATCH):
-                count = len(self._held)
-                await store_by_halves(writes, attempt, reject)
-                if failure:
-                    self._receipts.failure = failure
-                    return
-                if len(self._held) == count:
-                    break
-        self._receipts.failure = locked

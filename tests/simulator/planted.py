@@ -122,7 +122,7 @@ def wait_for_the_store_before_answering(patch):
     async def never(self):
         await trio.sleep(60)
 
-    patch(FlushSupervisor, "_spill_next", never)
+    patch(FlushSupervisor, "_file_next", never)
 
 
 @caught_by("audit")

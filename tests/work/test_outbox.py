@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tarry
-from tarry.actors.outbox.formats import Destination
+from tarry.actors.outbox.formats import ReplyUrl
 from tarry.actors.ports import PostError
 from tarry.messages.codec import to_json
 from tarry.messages.config import HostConfig
@@ -471,7 +471,7 @@ def test_parts_fit_are_not_blank_and_lose_only_white_space(pieces, chat):
     parts, sent = [], 0
     while sent < len(text):
         item = Outgoing("r", "oncall", text, 0, sent_chars=sent)
-        body, sent = Destination.of(url, "auto").next_body(item)
+        body, sent = ReplyUrl.of(url, "auto").next_body(item)
         parts.append(body["text"])
     assert all(part.strip() and len(part.encode("utf-16-le")) <= 2 * limit for part in parts)
     assert "".join("".join(map(html.unescape, parts)).split()) == "".join(text.split())

@@ -1,11 +1,11 @@
 """How an agent's `context_tokens` are shared out between its prompt, its history and its answer."""
 
 import attrs
-import orjson
 
 from tarry.actors.agent.context.prompt import ENTRY_SHARE, ENTRY_TOKENS, tokens_of
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.ports import ToolSpec
+from tarry.messages import json
 from tarry.messages.config import AgentConfig
 from tarry.messages.history import View
 
@@ -18,7 +18,7 @@ class ContextBudget:
     """Owns what the agent has learned of its provider's real limit."""
 
     def __init__(self, config: AgentConfig, system: str, toolbox: Toolbox) -> None:
-        self.learned_tokens = 0  # The last `View.room_tokens` that one of its addresses stored.
+        self.learned_tokens = 0  # This is the last limit that one of its addresses stored.
         self._config = config
         self._system = system
         self._toolbox = toolbox
@@ -29,7 +29,7 @@ class ContextBudget:
         """What the system prompt and the tools take of each request."""
         specs = self._toolbox.specs
         if self._weighed[0] is not specs:
-            tools = orjson.dumps([attrs.astuple(spec, recurse=False) for spec in specs]).decode()
+            tools = json.dumps([attrs.astuple(spec, recurse=False) for spec in specs]).decode()
             framing = 2 * ENTRY_TOKENS * len(specs) + ENTRY_TOKENS
             self._weighed = specs, tokens_of(self._system) + tokens_of(tools) + framing
         return self._weighed[1]

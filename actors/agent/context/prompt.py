@@ -1,6 +1,6 @@
 """How an entry is shown to a model, and about how many tokens that takes.
 
-What is shown follows from the entry, the view and the room alone. So a request's prefix stays the
+What is shown follows from the entry, the view and the budget alone. So a request's prefix stays the
 same from one call to the next, and across restarts, until the view changes.
 """
 
@@ -8,27 +8,26 @@ import re
 from datetime import UTC, datetime
 
 import attrs
-import orjson
 
 from tarry.actors.agent.context import lookalikes
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.messages.history import Block, Entry, Image, Message, Text, Thinking, ToolCall, View
 from tarry.messages.text import printable
 
-BYTES_PER_TOKEN = 3  # Prose has about 4. The provider's own counts correct it where it is low.
-ENTRY_TOKENS = 10  # For a message's role and framing.
-ENTRY_SHARE = 0.25  # Of the room, for one write or for all the results of one round.
-ANSWER_SHARE = 0.35
+BYTES_PER_TOKEN = 3  # Prose has about four. The provider's own counts correct it where it is low.
+ENTRY_TOKENS = 10  # A message's role and framing take this many.
+ENTRY_SHARE = 0.25  # One write, or all the results of one round, may take this share of the budget.
+ANSWER_SHARE = 0.35  # One answer of the model may take this share.
 MARKER_TOKENS = 45
 
-_CALL_TOKENS = 30  # For a call's id and framing. Its result takes as many.
+_CALL_TOKENS = 30  # A call's id and framing take this many, and so do its result's.
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_IMAGE_BYTES = 5 * limits.MIB  # Of base64.
+_IMAGE_BYTES = 5 * limits.MIB  # This counts an image's base64.
 _IMAGE_TOKENS = 1_600
-# Images weigh enough that a full room stays within what providers take in one request.
-_IMAGES_IN_ROOM = 90
-_IMAGE_BYTES_IN_ROOM = 24 * limits.MIB
-_HOSTS = "[from the host]"
+# Each image counts for enough tokens that a full context stays within these limits of providers.
+_MOST_IMAGES = 90
+_MOST_IMAGE_BYTES = 24 * limits.MIB
+_NOTICE_HEADER = "[from the host]"
 # An answer goes back as the model gave it, and a summary's parts are marked when it is made.
 _UNMARKED_ROLES = ("assistant", "summary")
 _PLAIN_SOURCE = re.compile(r"[\w.:/@#-]+", re.ASCII)
@@ -38,6 +37,8 @@ _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
 @attrs.frozen
 class PromptEntry:
+    """An entry as the model is shown it, with the host's estimate of its tokens."""
+
     seq: int
     message: Message
     header: str
@@ -63,7 +64,7 @@ def whole_text(message: Message) -> str:
     lines = [message.text] if message.text else []
     for block in message.content:
         if type(block) is ToolCall:
-            lines.append(f"[Calls {block.name} {orjson.dumps(block.arguments).decode()}]")
+            lines.append(f"[Calls {block.name} {json.dumps(block.arguments).decode()}]")
         elif type(block) is Image:
             lines.append("[An image.]")
     return visible("\n".join(lines))
@@ -104,7 +105,7 @@ def header_of(entry: Entry) -> str:
 
 def _quoted(name: str, most_chars: int = limits.SENDER_CHARS) -> str:
     """JSON leaves some line breaks as they are, and `printable` spells those out."""
-    return printable(orjson.dumps(lookalikes.mark(name[:most_chars])).decode())
+    return printable(json.dumps(lookalikes.mark(name[:most_chars])).decode())
 
 
 def masked(seq: int, message: Message) -> Message:
@@ -134,25 +135,28 @@ def _no_image(why: str) -> Text:
 
 @attrs.define
 class Presenter:
-    """Takes the entries of one context, in order."""
+    """Turns the entries of one context, which it must be given in order, into `PromptEntry`s."""
 
     view: View
-    room: int
+    history_budget: int
     takes_images: bool
     hides: bool = False  # Something has been left out that the history tools could fetch.
-    _calls: int = 1  # In the last round. Their results share one entry's tokens.
+    _calls: int = 1  # The last round had this many, whose results share one entry's tokens.
     _are_calls_masked: bool = False
 
     def show(self, entry: Entry) -> PromptEntry:
         seq, message, view = entry.seq, entry.message, self.view
-        header = header_of(entry) if entry.write_id else _HOSTS * (message.role == "notice")
-        most, framing = int(self.room * ENTRY_SHARE), ENTRY_TOKENS
+        header = header_of(entry) if entry.write_id else _NOTICE_HEADER * (message.role == "notice")
+        most, framing = int(self.history_budget * ENTRY_SHARE), ENTRY_TOKENS
         if seq in view.masked:
             message, header = masked(seq, message), ""
         elif seq in view.imageless:
             message = without_images(message)
         if message.role == "assistant":
-            most, self._calls = int(self.room * ANSWER_SHARE), len(entry.message.calls) or 1
+            most, self._calls = (
+                int(self.history_budget * ANSWER_SHARE),
+                len(entry.message.calls) or 1,
+            )
             self._are_calls_masked = seq in view.masked
             if seq <= view.thinking_floor:
                 message = without_thinking(message)
@@ -176,21 +180,21 @@ class Presenter:
                 tokens += tokens_of(block.text)
                 is_plain = is_plain and "\0" not in block.text
             elif type(block) is ToolCall:
-                size = len(block.name) + len(orjson.dumps(block.arguments))
+                size = len(block.name) + len(json.dumps(block.arguments))
                 tokens += _CALL_TOKENS + size // BYTES_PER_TOKEN
             elif type(block) is Thinking:
-                tokens += len(orjson.dumps(block.block)) // BYTES_PER_TOKEN
+                tokens += len(json.dumps(block.block)) // BYTES_PER_TOKEN
             elif type(block) is Image:
                 tokens, is_plain = tokens + self._image_tokens(block), False
         return tokens, is_plain
 
     def _image_tokens(self, image: Image) -> int:
         size = len(image.data)
-        by_limits = self.room * max(1 / _IMAGES_IN_ROOM, size / _IMAGE_BYTES_IN_ROOM)
+        by_limits = self.history_budget * max(1 / _MOST_IMAGES, size / _MOST_IMAGE_BYTES)
         return max(min(_IMAGE_TOKENS, 100 + size // 4), int(by_limits))
 
     def _fit(self, seq: int, message: Message, most: int) -> Message:
-        images: list[Block] = []  # Or their markers, which come once for each reason.
+        images: list[Block] = []  # It also holds markers for images, one for each reason.
         content: list[Block] = []
         allowance = 2 * most
         for block in message.content:
@@ -207,7 +211,7 @@ class Presenter:
             words = without_thinking(words)
             content = [block for block in content if type(block) is not Thinking]
         is_marked = message.role not in _UNMARKED_ROLES
-        if is_marked and self._weigh(words)[0] <= most:  # Of a longer text, only its excerpt is.
+        if is_marked and self._weigh(words)[0] <= most:  # A longer text is cut first.
             words = lookalikes.mark_message(words)
         if self._weigh(words)[0] > most:
             self.hides = True
