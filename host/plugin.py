@@ -36,6 +36,7 @@ from tarry.actors.runtime.retry import backoff_seconds, retrying
 from tarry.actors.service import Service, StopRequest
 from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
+from tarry.commands.command import Command, WithStatus
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
@@ -47,8 +48,10 @@ __all__ = [
     "Alerts",
     "Channel",
     "ChannelSink",
+    "Command",
     "Events",
     "Finding",
+    "Hook",
     "Intake",
     "Invocation",
     "Middleware",
@@ -58,6 +61,7 @@ __all__ = [
     "Plugin",
     "PluginContext",
     "PostError",
+    "ReadBody",
     "Reader",
     "Renderer",
     "ReplyTo",
@@ -73,6 +77,7 @@ __all__ = [
     "Toolbox",
     "TurnListener",
     "TurnPhase",
+    "WithStatus",
     "Writer",
     "backoff_seconds",
     "function_tool",
@@ -82,6 +87,11 @@ __all__ = [
     "subject_name",
     "until",
 ]
+
+ReadBody = Callable[[int], Awaitable[bytes]]  # Past that many bytes, it raises `TooLargeError`.
+# A hook answers `POST /hooks/NAME` with JSON. It is given the headers, with their names in lower
+# case. Anyone can reach it, since the host's token is not asked for, so it must check the sender.
+Hook = Callable[[Mapping[str, str], ReadBody], Awaitable[WithStatus[Any]]]
 
 
 @attrs.frozen
@@ -103,6 +113,8 @@ class Parts:
     sinks: Mapping[str, ChannelSink] = attrs.Factory(dict)  # By the `server` of their channels,
     renderers: Mapping[str, Renderer] = attrs.Factory(dict)  # and so are these.
     turn_listeners: Sequence[TurnListener] = ()
+    commands: Sequence[Command] = ()
+    routes: Mapping[str, Hook] = attrs.Factory(dict)  # By the NAME in `/hooks/NAME`.
     api: object = None  # Programs find it as `host.features.NAME`.
     # `validate` is called once all the parts are in place, and raises `ConfigError`. `check` is
     # called only by `tarry check`, and may use the network.

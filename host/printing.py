@@ -1,12 +1,12 @@
 """Printing. Whatever comes from a sender or a model stays text on the terminal."""
 
-import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from tarry.messages import json
 from tarry.messages.text import printable
 
 
@@ -17,7 +17,7 @@ def say(text: object = "", *, to_stderr: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(value))
+    print(json.lenient_dumps(value))
 
 
 def say_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,8 +1,9 @@
-"""A running host, as Python code sees it. HTTP, the WebSocket and the CLI all call this."""
+"""A running host, as Python code sees it. The commands in `commands.py` are built on this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
+from typing import Any
 
 import attrs
 import trio
@@ -14,6 +15,8 @@ from tarry.api import installation
 from tarry.api.status import StatusReader
 from tarry.api.wiring import Wiring
 from tarry.approvals.requests import Approvals
+from tarry.commands.command import Caller, Command
+from tarry.commands.table import CommandTable
 from tarry.mcp.servers import McpServers
 from tarry.messages import limits
 from tarry.messages.errors import (
@@ -43,7 +46,7 @@ class HostFeatures(SimpleNamespace):
 class Host:
     """A running host. Call it only from its own trio loop. Cancelling a call withdraws nothing."""
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, own_commands: Callable[["Host"], list[Command]]) -> None:
         self.wiring = wiring
         self.config = wiring.config
         apis = {name: parts.api for name, parts in wiring.plugins.items() if parts.api is not None}
@@ -52,6 +55,18 @@ class Host:
             wiring.config, wiring.gate, wiring.disk, wiring.addresses.awake, wiring.platform.now
         )
         self._started = trio.current_time()
+        self.commands = CommandTable([*own_commands(self), *wiring.commands])
+
+    async def command(self, name: str, /, **parameters: object) -> Any:
+        """Run one of the host's or a plugin's commands, and return what its function returns.
+
+        The parameters have their Python names, and are checked as those of a request are.
+        """
+        command = self.commands.find(name)
+        keys = {field.name: key for key, field in command.fields.items()}
+        fields = {keys.get(key, key): value for key, value in parameters.items()}
+        result, _ = await command.finish(await command.begin(fields, Caller()))
+        return result
 
     async def send(
         self,

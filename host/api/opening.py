@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from tarry.actors.platform import Platform
+from tarry.api.commands import host_commands
 from tarry.api.forks import ports_kept_from_children
 from tarry.api.host import Host
 from tarry.api.wiring import Wiring
@@ -56,7 +57,7 @@ async def open_host(
             async with trio.open_nursery() as nursery:
                 wiring.services.start(nursery)
                 try:
-                    yield Host(wiring)
+                    yield Host(wiring, host_commands)
                 except Exception as error:
                     failure = error
                 await wiring.services.stop()

@@ -38,6 +38,7 @@ from tarry.actors.writer import Writer
 from tarry.api.agents import AgentBuilder
 from tarry.api.plugins import find_plugins
 from tarry.api.replies import Replies
+from tarry.commands.table import checked
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
 from tarry.messages.protocol.agent import AgentMessage
@@ -111,6 +112,8 @@ class Wiring:
         toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
         self._turn_listeners = [listener for each in parts for listener in each.turn_listeners]
         self._renderers = {name: it for each in parts for name, it in each.renderers.items()}
+        self.commands = checked({name: each.commands for name, each in self.plugins.items()})
+        self.hooks = _by_name("a hook", [item for each in parts for item in each.routes.items()])
         self.validate()
 
         # The supervisors.

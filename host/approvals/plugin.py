@@ -6,7 +6,7 @@ from tarry.approvals.guard import Guard
 from tarry.approvals.requests import Approvals
 from tarry.messages.errors import ConfigError
 from tarry.messages.writes import agent_of
-from tarry.plugin import Invocation, Parts, PluginContext, Service, Tool
+from tarry.plugin import Command, Invocation, Parts, PluginContext, Service, Tool
 
 
 def approvals(context: PluginContext) -> Parts:
@@ -20,13 +20,18 @@ def approvals(context: PluginContext) -> Parts:
         now=context.now,
         shared=context.shared,
     )
+    commands = [
+        Command("approval.list", requests.pending, "read", "GET /approvals", key="approvals"),
+        Command("approval.get", requests.get, "read", "GET /approvals/{id}"),
+        Command("approval.decide", requests.decide, "approve", "POST /approvals/{id}"),
+    ]
     guards = {
         name: Guard(name, agent.approve, context.toolboxes, requests.ask, context.alerts)
         for name, agent in context.config.agents.items()
         if agent.approve
     }
-    if not guards:
-        return Parts(api=requests)  # What an earlier config left waiting can still be decided.
+    if not guards:  # What an earlier config left waiting can still be decided.
+        return Parts(commands=commands, api=requests)
 
     def guard_call(tool: Tool, invocation: Invocation) -> Tool:
         guard = guards.get(agent_of(invocation.address))
@@ -43,5 +48,10 @@ def approvals(context: PluginContext) -> Parts:
                 nursery.start_soon(guard.check_once_started)
             await requests.run()
 
-    services = [Service("approvals", run)]
-    return Parts(services=services, middleware=[guard_call], validate=validate, api=requests)
+    return Parts(
+        services=[Service("approvals", run)],
+        middleware=[guard_call],
+        commands=commands,
+        validate=validate,
+        api=requests,
+    )

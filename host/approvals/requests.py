@@ -8,8 +8,8 @@ import hashlib
 from collections.abc import Callable
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, InvalidInputError, NotFoundError
 from tarry.messages.text import printable
@@ -43,7 +43,7 @@ _FATES: dict[ApprovalState, str] = {
 
 def _call_text(approval: Approval) -> str:
     """What a person is shown. No control code can make it look like another call."""
-    arguments = orjson.dumps(approval.arguments, option=orjson.OPT_SORT_KEYS).decode()
+    arguments = json.to_sorted_text(approval.arguments)
     of_server = f" (of {approval.server})" if approval.server else ""
     return printable(f"{approval.tool}{of_server} {arguments}")
 
@@ -78,17 +78,19 @@ class Approvals:
     _unannounced: dict[str, Approval] = attrs.Factory(dict)  # Asked here, and not yet seen stored.
 
     async def pending(self) -> list[Approval]:
-        """Those that wait for a decision, and then the approved calls that have not started."""
+        """List the calls that wait for a decision, and then approved ones that have not started."""
         records = await self._reader.read(approvals.undone, self._now(), LISTED)
         return [record.approval for record in records]
 
     async def get(self, id: str) -> Approval:
+        """Show one approval, whatever its state."""
         return (await self._find(id)).approval
 
     async def decide(self, id: str, decision: str) -> Approval:
-        """Repeating a decision is harmless. Raises `ConflictError` if another one stands.
+        """Decide a waiting call. `decision` is "approve" or "deny".
 
-        An approved call can still be denied until it starts.
+        Repeating a decision is harmless, and it is a conflict if another one stands. An approved
+        call can still be denied until it starts.
         """
         if decision not in _STATES:
             raise InvalidInputError(f'decision must be "approve" or "deny", not {decision!r}')

@@ -22,6 +22,7 @@ _MODULES = (
     "mode",
     "records",
     "work",
+    "call",
     "copy",
 )
 
@@ -32,6 +33,8 @@ Handler = Callable[[argparse.Namespace], int | None]
 
 
 class Add(Protocol):
+    """What each module is given to add its commands with."""
+
     def __call__(self, name: str, run: Handler, /, *, json: bool = ...) -> argparse.ArgumentParser:
         """Add a command, with `-c` and usually `--json`. Its help is the handler's docstring."""
 

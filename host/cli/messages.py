@@ -1,7 +1,6 @@
 """Commands that talk to an agent."""
 
 import io
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from tarry.cli import Add
-from tarry.client import Client, path_of
-from tarry.messages import limits
+from tarry.client import Client
+from tarry.messages import json, limits
 from tarry.messages.errors import ContentDiffersError, TarryError
 from tarry.printing import progress, say, say_json
 
@@ -38,15 +37,14 @@ def send(args: Namespace) -> None:
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
     wake = False if args.no_wake else args.wait or None
     body = {"text": text, "id": args.id, "sender": args.sender, "tags": args.tag, "wake": wake}
-    path = path_of("agents", args.address, "messages")
-    receipt = client.post(path, body)
+    receipt = client.call("message.send", address=args.address, **body)
     if receipt.get("contentDiffers"):
         raise ContentDiffersError(receipt["id"])
     if args.wait:
         receipt = {**_wait_for_reply(client, receipt), "duplicate": receipt["duplicate"]}
         if args.id and receipt["duplicate"] is None:
             # The store was away. A repeat that waits is refused if the reply is to other content.
-            client.post(f"{path}?wait=true", body)
+            client.call("message.send", address=args.address, wait=True, **body)
     if args.json:
         say_json(receipt)
     elif args.wait:
@@ -57,11 +55,11 @@ def send(args: Namespace) -> None:
 
 def _wait_for_reply(client: Client, receipt: Fields) -> Fields:
     """A host that restarts answers early, without the reply, and the next one is asked."""
-    path = path_of("agents", receipt["agent"], "messages", receipt["id"])
+    write = {"address": receipt["agent"], "id": receipt["id"]}
     with progress("Waiting for the reply"):
         while "ending" not in receipt and receipt["state"] not in ("replaced", "retracted"):
             try:
-                receipt = client.get(path, wait="true", seconds=None)
+                receipt = client.call("message.receipt", **write, wait=True, seconds=None)
             except TarryError as error:
                 raise TarryError(
                     f"Write {receipt['id']} is safe, but has no reply yet. {error}"
@@ -79,7 +77,7 @@ def _say_reply(receipt: Fields) -> None:
 def chat(args: Namespace) -> None:
     """Talk to an agent, a line at a time. Ctrl-D leaves."""
     client, prompt = Client(args.config), ""
-    client.get(path_of("agents", args.address, "history"), limit=1)  # Fail before anyone types.
+    client.call("agent.history", address=args.address, limit=1)  # Fail before anyone types.
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     if sys.stdin.isatty():
@@ -89,8 +87,7 @@ def chat(args: Namespace) -> None:
     with suppress(EOFError):
         while True:
             if (text := input(prompt)).strip():
-                body = {"text": text, "wake": True}
-                receipt = client.post(path_of("agents", args.address, "messages"), body)
+                receipt = client.call("message.send", address=args.address, text=text, wake=True)
                 _say_reply(_wait_for_reply(client, receipt))
                 sys.stdout.flush()
 
@@ -99,9 +96,9 @@ def history(args: Namespace) -> None:
     """Print a history, oldest first."""
     pages = filter(None, _pages(Client(args.config), args))
     if args.json:  # One JSON value, printed a page at a time.
-        print(json.dumps({"entries": next(pages, [])}).removesuffix("]}"), end="")
+        print(json.lenient_dumps({"entries": next(pages, [])}).removesuffix("]}"), end="")
         for page in pages:
-            print(",", json.dumps(page)[1:-1], end="")
+            print(",", json.lenient_dumps(page)[1:-1], end="")
         print("]}")
     else:
         for page in pages:
@@ -110,10 +107,9 @@ def history(args: Namespace) -> None:
 
 def _pages(client: Client, args: Namespace) -> Iterator[list[Fields]]:
     after, left = args.after, sys.maxsize if args.limit is None else args.limit
-    path = path_of("agents", args.address, "history")
     while True:
-        limit = min(left, limits.HISTORY_PAGE)
-        page = client.get(path, after=after, limit=limit, newest=args.newest)["entries"]
+        which = {"after": after, "limit": min(left, limits.HISTORY_PAGE), "newest": args.newest}
+        page = client.call("agent.history", address=args.address, **which)["entries"]
         yield page
         left -= len(page)
         if args.newest or not page or not left:
@@ -124,7 +120,7 @@ def _pages(client: Client, args: Namespace) -> Iterator[list[Fields]]:
 def _source(entry: Fields) -> str:
     """A source with a space is quoted, since a stranger may have chosen an agent's key."""
     source: str = entry.get("source", "api")
-    return json.dumps(source, ensure_ascii=False) if " " in source else source
+    return json.lenient_dumps(source, ensure_ascii=False) if " " in source else source
 
 
 def describe_entry(entry: Fields) -> str:
@@ -132,9 +128,8 @@ def describe_entry(entry: Fields) -> str:
     lines = [entry["text"]] if entry["text"] else []
     for block in entry["content"]:
         if block["type"] == "toolCall":
-            lines.append(
-                f"calls {block['name']} {json.dumps(block['arguments'], ensure_ascii=False)}"
-            )
+            arguments = json.lenient_dumps(block["arguments"], ensure_ascii=False)
+            lines.append(f"calls {block['name']} {arguments}")
         elif block["type"] == "image":
             lines.append(f"[{block['mediaType']}]")
     who = entry["role"]
@@ -148,7 +143,7 @@ def describe_entry(entry: Fields) -> str:
 
 def cancel(args: Namespace) -> None:
     """Cancel the turn that an address is running."""
-    answer = Client(args.config).post(path_of("agents", args.address, "cancel"))
+    answer = Client(args.config).call("agent.cancel", address=args.address)
     if args.json:
         say_json(answer)
     else:

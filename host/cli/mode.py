@@ -74,14 +74,14 @@ def quiesce(args: Namespace) -> int:
     """Stop turns from starting and writes from landing. Intake goes on."""
     body = {"reason": args.reason, **_drain(args)}
     with progress("Waiting for live turns"):
-        mode = Client(args.config).post("/quiesce", body, seconds=args.timeout + 60)
+        mode = Client(args.config).call("host.quiesce", **body, seconds=args.timeout + 60)
     _say_mode(args, mode)
     return 0 if mode["safeToRestart"] else NOT_SAFE
 
 
 def resume(args: Namespace) -> int:
     """Serve again: queued writes land, and their turns run."""
-    mode = Client(args.config).post("/resume", {"force": args.force})
+    mode = Client(args.config).call("host.resume", force=args.force)
     _say_mode(args, mode)
     return NOT_SAFE if mode["heldWrites"] else 0
 
@@ -95,7 +95,7 @@ def restart(args: Namespace) -> None:
     with progress("Checking the config, and waiting for live turns"), ExitStack() as stack:
         upgrade = _offer_upgrade(client, stack)
         body = _drain(args) | ({"upgrade": upgrade} if upgrade else {})
-        plan = client.post("/restart", body, seconds=args.timeout + 2 * _RESTART_SECONDS)
+        plan = client.call("host.restart", **body, seconds=args.timeout + 2 * _RESTART_SECONDS)
     with progress("Replacing the process"):
         status = _wait_for_successor(client, asked, plan)
     is_here = Installation.current().has_location(status.get("location", "/"))
@@ -116,7 +116,7 @@ def _offer_upgrade(client: Client, stack: ExitStack) -> str | None:
     from tarry.process.upgrade import Installation, offer, python_of
 
     here, host = Installation.current(), find_host(client.data_dir)
-    status = client.get("/status", addresses=0)
+    status = client.call("host.status", addresses=0)
     if "location" not in status:  # The first release can only start its own interpreter again.
         python = python_of(host["pid"])
         if python and not here.has_python(python):
@@ -142,7 +142,7 @@ def _wait_for_successor(client: Client, asked: float, plan: dict[str, Any]) -> d
     """Returns the new process's status."""
     deadline = time.monotonic() + _RESTART_SECONDS
     while time.monotonic() < deadline:
-        status: dict[str, Any] = client.get("/status", addresses=0)
+        status: dict[str, Any] = client.call("host.status", addresses=0)
         is_new = status["uptimeSeconds"] < time.monotonic() - asked
         if is_new and not (plan["resume"] and status["hostMode"]["quiesced"]):
             return status

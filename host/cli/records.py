@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tarry.cli import FAILED, Add
 from tarry.cli.messages import describe_entry
-from tarry.client import Client, path_of
+from tarry.client import Client
 from tarry.config.file import find_data_dir, read_host_key
 from tarry.messages.errors import NotFoundError, StoreUnavailableError, TarryError
 from tarry.messages.text import clean
@@ -44,15 +44,15 @@ def open_backend(config_file: Path) -> "Backend":
 
 
 def receipt(args: Namespace) -> None:
-    """Tell one write's story, from its acceptance to the reply."""
+    """Follow one write, from its acceptance to the reply."""
     problem: TarryError = NotFoundError(f"{args.address} has no write with the id {args.id!r}.")
     try:
         trace = _read_trace(args)
     except StoreUnavailableError as error:
         trace, problem = None, error
     try:  # Only the host knows of a write that has not reached the store.
-        path = path_of("agents", args.address, "messages", args.id)
-        trace = trace or Client(args.config).get(path)
+        write = {"address": args.address, "id": args.id}
+        trace = trace or Client(args.config).call("message.receipt", **write)
     except NoHostError:
         raise problem from None
     if args.json:
@@ -62,7 +62,7 @@ def receipt(args: Namespace) -> None:
 
 
 def _read_trace(args: Namespace) -> dict[str, Any] | None:
-    from tarry.http.wire import plain_entry
+    from tarry.api.bodies import plain_entry
     from tarry.messages.codec import to_plain
     from tarry.store.store import Store
     from tarry.store.trace import trace_write

@@ -20,7 +20,7 @@ def add_commands(add: Add) -> None:
 
 def status(args: Namespace) -> None:
     """Show what the host is doing, and why anything waits."""
-    found = Client(args.config).get("/status", addresses=args.addresses)
+    found = Client(args.config).call("host.status", addresses=args.addresses)
     if args.json:
         say_json(found)
         return

@@ -1,11 +1,12 @@
 """Commands for approvals, schedules, replies that have not arrived and unrouted deliveries."""
 
-import json
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 from tarry.cli import FAILED, Add
-from tarry.client import Client, path_of
+from tarry.client import Client
+from tarry.messages import json
 from tarry.printing import progress, say, say_json
 
 Fields = dict[str, Any]
@@ -46,12 +47,12 @@ def _show(args: Namespace, answer: Fields, text: str) -> None:
 
 def _call(approval: Fields) -> str:
     """Whole, since a person decides by it."""
-    return f"{approval['tool']} {json.dumps(approval['arguments'], ensure_ascii=False)}"
+    return f"{approval['tool']} {json.lenient_dumps(approval['arguments'], ensure_ascii=False)}"
 
 
 def approvals(args: Namespace) -> None:
     """List the tool calls that wait for a person."""
-    answer = Client(args.config).get("/approvals")
+    answer = Client(args.config).call("approval.list")
     lines = [
         f"{each['id']}  {each['agent']}  "
         + (
@@ -76,20 +77,20 @@ def deny(args: Namespace) -> None:
 
 
 def _decide(args: Namespace, decision: str) -> None:
-    approval = Client(args.config).post(path_of("approvals", args.id), {"decision": decision})
+    approval = Client(args.config).call("approval.decide", id=args.id, decision=decision)
     _show(args, approval, f"{approval['state'].title()} for {approval['agent']}: {_call(approval)}")
 
 
 def schedules(args: Namespace) -> None:
     """List the schedules, each with its next run."""
-    answer = Client(args.config).get("/schedules")
+    answer = Client(args.config).call("schedule.list")
     lines = ["{nextAt}  {name}  to {agent}  ({timing})".format_map(s) for s in answer["schedules"]]
     _show(args, answer, "\n".join(lines) or "The config has no schedules.")
 
 
 def replies(args: Namespace) -> None:
     """List the replies that have not been delivered."""
-    answer = Client(args.config).get("/replies")
+    answer = Client(args.config).call("reply.list")
     lines = [
         f"{each['id']}  {each['state']}  {each['at']}  to the {each['destination']}"
         + (f": {each['error']}" if "error" in each else "")
@@ -101,25 +102,25 @@ def replies(args: Namespace) -> None:
 
 def resend(args: Namespace) -> None:
     """Send a failed reply again, with no new model call."""
-    path = "/replies/resend" if args.all else path_of("replies", args.id, "resend")
-    answer = Client(args.config).post(path)
+    call = Client(args.config).call
+    answer = call("reply.resend_all") if args.all else call("reply.resend", id=args.id)
     _show(args, answer, f"{answer['resent']} back in line.")
 
 
 def discard(args: Namespace) -> None:
     """Give up on an undelivered reply, and let those behind it go."""
-    _show(args, Client(args.config).post(path_of("replies", args.id, "discard")), "Discarded.")
+    _show(args, Client(args.config).call("reply.discard", id=args.id), "Discarded.")
 
 
 def deliveries(args: Namespace) -> None:
     """List the webhook deliveries that wait because a filter or an address failed."""
     client = Client(args.config)
     if args.id:
-        answer = client.get(path_of("deliveries", args.id))
+        answer = client.call("delivery.get", id=args.id)
         headers = [f"{name}: {value}" for name, value in answer["headers"].items()]
         _show(args, answer, _delivery(answer, "\n".join([*headers, "", answer["body"]])))
         return
-    answer = client.get("/deliveries")
+    answer = client.call("delivery.list")
     lines = [_delivery(each, " ".join(each["preview"].split())) for each in answer["deliveries"]]
     _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
 
@@ -132,9 +133,11 @@ def _delivery(delivery: Fields, content: str) -> str:
 
 def redeliver(args: Namespace) -> int:
     """Put an unrouted delivery through the host's present config, once."""
-    path = "/deliveries/redeliver" if args.all else path_of("deliveries", args.id, "redeliver")
+    call = partial(Client(args.config).call, seconds=None)
     with progress("Delivering"):
-        answer = Client(args.config).post(path, seconds=None)
+        answer = (
+            call("delivery.redeliver_all") if args.all else call("delivery.redeliver", id=args.id)
+        )
     results = answer["deliveries"] if args.all else [answer]
     lines = [f"{each['id']}  {_REDELIVERED[each['outcome']].format_map(each)}" for each in results]
     _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
@@ -143,4 +146,4 @@ def redeliver(args: Namespace) -> int:
 
 def discard_delivery(args: Namespace) -> None:
     """Give up on an unrouted delivery."""
-    _show(args, Client(args.config).post(path_of("deliveries", args.id, "discard")), "Discarded.")
+    _show(args, Client(args.config).call("delivery.discard", id=args.id), "Discarded.")

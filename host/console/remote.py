@@ -1,6 +1,6 @@
 """A host in another process. Each request finds it anew, so a restart may change its port."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -8,21 +8,17 @@ from typing import Any, TypeVar
 
 import attrs
 import httpx2
-import orjson
 
-from tarry.client import RefusedError, path_of
-from tarry.console.source import SENDER, TURN_EVENTS
-from tarry.messages.codec import converter
+from tarry.client import ANSWER_SECONDS, RefusedError, request_for
+from tarry.console.source import TURN_EVENTS, Source
+from tarry.messages import json
+from tarry.messages.codec import camel_case, converter
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Entry
-from tarry.messages.status import Event, HostMode, Status
-from tarry.messages.text import clean_json
-from tarry.messages.work import Approval
+from tarry.messages.status import Event
 from tarry.process.access import find_url, read_token
 
 T = TypeVar("T")
-
-_ANSWER_SECONDS = 60.0
 
 
 @contextmanager
@@ -40,25 +36,33 @@ def _explained() -> Iterator[None]:
         ) from None
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
-    at = datetime.fromisoformat(fields["at"]).timestamp()
-    return converter.structure({**fields, "at": at, "message": fields}, Entry)
+def _stored_form(entry: dict[str, Any]) -> dict[str, Any]:
+    return {**entry, "at": datetime.fromisoformat(entry["at"]).timestamp(), "message": entry}
 
 
 @attrs.frozen
-class RemoteSource:
+class RemoteSource(Source):
+    """The host that runs on a data folder, reached over HTTP."""
+
     data_dir: Path
     client: httpx2.AsyncClient
 
-    async def status(self, most_addresses: int) -> Status:
+    async def call(self, name: str, result: type[T], /, **parameters: Any) -> T:
+        params = {camel_case(key): value for key, value in parameters.items()}
+        method, target, body = request_for(name, params)
+        seconds = ANSWER_SECONDS + params.get("timeoutMs", 0) / 1000
         with _explained():
-            return converter.structure(await self._get("/status", addresses=most_addresses), Status)
-
-    async def history(self, address: str, after: int, limit: int) -> Sequence[Entry]:
-        with _explained():
-            path = path_of("agents", address, "history")
-            page = await self._get(path, after=after, limit=limit, newest=True)
-            return [_entry(fields) for fields in page["entries"]]
+            response = await self.client.request(
+                method, **self._to(target), content=body, timeout=seconds
+            )
+            answer = json.loads(response.content)
+            if response.is_error:
+                raise RefusedError(answer)
+            if not attrs.has(result):  # A list or a flag comes under a key.
+                (answer,) = answer.values()
+            if result == list[Entry]:
+                answer = map(_stored_form, answer)
+            return converter.structure(answer, result)
 
     @asynccontextmanager
     async def turn_events(self, address: str) -> AsyncIterator[AsyncIterable[Event]]:
@@ -67,45 +71,6 @@ class RemoteSource:
             async with self.client.sse(**self._to("/events"), params=query, timeout=None) as events:
                 yield (Event(each.event, each.json()) async for each in events)
 
-    async def approvals(self) -> Sequence[Approval]:
-        with _explained():
-            return converter.structure((await self._get("/approvals"))["approvals"], list[Approval])
-
-    async def decide(self, id: str, decision: str) -> None:
-        await self._post(path_of("approvals", id), dict, decision=decision)
-
-    async def send(self, address: str, text: str, id: str) -> None:
-        path = path_of("agents", address, "messages")
-        await self._post(path, dict, text=text, id=id, sender=SENDER, wake=True)
-
-    async def cancel(self, address: str) -> bool:
-        return bool((await self._post(path_of("agents", address, "cancel"), dict))["cancelled"])
-
-    async def quiesce(self, reason: str | None, timeout: float, abandon: bool) -> HostMode:
-        fields = {"reason": reason, "timeoutMs": timeout * 1000, "abandon": abandon}
-        return await self._post("/quiesce", HostMode, _ANSWER_SECONDS + timeout, **fields)
-
-    async def resume(self, force: bool) -> HostMode:
-        return await self._post("/resume", HostMode, force=force)
-
-    def _to(self, path: str) -> dict[str, Any]:
-        url = find_url(self.data_dir) + path
+    def _to(self, target: str) -> dict[str, Any]:
+        url = find_url(self.data_dir) + target
         return {"url": url, "headers": {"x-admin-token": read_token(self.data_dir)}}
-
-    async def _get(self, path: str, **query: Any) -> Any:
-        return _body(await self.client.get(**self._to(path), params=query, timeout=_ANSWER_SECONDS))
-
-    async def _post(
-        self, path: str, answer: type[T], seconds: float = _ANSWER_SECONDS, /, **fields: Any
-    ) -> T:
-        with _explained():
-            body = orjson.dumps(clean_json(fields))
-            response = await self.client.post(**self._to(path), content=body, timeout=seconds)
-            return converter.structure(_body(response), answer)
-
-
-def _body(response: httpx2.Response) -> Any:
-    body = orjson.loads(response.content)
-    if response.is_error:
-        raise RefusedError(body)
-    return body

@@ -1,7 +1,6 @@
 """What every route has in common: the token, paths that may hold anything, and errors as JSON."""
 
 import hmac
-import logging
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
@@ -13,9 +12,6 @@ from starlette.routing import BaseRoute, Router
 from starlette.types import Receive, Scope, Send
 
 from tarry.http.wire import error_response, json_response
-from tarry.messages.errors import TarryError
-
-logger = logging.getLogger("tarry.http")
 
 
 class _Name(Convertor[str]):
@@ -40,6 +36,8 @@ def _routable(raw_path: bytes) -> str:
 
 
 class App:
+    """The routes of one port, behind the check of the token."""
+
     def __init__(self, routes: Sequence[BaseRoute], token: str) -> None:
         self._router = Router(routes, redirect_slashes=False)
         self._token = token.encode()
@@ -56,16 +54,12 @@ class App:
             return await self._router(scope, receive, send)
         except ClientDisconnect:
             return None
-        except (TarryError, OSError) as error:
-            response = error_response(error)
         except HTTPException as error:
             code = HTTPException(error.status_code).detail.lower().replace(" ", "_")
             response = json_response({"error": error.detail, "code": code}, error.status_code)
             response.headers.update(error.headers or {})
-        except Exception:
-            logger.exception("A request failed")
-            failure = {"error": "The host failed. Its log has the cause.", "code": "internal"}
-            response = json_response(failure, 500)
+        except Exception as error:
+            response = error_response(error)
         return await response(scope, receive, send)
 
     def _is_allowed(self, scope: Scope) -> bool:

@@ -1,7 +1,9 @@
-"""The routes for messages, the host's mode and its state."""
+"""HTTP's routes: one for each command, and the few whose answers are not one JSON value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import import_module
+from typing import Any
 
 import attrs
 import msgspec
@@ -13,53 +15,92 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from tarry.actors.runtime.nurseries import until
+from tarry.api.bodies import MessageBody
+from tarry.api.commands import add_replies
 from tarry.api.host import Host
-from tarry.http import actions, wire
-from tarry.http.waits import hang_up
-from tarry.http.websocket import Session
-from tarry.messages.errors import NotDurableError
-from tarry.messages.writes import Draft, Receipt
+from tarry.commands.command import PATH_PARAMETER, Caller, Command, Params, convert
+from tarry.commands.table import CommandTable
+from tarry.http import wire
+from tarry.http.websocket import WebSocketSession
+from tarry.messages.codec import to_plain
+from tarry.messages.errors import InvalidInputError, NotDurableError
 
-_MESSAGES = msgspec.json.Decoder(wire.MessageBody | list[wire.MessageBody])
+_MESSAGES = msgspec.json.Decoder(MessageBody | list[MessageBody])
 _HEARTBEAT_SECONDS = 15.0
 
 
-class _Wait(wire.Params):
+class _SendQuery(Params):
+    """The query of `POST /agents/{address}/messages`."""
+
     wait: bool = False
 
 
-def _wants_to_wait(request: Request) -> bool:
-    query = request.scope["query_string"]
-    return bool(query) and wire.convert(dict(request.query_params), _Wait).wait
+async def _hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 class Routes:
-    """`closing` is set when the process is about to stop or to be replaced."""
+    """Serves a host's commands, and the `extra` ones of its process, over HTTP.
 
-    def __init__(self, host: Host, closing: trio.Event) -> None:
+    `closing` is set when the process is about to stop or to be replaced.
+    """
+
+    def __init__(self, host: Host, closing: trio.Event, extra: Sequence[Command] = ()) -> None:
         self._host = host
         self._closing = closing
+        self._commands = CommandTable([*host.commands, *extra])
 
     def table(self) -> list[BaseRoute]:
-        agent = "/agents/{address:name}"
+        by_path: dict[str, dict[str, Command]] = {}
+        for command in self._commands:
+            if command.route:
+                path = PATH_PARAMETER.sub(r"{\1:name}", command.path)
+                by_path.setdefault(path, {})[command.method] = command
+        send = "/agents/{address:name}/messages"
+        del by_path[send]["POST"]
         return [
-            Route(f"{agent}/messages", self.send, methods=["POST"]),
-            Route("/health", self.health),
-            Route(f"{agent}/messages/{{id:name}}", self.receipt),
-            Route(f"{agent}/history", self.history),
-            Route(f"{agent}/cancel", self.cancel, methods=["POST"]),
-            Route("/hostmode", self.host_mode),
-            Route("/quiesce", self.quiesce, methods=["POST"]),
-            Route("/resume", self.resume, methods=["POST"]),
-            Route("/status", self.status),
+            Route(send, self.send, methods=["POST"]),
+            *[
+                Route(path, partial(self.by_route, by_method), methods=list(by_method))
+                for path, by_method in by_path.items()
+                if by_method
+            ],
+            Route("/commands/{name:name}", self.by_name, methods=["POST"]),
             Route("/metrics", self.metrics),
             Route("/events", EventStream(self._host, self._closing), methods=["GET"]),
             WebSocketRoute("/ws", self.websocket),
         ]
 
+    async def by_route(self, by_method: Mapping[str, Command], request: Request) -> Response:
+        """A route without options passes over its query, to which a monitor may add anything."""
+        command = by_method.get(request.method) or by_method["GET"]  # HEAD is answered as GET is.
+        in_path = request.path_params
+        fields = await wire.read_fields(request) if len(command.fields) > len(in_path) else {}
+        for name in in_path:
+            if fields.get(name) is not None:
+                raise InvalidInputError(f"Object contains unknown field `{name}`")
+        for name in command.lists:
+            if name in request.query_params:
+                fields[name] = request.query_params.getlist(name)
+        return await self._answer(command, {**fields, **in_path}, request)
+
+    async def by_name(self, request: Request) -> Response:
+        command = self._commands.find(request.path_params["name"])
+        return await self._answer(command, await wire.read_fields(request), request)
+
+    async def _answer(self, command: Command, fields: dict[str, Any], request: Request) -> Response:
+        result, status = await command.finish(await command.begin(fields, self._caller(request)))
+        return wire.plain_response(command.to_json(result), status)
+
+    def _caller(self, request: Request) -> Caller:
+        return Caller(self._closing.wait, partial(_hang_up, request.receive))
+
     async def send(self, request: Request) -> Response:
+        """`message.send` at its own route, where the body is a message or a list of them."""
         body = wire.decode(await wire.read_body(request), _MESSAGES)
-        wait, is_list = _wants_to_wait(request), isinstance(body, list)
+        wait = request.scope["query_string"] and convert(request.query_params, _SendQuery).wait
+        is_list = isinstance(body, list)
         drafts = [each.draft() for each in (body if isinstance(body, list) else [body])]
         receipts = await self._host.send_many(request.path_params["address"], drafts)
         status = 202
@@ -68,60 +109,11 @@ class Routes:
                 raise NotDurableError(receipts[0])
             status = 503
         elif wait:
-            status = await self._add_replies(request, receipts, drafts)
+            status = await add_replies(self._host, receipts, drafts, self._caller(request))
         return wire.json_response(receipts if is_list else receipts[0], status)
 
-    async def receipt(self, request: Request) -> Response:
-        receipts = [await self._host.receipt(**request.path_params)]
-        status = (
-            await self._add_replies(request, receipts, [None]) if _wants_to_wait(request) else 200
-        )
-        return wire.json_response(receipts[0], status)
-
-    async def _add_replies(
-        self, request: Request, receipts: list[Receipt], drafts: Sequence[Draft | None]
-    ) -> int:
-        async with until(self._closing.wait, hang_up(request.receive)):
-            for index, receipt in enumerate(receipts):
-                receipts[index] = await actions.with_reply(self._host, receipt, drafts[index])
-            return 200
-        return 202
-
-    async def history(self, request: Request) -> Response:
-        page = await wire.read_params(request, wire.HistoryParams)
-        address = request.path_params["address"]
-        return wire.json_response(await actions.history(self._host, address, page))
-
-    async def cancel(self, request: Request) -> Response:
-        return wire.json_response({"cancelled": await self._host.cancel(**request.path_params)})
-
-    async def host_mode(self, request: Request) -> Response:
-        return wire.json_response(self._host.host_mode())
-
-    async def quiesce(self, request: Request) -> Response:
-        params = await wire.read_params(request, wire.QuiesceParams)
-        return wire.json_response(await actions.quiesce(self._host, params, self._closing))
-
-    async def resume(self, request: Request) -> Response:
-        params = await wire.read_params(request, wire.ResumeParams)
-        return wire.json_response(await self._host.resume(params.force))
-
-    async def status(self, request: Request) -> Response:
-        params = await wire.read_params(request, wire.StatusParams)
-        return wire.json_response(self._host.status(params.addresses))
-
     async def websocket(self, socket: WebSocket) -> None:
-        await Session(self._host, socket, self._closing).run()
-
-    async def health(self, request: Request) -> Response:
-        problems = self._host.problems()
-        health = {
-            "ok": not problems,
-            "problems": problems,
-            "quiesced": self._host.wiring.gate.quiesced,
-            "oldestWaitSeconds": self._host.oldest_wait_seconds(),
-        }
-        return wire.json_response(health, 503 if problems else 200)
+        await WebSocketSession(self._host, self._commands, socket, self._closing).run()
 
     async def metrics(self, request: Request) -> Response:
         metrics = await trio.to_thread.run_sync(import_module, "tarry.http.metrics")
@@ -131,6 +123,8 @@ class Routes:
 
 @attrs.frozen
 class EventStream:
+    """`GET /events`: the host's events, until the client leaves or the host closes."""
+
     host: Host
     closing: trio.Event
 
@@ -154,8 +148,8 @@ class EventStream:
 
         with self.host.events(*params.patterns, address=params.address) as events:
             await send({"type": "http.response.start", "status": 200, "headers": headers})
-            async with until(beat, hang_up(receive)):
+            async with until(beat, partial(_hang_up, receive)):
                 async for event in events:
-                    name, data = event.name.encode(), wire.dumps(event.data)
+                    name, data = event.name.encode(), wire.dumps(to_plain(event.data))
                     await write(b"event: %s\ndata: %s\n\n" % (name, data))
         await write(b"")

@@ -1,6 +1,5 @@
 """The WebSocket: requests that run side by side, their responses, and the host's events."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -9,69 +8,62 @@ import trio
 from starlette.websockets import WebSocket
 
 from tarry.actors.events import Watcher
-from tarry.actors.mailbox import ReplyTo
 from tarry.actors.runtime.nurseries import until
 from tarry.api.host import Host
-from tarry.http import actions, wire
+from tarry.commands.command import Caller, Command, Later, convert
+from tarry.commands.table import CommandTable
+from tarry.http import wire
 from tarry.messages.codec import to_plain
-from tarry.messages.errors import (
-    InvalidInputError,
-    NotDurableError,
-    TarryError,
-)
+from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean_json
-from tarry.messages.writes import Draft, Receipt
 
 REQUESTS_IN_FLIGHT = 1_024  # Past this, the host reads no more until it has answered some.
 _SERVICE_RESTART = 1012
 
-Work = Callable[[], Awaitable[object]]
 
+class _RequestFrame(msgspec.Struct):
+    """A frame from the client. Its fields are checked later, so that a refusal can have its id."""
 
-class _Request(msgspec.Struct):
     type: Any = None
     id: Any = None
     command: Any = None
     params: Any = None
 
 
-class _Send(wire.MessageBody):
-    wait: bool = False
+_REQUEST = msgspec.json.Decoder(_RequestFrame)
 
 
-class _Write(wire.Params):
-    id: str
-
-
-_REQUEST = msgspec.json.Decoder(_Request)
-
-
-def _take_address(params: dict[str, Any]) -> str:
+def _with_address(command: Command, params: dict[str, Any]) -> dict[str, Any]:
+    """On the WebSocket, `agent` is another name for the `address` that a command needs."""
+    field = command.fields.get("address")
+    if not field or not field.required or "agent" in command.fields:
+        return params
     address = params.pop("agent", None) or params.pop("address", None)
     if not isinstance(address, str):
         raise InvalidInputError("params.agent must be the address of an agent")
-    return address
+    if params.get("address") is not None and len(command.fields) > 1:
+        raise InvalidInputError("Object contains unknown field `address`")
+    params["address"] = address
+    return {"address": address} if command.name == "agent.cancel" else params
 
 
-class Session:
-    def __init__(self, host: Host, socket: WebSocket, closing: trio.Event) -> None:
+class WebSocketSession:
+    """One client's socket. It owns the requests that have been read and are not answered yet."""
+
+    def __init__(
+        self, host: Host, commands: CommandTable, socket: WebSocket, closing: trio.Event
+    ) -> None:
         self._host = host
+        self._commands = commands
         self._socket = socket
         self._closing = closing
-        self._room = trio.Semaphore(REQUESTS_IN_FLIGHT)
+        self._caller = Caller(closing.wait)  # A client that leaves cancels its requests.
+        self._in_flight = trio.Semaphore(REQUESTS_IN_FLIGHT)
         self._gone = trio.Event()
-        self._commands: dict[str, Callable[[dict[str, Any]], Awaitable[object]]] = {
-            "message.receipt": self._receipt,
-            "agent.history": self._history,
-            "agent.cancel": self._cancel,
-            "host.quiesce": self._quiesce,
-            "host.resume": self._resume,
-            "host.status": self._status,
-        }
 
     async def run(self) -> None:
         """When the host closes, each request that was read is answered before the socket ends."""
-        params = wire.convert(dict(self._socket.query_params), wire.EventParams)
+        params = convert(self._socket.query_params, wire.EventParams)
         with self._host.events(*params.patterns, address=params.address) as events:
             await self._socket.accept()
             async with (
@@ -85,13 +77,14 @@ class Session:
 
     async def _pass_on(self, events: Watcher) -> None:
         async for event in events:
-            await self._send({"type": "event", "event": event.name, "data": event.data})
+            frame = {"type": "event", "event": event.name, "data": to_plain(event.data)}
+            await self._socket.send_text(wire.dumps(frame).decode())
 
     async def _read_request(self, nursery: trio.Nursery) -> None:
         try:  # Frames that came together share a commit only if nothing yields between them.
-            self._room.acquire_nowait()
+            self._in_flight.acquire_nowait()
         except trio.WouldBlock:
-            await self._room.acquire()
+            await self._in_flight.acquire()
         frame = await self._socket.receive()
         if frame["type"] == "websocket.disconnect":
             self._gone.set()
@@ -101,67 +94,35 @@ class Session:
             request = wire.decode(frame.get("text") or frame.get("bytes") or "", _REQUEST)
             id = clean_json(request.id)
             with trio.CancelScope(shield=True):
-                nursery.start_soon(self._answer, id, await self._begin(request))
-        except TarryError as error:
-            await self._respond(id, {"success": False, **wire.describe_error(error)})
+                nursery.start_soon(self._answer, id, *await self._begin(request))
+        except Exception as error:
+            await self._respond(_failure(id, error))
 
-    async def _begin(self, request: _Request) -> Work:
+    async def _begin(self, request: _RequestFrame) -> tuple[Command, Later[Any]]:
         """Do the part that must keep the connection's order, and return the rest."""
-        command, params = request.command, {} if request.params is None else request.params
-        if request.type != "request" or not isinstance(command, str) or type(params) is not dict:
+        name, params = request.command, {} if request.params is None else request.params
+        if request.type != "request" or not isinstance(name, str) or type(params) is not dict:
             raise InvalidInputError('a frame must be {"type": "request", id, command, params}')
-        if command == "message.send":
-            address = _take_address(params)
-            body = wire.convert(params, _Send)
-            draft = body.draft()
-            (slot,) = await self._host.submit(address, [draft])
-            return partial(self._acknowledge, slot, draft, body.wait)
-        if command not in self._commands:
-            known = ", ".join(["message.send", *self._commands])
-            raise InvalidInputError(f"There is no command {command!r}. The commands are: {known}.")
-        return partial(self._commands[command], params)
+        command = self._commands.find(name)
+        return command, await command.begin(_with_address(command, params), self._caller)
 
-    async def _answer(self, id: object, work: Work) -> None:
+    async def _answer(self, id: object, command: Command, work: Later[Any]) -> None:
         try:
-            fields = {"success": True, "data": await work()}
-        except (TarryError, OSError) as error:
-            fields = {"success": False, **wire.describe_error(error)}
-        await self._respond(id, fields)
+            result, _ = await command.finish(work)
+            data = command.to_json(result)
+            if command.name == "host.status":  # Here it also has the mode's fields at its top.
+                data = {**data["hostMode"], **data}
+            response = wire.dumps({"type": "response", "id": id, "success": True, "data": data})
+        except Exception as error:
+            response = _failure(id, error)
+        await self._respond(response)
 
-    async def _respond(self, id: object, fields: dict[str, Any]) -> None:
-        await self._send({"type": "response", "id": id, **fields})
-        self._room.release()
+    async def _respond(self, response: bytes) -> None:
+        await self._socket.send_text(response.decode())
+        self._in_flight.release()
 
-    async def _send(self, frame: dict[str, Any]) -> None:
-        await self._socket.send_text(wire.dumps(frame).decode())
 
-    async def _acknowledge(self, slot: ReplyTo[Receipt], draft: Draft, wait: bool) -> Receipt:
-        receipt = await slot.wait()
-        if not receipt.durable:
-            raise NotDurableError(receipt)
-        if wait:
-            async with until(self._closing.wait):
-                return await actions.with_reply(self._host, receipt, draft)
-        return receipt
-
-    async def _receipt(self, params: dict[str, Any]) -> object:
-        return await self._host.receipt(_take_address(params), wire.convert(params, _Write).id)
-
-    async def _history(self, params: dict[str, Any]) -> object:
-        address = _take_address(params)
-        return await actions.history(self._host, address, wire.convert(params, wire.HistoryParams))
-
-    async def _cancel(self, params: dict[str, Any]) -> object:
-        return {"cancelled": await self._host.cancel(_take_address(params))}
-
-    async def _quiesce(self, params: dict[str, Any]) -> object:
-        return await actions.quiesce(
-            self._host, wire.convert(params, wire.QuiesceParams), self._closing
-        )
-
-    async def _resume(self, params: dict[str, Any]) -> object:
-        return await self._host.resume(wire.convert(params, wire.ResumeParams).force)
-
-    async def _status(self, params: dict[str, Any]) -> object:
-        status = to_plain(self._host.status(wire.convert(params, wire.StatusParams).addresses))
-        return {**status["hostMode"], **status}
+def _failure(id: object, error: Exception) -> bytes:
+    return wire.dumps(
+        {"type": "response", "id": id, "success": False, **wire.describe_error(error)}
+    )

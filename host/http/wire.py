@@ -1,107 +1,51 @@
 """What requests hold and what answers say, over HTTP and the WebSocket alike."""
 
-from base64 import b64encode
+import logging
 from typing import Any, TypeVar
 
 import msgspec
-import orjson
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tarry.messages import errors, limits
-from tarry.messages.codec import iso_time, to_plain
-from tarry.messages.history import Block, Entry, Image, Text
-from tarry.messages.text import clean, parse_json
-from tarry.messages.writes import Coalesce, Draft
+from tarry.commands.command import Params, convert
+from tarry.commands.mode import DRAIN_MS
+from tarry.messages import errors, json, limits
+from tarry.messages.codec import to_plain
+from tarry.messages.text import clean, clean_json, parse_json
 
 T = TypeVar("T")
 
+logger = logging.getLogger("tarry.http")
+
 RETRY_AFTER = {"Retry-After": "1"}
-_STATUSES: dict[type[Exception], int] = {
-    errors.TooLargeError: 413,
-    errors.InvalidInputError: 400,
-    errors.NotFoundError: 404,
-    errors.ConflictError: 409,
-    errors.ModeChangeError: 409,
-    errors.NotDurableError: 503,
-    errors.HostStoppedError: 503,
-    errors.StoreUnavailableError: 503,
+STATUSES = {
+    "invalid_input": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "unknown_agent": 404,
+    "conflict": 409,
+    "quiesce_blocked": 409,
+    "resume_blocked": 409,
+    "restart_blocked": 409,
+    "too_large": 413,
+    "io_error": 500,
+    "internal": 500,
+    "not_durable": 503,
+    "store_unavailable": 503,
+    "host_stopped": 503,
 }
 
 
-class Params(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
-    """A misspelt field is refused, since ignoring it would do something else than was asked."""
-
-
-class _Text(Params, tag="text"):
-    text: str
-
-    def block(self) -> Block:
-        return Text(self.text)
-
-
-class _Image(Params, tag="image"):
-    media_type: str
-    data: bytes
-
-    def block(self) -> Block:
-        return Image(self.media_type, b64encode(self.data).decode())
-
-
-class _Coalesce(Params):
-    key: str
-    retract: bool = False
-    initial: bool = False
-
-
-class MessageBody(Params):
-    text: str | None = None
-    content: str | list[_Text | _Image] | None = None
-    id: str | None = None
-    sender: str | None = None
-    wake: bool | None = None
-    tags: list[str] | None = None
-    coalesce: _Coalesce | None = None
-
-    def draft(self) -> Draft:
-        content, keyed = self.content, self.coalesce
-        if isinstance(content, str):
-            content = [_Text(content)]
-        return Draft(
-            self.text,
-            None if content is None else [each.block() for each in content],
-            self.id,
-            self.sender,
-            self.wake,
-            self.tags or (),
-            Coalesce(keyed.key, keyed.retract, keyed.initial) if keyed else None,
-        )
-
-
 class Drain(Params):
-    timeout_ms: float = 120_000
+    """How long a restart waits for live turns, and whether it then cancels them."""
+
+    timeout_ms: float = DRAIN_MS
     abandon: bool = False
 
 
-class QuiesceParams(Drain):
-    reason: str | None = None
-
-
-class ResumeParams(Params):
-    force: bool = False
-
-
-class StatusParams(Params):
-    addresses: int = 50
-
-
-class HistoryParams(Params):
-    after: int = 0
-    limit: int = limits.HISTORY_PAGE
-    newest: bool = False
-
-
 class EventParams(Params):
+    """Which events to send: globs on their names, and one address or all."""
+
     names: str = ""
     address: str | None = None
 
@@ -120,17 +64,7 @@ def decode(data: bytes | str, decoder: msgspec.json.Decoder[T]) -> T:
             raise
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             # The slower parser takes a byte order mark or a lone surrogate, or names the fault.
-            return decoder.decode(orjson.dumps(parse_json(data)))
-    except msgspec.ValidationError as error:
-        raise errors.InvalidInputError(str(error)) from None
-
-
-def convert(fields: dict[str, Any], cls: type[T]) -> T:
-    """Numbers and flags may come as text, and "false" is false. A null is as good as absent."""
-    try:
-        return msgspec.convert(
-            {k: v for k, v in fields.items() if v is not None}, cls, strict=False
-        )
+            return decoder.decode(json.dumps(parse_json(data)))
     except msgspec.ValidationError as error:
         raise errors.InvalidInputError(str(error)) from None
 
@@ -148,34 +82,40 @@ async def read_body(request: Request, most_bytes: int = limits.REQUEST_BYTES) ->
     return bytes(body)
 
 
-async def read_params(request: Request, cls: type[T]) -> T:
+async def read_fields(request: Request) -> dict[str, Any]:
     """From the query, and from a JSON body if there is one."""
     body = (await read_body(request, limits.MIB)).strip()
     fields = parse_json(body) if body else {}
     if not isinstance(fields, dict):
         raise errors.InvalidInputError("the body must be a JSON object")
-    return convert({**request.query_params, **fields}, cls)
+    return {**request.query_params, **fields}
 
 
-def dumps(value: object) -> bytes:
-    return orjson.dumps(to_plain(value), default=str)
+async def read_params(request: Request, cls: type[T]) -> T:
+    return convert(await read_fields(request), cls)
+
+
+def dumps(plain: object) -> bytes:
+    try:
+        return json.dumps(plain, default=str)
+    except TypeError:  # A plugin's result may have numbers as keys, or a lone surrogate.
+        return json.dumps(clean_json(plain), default=str)
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(
-        dumps(value), status, RETRY_AFTER if status == 503 else None, "application/json"
-    )
+    return plain_response(to_plain(value), status)
 
 
-def plain_entry(entry: Entry) -> dict[str, Any]:
-    fields = to_plain(entry)
-    message = fields.pop("message")
-    if entry.write_id:  # The default source is named too, so that no reader has to guess.
-        message["source"] = entry.message.source
-    return {**fields, "content": [], **message, "text": entry.text, "at": iso_time(entry.at)}
+def plain_response(plain: object, status: int) -> Response:
+    headers = RETRY_AFTER if status == 503 else None
+    return Response(dumps(plain), status, headers, "application/json")
 
 
-def describe_error(error: errors.TarryError | OSError) -> dict[str, Any]:
+def describe_error(error: Exception) -> dict[str, Any]:
+    """The cause of an unforeseen error goes only to the log, since it may hold a secret."""
+    if not isinstance(error, errors.TarryError | OSError):
+        logger.error("A request failed", exc_info=error)
+        return {"error": "The host failed. Its log has the cause.", "code": "internal"}
     code = error.code if isinstance(error, errors.TarryError) else "io_error"
     fields: dict[str, Any] = {"error": clean(str(error)), "code": code}
     if isinstance(error, errors.NotDurableError):
@@ -187,7 +127,10 @@ def describe_error(error: errors.TarryError | OSError) -> dict[str, Any]:
     return fields
 
 
-def error_response(error: errors.TarryError | OSError) -> Response:
+def error_response(error: Exception) -> Response:
+    """A plugin's error with a code of its own has the status of the class that it comes from."""
     fields = describe_error(error)
-    status = next((status for cls, status in _STATUSES.items() if isinstance(error, cls)), 500)
-    return json_response({**fields.get("receipt", {}), **fields}, status)
+    codes = (getattr(cls, "code", None) for cls in type(error).__mro__)
+    known = [STATUSES[code] for code in codes if code in STATUSES]
+    status = known[0] if known and isinstance(error, errors.TarryError) else 500
+    return plain_response({**fields.get("receipt", {}), **fields}, status)

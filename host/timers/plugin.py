@@ -1,6 +1,7 @@
 """Schedules and reminders as plugins."""
 
-from tarry.plugin import Parts, PluginContext, Service
+from tarry.messages.work import Upcoming
+from tarry.plugin import Command, Parts, PluginContext, Service
 from tarry.timers.reminders import Reminders
 from tarry.timers.schedules import Schedule
 
@@ -12,8 +13,14 @@ def schedules(context: PluginContext) -> Parts:
         by_name[name] = Schedule(
             name, config, context.intake, context.writer, context.reader, context.mode, context.now
         )
+
+    async def upcoming() -> list[Upcoming]:
+        """List the schedules, each with its next run."""
+        return [await schedule.report() for schedule in by_name.values()]
+
+    commands = [Command("schedule.list", upcoming, "read", "GET /schedules", key="schedules")]
     services = [Service(f"schedule:{name}", schedule.run) for name, schedule in by_name.items()]
-    return Parts(services=services, api=by_name)
+    return Parts(services=services, commands=commands, api=by_name)
 
 
 def reminders(context: PluginContext) -> Parts:

@@ -1,6 +1,10 @@
 """Webhooks as a plugin."""
 
-from tarry.plugin import Parts, PluginContext
+from collections.abc import Mapping
+from functools import partial
+
+from tarry.plugin import Parts, PluginContext, ReadBody, WithStatus
+from tarry.webhooks.commands import delivery_commands
 from tarry.webhooks.unrouted import UnroutedDeliveries
 from tarry.webhooks.webhook import Webhook
 
@@ -19,4 +23,17 @@ def webhooks(context: PluginContext) -> Parts:
             start_job=context.start_job,
             now=context.now,
         )
-    return Parts(api=by_name)
+    deliveries = UnroutedDeliveries(context.intake, context.writer, context.reader)
+    return Parts(
+        commands=delivery_commands(deliveries, by_name),
+        routes={name: partial(_receive, webhook) for name, webhook in by_name.items()},
+        api=by_name,
+    )
+
+
+async def _receive(
+    webhook: Webhook, headers: Mapping[str, str], read_body: ReadBody
+) -> WithStatus[object]:
+    webhook.check_headers(headers)
+    receipt = await webhook.receive(headers, await read_body(webhook.config.max_body_bytes))
+    return WithStatus(receipt, 202) if receipt else WithStatus({"filtered": True}, 200)

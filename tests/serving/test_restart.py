@@ -232,13 +232,12 @@ def test_the_token_alone_names_no_program_and_a_bad_offer_changes_nothing(own_ho
 def test_a_host_that_tells_no_version_is_never_said_to_be_upgraded(
     tmp_path, other, tarry, monkeypatch
 ):
-    def get_as_from_the_first_release(*arguments, **options):
-        status = get(*arguments, **options)
-        del status["version"], status["location"]
-        return status
+    def call_the_first_release(*arguments, **options):
+        answer = call(*arguments, **options)
+        return {key: answer[key] for key in answer.keys() - {"version", "location"}}
 
-    get = Client.get
-    monkeypatch.setattr(Client, "get", get_as_from_the_first_release)
+    call = Client.call
+    monkeypatch.setattr(Client, "call", call_the_first_release)
     with HostProcess(tmp_path).start(command=[other.python, "-P", "-m", "tarry"]) as host:
         ran = tarry(tmp_path, "restart")
         assert (ran.status, ran.out) == (1, "") and "too old to move" in ran.err

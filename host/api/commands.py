@@ -1,0 +1,146 @@
+"""The host's own commands. Plugins add theirs, and a process adds `host.restart`."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from tarry.actors.runtime.nurseries import until
+from tarry.api.bodies import MessageBody, plain_entry
+from tarry.api.host import Host
+from tarry.commands.command import Caller, Command, Later, WithStatus
+from tarry.commands.mode import mode_commands
+from tarry.messages import limits
+from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
+from tarry.messages.history import Entry
+from tarry.messages.status import Status
+from tarry.messages.writes import Draft, Receipt
+
+
+class SendParams(MessageBody, kw_only=True):
+    """A message, where it goes, and whether to wait for the reply."""
+
+    address: str
+    wait: bool = False
+
+
+@attrs.frozen
+class Health:
+    """Whether work is moving, and why not."""
+
+    ok: bool
+    problems: list[str]
+    quiesced: bool
+    oldest_wait_seconds: float
+
+
+def host_commands(host: Host) -> list[Command]:
+    outbox = host.features.outbox
+
+    async def send(params: SendParams, caller: Caller) -> Later[WithStatus[Receipt]]:
+        """Send a message, and answer once it is on disk or, with `wait`, once it has its reply."""
+        draft = params.draft()
+        (pending,) = await host.submit(params.address, [draft])
+
+        async def acknowledge() -> WithStatus[Receipt]:
+            receipts = [await pending.wait()]
+            if not receipts[0].durable:
+                raise NotDurableError(receipts[0])
+            status = await add_replies(host, receipts, [draft], caller) if params.wait else 202
+            return WithStatus(receipts[0], status)
+
+        return acknowledge
+
+    async def receipt(
+        caller: Caller, address: str, id: str, wait: bool = False
+    ) -> WithStatus[Receipt]:
+        """Say how far a write has come. With `wait`, answer once it has its reply."""
+        receipts = [await host.receipt(address, id)]
+        status = await add_replies(host, receipts, [None], caller) if wait else 200
+        return WithStatus(receipts[0], status)
+
+    async def history(
+        address: str, after: int = 0, limit: int = limits.HISTORY_PAGE, newest: bool = False
+    ) -> list[Entry]:
+        """Read a page of the entries past the seq `after`, or with `newest` the last page."""
+        return await host.history(address, after=after, limit=limit, newest=newest)
+
+    async def status(addresses: int = 50) -> Status:
+        """Show the mode, counters, the busiest addresses, servers, spend, hosts and alerts."""
+        return host.status(addresses)
+
+    async def health() -> WithStatus[Health]:
+        """Say whether work is moving. The status is 503 if it is not."""
+        problems, quiesced = host.problems(), host.wiring.gate.quiesced
+        report = Health(not problems, problems, quiesced, host.oldest_wait_seconds())
+        return WithStatus(report, 503 if problems else 200)
+
+    async def resend(id: str) -> int:
+        """Send a failed reply again, with no new model call."""
+        return await outbox.resend(id)
+
+    async def resend_all() -> int:
+        """Send every failed reply again."""
+        return await outbox.resend()
+
+    async def discard(id: str) -> bool:
+        """Give up on an undelivered reply, and let those behind it go."""
+        await outbox.discard(id)
+        return True
+
+    agent = "/agents/{address}"
+    return [
+        Command(
+            "message.send",
+            send,
+            "send",
+            f"POST {agent}/messages",
+            statuses=(200, 202),
+            in_order=True,
+        ),
+        Command(
+            "message.receipt", receipt, "read", f"GET {agent}/messages/{{id}}", statuses=(200, 202)
+        ),
+        Command(
+            "agent.history",
+            history,
+            "read",
+            f"GET {agent}/history",
+            key="entries",
+            encode=lambda entries: list(map(plain_entry, entries)),
+        ),
+        Command("agent.cancel", host.cancel, "manage", f"POST {agent}/cancel", key="cancelled"),
+        *mode_commands(host.wiring.mode),
+        Command("host.status", status, "read", "GET /status"),
+        Command("host.health", health, None, "GET /health", statuses=(200, 503)),
+        Command("reply.list", outbox.undelivered, "read", "GET /replies", key="replies"),
+        Command("reply.resend", resend, "manage", "POST /replies/{id}/resend", key="resent"),
+        Command("reply.resend_all", resend_all, "manage", "POST /replies/resend", key="resent"),
+        Command("reply.discard", discard, "manage", "POST /replies/{id}/discard", key="discarded"),
+    ]
+
+
+async def add_replies(
+    host: Host, receipts: list[Receipt], drafts: Sequence[Draft | None], caller: Caller
+) -> int:
+    """Put each reply into its receipt. Returns 200, or 202 if the wait was cut short."""
+    async with until(caller.closing, caller.gone):
+        for index, receipt in enumerate(receipts):
+            receipts[index] = await _with_reply(host, receipt, drafts[index])
+        return 200
+    return 202
+
+
+async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None) -> Receipt:
+    """The receipt once it has its reply, or once it is replaced or retracted and will get none."""
+    try:
+        if draft:
+            reply = await host.reply_to(receipt, draft)
+        else:
+            reply = await host.wait_for_reply(receipt.agent, receipt.id)
+    except ContentDiffersError:
+        raise
+    except ConflictError:
+        return attrs.evolve(receipt, state=(await host.receipt(receipt.agent, receipt.id)).state)
+    return attrs.evolve(
+        receipt, state="read", durable=True, kept=None, reply=reply.text, ending=reply.ending
+    )

@@ -1,0 +1,176 @@
+"""A command: a name, an async function with typed parameters, and the right that it needs.
+
+The function's signature is all that is known of its parameters and its result. Each way of
+reaching a host checks its input against that signature, and the OpenAPI document describes it.
+"""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, TypeVar, get_args, get_type_hints
+
+import attrs
+import msgspec
+import trio
+
+from tarry.messages.codec import to_plain
+from tarry.messages.errors import ConfigError, InvalidInputError
+
+T = TypeVar("T")
+
+Right = Literal["send", "read", "approve", "manage", "operate", "metrics"]
+Later = Callable[[], Awaitable[T]]
+
+_NAME = re.compile(r"[a-z][\w-]*(\.[\w-]+)*", re.ASCII)
+_ROUTE = re.compile(r"(GET|POST|PUT|PATCH|DELETE) /[\w-]+(/([\w.-]+|\{\w+\}))*", re.ASCII)
+PATH_PARAMETER = re.compile(r"\{(\w+)\}")
+
+
+class Params(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    """The parameters of one call. A misspelt one is refused, since it would otherwise be lost."""
+
+
+def convert(fields: Mapping[str, Any], cls: type[T]) -> T:
+    """Numbers and flags may come as text, and "false" is false. A null is as good as absent."""
+    try:
+        given = {key: value for key, value in fields.items() if value is not None}
+        return msgspec.convert(given, cls, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(str(error)) from None
+
+
+def _is_list(kind: msgspec.inspect.Type) -> bool:
+    if isinstance(kind, msgspec.inspect.Metadata):
+        return _is_list(kind.type)
+    if isinstance(kind, msgspec.inspect.UnionType):
+        return any(map(_is_list, kind.types))
+    return isinstance(kind, msgspec.inspect.CollectionType | msgspec.inspect.TupleType)
+
+
+@attrs.frozen
+class Caller:
+    """How long the caller can wait. A handler gets it by having a parameter of this type."""
+
+    closing: Callable[[], Awaitable[object]] = trio.sleep_forever  # The host's ports are closing.
+    gone: Callable[[], Awaitable[object]] = trio.sleep_forever  # The caller has hung up.
+
+
+@attrs.frozen
+class WithStatus(Generic[T]):
+    """A result, and the status that HTTP is to send it with."""
+
+    value: T
+    status: int
+
+
+@attrs.frozen(eq=False)
+class Command:
+    """One row of the table. `handler` is an async function with typed parameters and a docstring.
+
+    It refuses by raising a `TarryError`. Without a `route`, HTTP has it at `POST /commands/NAME`.
+    """
+
+    name: str
+    handler: Callable[..., Awaitable[Any]]
+    right: Right | None = "operate"  # Only `host.health` needs none.
+    route: str | None = None  # Such as "GET /notes/{id}", where `id` is a parameter.
+    key: str | None = attrs.field(default=None, kw_only=True)  # JSON has the result under this key.
+    encode: Callable[[Any], Any] = attrs.field(default=to_plain, kw_only=True)
+    statuses: tuple[int, ...] = attrs.field(default=(200,), kw_only=True)  # See `WithStatus`.
+    # The handler does only what must keep the order of a connection's requests, and returns the
+    # rest of its work as a `Later`.
+    in_order: bool = attrs.field(default=False, kw_only=True)
+
+    @property
+    def method(self) -> str:
+        return self.route.split()[0] if self.route else "POST"
+
+    @property
+    def path(self) -> str:
+        return self.route.split()[1] if self.route else f"/commands/{self.name}"
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        """The handler's annotations, with that of its result under "return"."""
+        return get_type_hints(getattr(self.handler, "func", self.handler), include_extras=True)
+
+    @cached_property
+    def params(self) -> type[Params]:
+        """A handler may also declare its parameters as a class, and take that as `params`."""
+        if self._takes_class:
+            declared: type[Params] = self.types["params"]
+            return declared
+        fields: list[Any] = [
+            (name, self.types.get(name, Any), *[each.default] * (each.default is not each.empty))
+            for name, each in inspect.signature(self.handler).parameters.items()
+            if name != self._caller_name
+        ]
+        return msgspec.defstruct("Params", fields, bases=(Params,), kw_only=True)  # type: ignore[return-value]
+
+    @cached_property
+    def fields(self) -> dict[str, msgspec.structs.FieldInfo]:
+        """The parameters, by their names in JSON."""
+        return {field.encode_name: field for field in msgspec.structs.fields(self.params)}
+
+    @cached_property
+    def lists(self) -> list[str]:
+        """The parameters that take a list, which a query gives by repeating the name."""
+        kinds = {key: msgspec.inspect.type_info(field.type) for key, field in self.fields.items()}
+        return [key for key, kind in kinds.items() if _is_list(kind)]
+
+    @cached_property
+    def _takes_class(self) -> bool:
+        return Params in getattr(self.types.get("params"), "__mro__", ())
+
+    @cached_property
+    def _caller_name(self) -> str | None:
+        return next((name for name, kind in self.types.items() if kind is Caller), None)
+
+    async def begin(self, fields: Mapping[str, Any], caller: Caller) -> Later[Any]:
+        """Check the parameters and do what must keep its order. Returns the rest of the work."""
+        params = convert(fields, self.params)
+        arguments = {"params": params} if self._takes_class else msgspec.structs.asdict(params)
+        work = self.bind(arguments, caller)
+        return await work() if self.in_order else work
+
+    def bind(self, arguments: dict[str, Any], caller: Caller) -> Later[Any]:
+        if self._caller_name:
+            arguments[self._caller_name] = caller
+        return partial(self.handler, **arguments)
+
+    async def finish(self, work: Later[Any]) -> tuple[Any, int]:
+        """The result, and its status in HTTP."""
+        result = await work()
+        return (result.value, result.status) if type(result) is WithStatus else (result, 200)
+
+    def to_json(self, result: object) -> Any:
+        return {self.key: self.encode(result)} if self.key else self.encode(result)
+
+    def check(self) -> None:
+        """Raises `ConfigError` for a plugin's command that could not be served."""
+        try:
+            problem = self._problem()
+        except (TypeError, NameError, ValueError) as error:
+            problem = f"the types of its handler cannot be used: {error}"
+        if problem:
+            raise ConfigError(f"the command {self.name!r} cannot be served: {problem}")
+
+    def _problem(self) -> str | None:
+        if not _NAME.fullmatch(self.name):
+            return 'its name must be words joined by dots, such as "notes.add"'
+        if self.right not in get_args(Right):
+            return f"its right must be one of {', '.join(get_args(Right))}"
+        if not inspect.iscoroutinefunction(self.handler):
+            return "its handler must be an async function"
+        for each in inspect.signature(self.handler).parameters.values():
+            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                return f"each parameter is given by its name, which {str(each)!r} cannot be"
+        if self.route and not _ROUTE.fullmatch(self.route):
+            return 'its route must be a method and a path, such as "GET /notes/{id}"'
+        in_path = PATH_PARAMETER.findall(self.path)
+        for name in in_path:
+            if name not in self.fields or in_path.count(name) > 1:
+                return f"{{{name}}} in its route must be one of its parameters, in camelCase, once"
+        msgspec.json.schema(self.params)
+        return None

@@ -1,0 +1,39 @@
+"""The three commands for the host's mode. They are all that an MCPL server can be allowed."""
+
+from tarry.actors.host_mode.control import ModeControl
+from tarry.actors.runtime.nurseries import until
+from tarry.commands.command import Caller, Command
+from tarry.messages.errors import HostStoppedError
+from tarry.messages.status import HostMode
+
+DRAIN_MS = 120_000
+
+
+def mode_commands(control: ModeControl) -> list[Command]:
+    async def mode() -> HostMode:
+        """Say whether the host is quiesced, and whether it is safe to restart."""
+        return control.current()
+
+    async def quiesce(
+        caller: Caller,
+        reason: str | None = None,
+        timeout_ms: float = DRAIN_MS,
+        abandon: bool = False,
+    ) -> HostMode:
+        """Stop turns from starting and writes from landing, while intake goes on.
+
+        It waits up to `timeoutMs` for live turns. `abandon` cancels those that outlast the wait.
+        """
+        async with until(caller.closing):
+            return await control.quiesce(reason, timeout_ms / 1000, abandon)
+        raise HostStoppedError("The host is stopping. Check its mode when it is back.")
+
+    async def resume(force: bool = False) -> HostMode:
+        """Serve again. With `force`, do so even if an agent cannot run."""
+        return await control.resume(force)
+
+    return [
+        Command("host.mode", mode, "read", "GET /hostmode"),
+        Command("host.quiesce", quiesce, "operate", "POST /quiesce"),
+        Command("host.resume", resume, "operate", "POST /resume"),
+    ]
