@@ -1,12 +1,15 @@
-"""The file as TOML, and its variables. Every command comes through here, so it imports little."""
+"""Reading the config file as TOML, and filling in its environment variables.
 
-import json
+Every command uses this module, so it imports little.
+"""
+
 import os
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from tarry.messages import json
 from tarry.messages.errors import ConfigError
 
 _VARIABLE = re.compile(r"(\$\$\{)|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\})?")
@@ -31,31 +34,37 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: this is not valid TOML: {error}") from None
 
 
-def expand(text: str, where: str) -> str:
-    """Fill in `${NAME}` and `${NAME:-default}`. `$${` stands for the text `${`."""
+def expand(text: str) -> str:
+    """Fill in `${NAME}` and `${NAME:-default}`. `$${` stands for the text `${`.
+
+    The text of a `ConfigError` from here reads as a sentence once the caller has put a key first.
+    """
 
     def fill(found: re.Match[str]) -> str:
         escaped, name, default = found.groups()
         if escaped:
             return "${"
         if name is None:
-            raise ConfigError(f"{where} has a ${{ that starts no variable. For text, write $${{")
+            raise ConfigError("has a ${ that starts no variable. For text, write $${")
         value = os.environ.get(name) or default
         if value is None:
             state = "empty" if name in os.environ else "not set"
-            raise ConfigError(f"{where} needs the environment variable {name}, which is {state}")
+            raise ConfigError(f"needs the environment variable {name}, which is {state}")
         return value
 
     return _VARIABLE.sub(fill, text)
 
 
 def read_host_key(path: Path, key: str) -> str | None:
-    """One key of `[host]`, even if the rest of the config is wrong or its secrets are not set."""
+    """Read one key of `[host]`, even if the rest of the config is wrong or lacks its secrets."""
     table = read_toml(path).get("host", {})
     value = table.get(key) if isinstance(table, dict) else None
     if value is not None and not isinstance(value, str):
         raise ConfigError(f"{path}: host.{key} must be a string")
-    return value and expand(value, f"{path}: host.{key}")
+    try:
+        return value and expand(value)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: host.{key} {error}") from None
 
 
 def find_data_dir(path: Path) -> Path:

@@ -1,27 +1,28 @@
-"""From TOML to a `Config`. The annotations of the config classes say what each key takes."""
+"""From TOML to a `Config`. The annotations of the config classes say what each key takes.
+
+cattrs walks the tables and lists, finds unknown and missing keys, and tracks where a mistake is.
+Its own hooks would read "false" as true, so each value first goes through the strict `_structure`.
+"""
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
+import cattrs
+from cattrs import cols, gen
 
 from tarry.config.file import expand, read_toml
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
 
-_NAMES = {
-    str: "a string",
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    list: "a list",
-    dict: "a table",
-}
+_TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", float: "a number"}
+_TYPE_NAMES |= {list: "a list", dict: "a table"}
 
 
 def load_config(path: str | PathLike[str] = "tarry.toml") -> Config:
@@ -29,10 +30,13 @@ def load_config(path: str | PathLike[str] = "tarry.toml") -> Config:
     path = Path(path)
     table = read_toml(path)
     with naming(path):
-        config: Config = _build(Config, table, "", folder=path.absolute().parent)
+        try:
+            config = _converter.structure(table, Config)
+        except cattrs.ClassValidationError as errors:
+            raise ConfigError(_first_mistake(errors, where="")) from None
         if not config.agents:
             raise ConfigError('it has no agent. Add [agents.NAME] with model = "offline"')
-    return config
+    return attrs.evolve(config, folder=path.absolute().parent)
 
 
 @contextmanager
@@ -44,65 +48,63 @@ def naming(path: Path) -> Iterator[None]:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _build(cls: type, table: dict[str, Any], where: str, **given: object) -> Any:
-    fields = {
-        field.alias: field
-        for field in attrs.fields(attrs.resolve_types(cls))
-        if field.init and field.alias not in given
-    }
+def _first_mistake(errors: Any, where: str) -> str:
+    """Describe the first error in a tree of cattrs' errors. `where` is the key of its root."""
     prefix = f"{where}." if where else ""
-    for key in table:
-        if key not in fields:
-            raise ConfigError(f"unknown key {prefix}{key}. {_hint(key, fields)}")
-    for key, field in fields.items():
-        if key in table:
-            given[key] = _convert(table[key], field.type, prefix + key)
-        elif field.default is attrs.NOTHING:
-            raise ConfigError(f"[{where}] needs the key {key}")
-    try:
-        return cls(**given)
-    except ConfigError as error:
-        raise ConfigError(f"[{where}] {error}") if where else error from None
+    match errors.group_exceptions():
+        case _, [cattrs.ForbiddenExtraKeysError(cl=cls, extra_fields=unknown)]:
+            key, keys = min(unknown), [name for name in attrs.fields_dict(cls) if name != "folder"]
+            near = difflib.get_close_matches(key.lower(), keys, 1)
+            near += [each for each in keys if each.startswith(f"{key}_")]  # The key lacks its unit.
+            hint = f"Did you mean {near[0]}?" if near else f"The keys here are: {', '.join(keys)}."
+            return f"unknown key {prefix}{key}. {hint}"
+        case _, [error]:  # The class has refused its values.
+            return f"[{where}] {error}" if where else str(error)
+        case [(KeyError(), note), *_], _:
+            return f"[{where}] needs the key {note.name}"
+        case [(error, note), *_], _:
+            step = note.name if isinstance(note, cattrs.AttributeValidationNote) else note.index
+    key = f"{where}[{step}]" if isinstance(step, int) else prefix + step
+    return _first_mistake(error, key) if isinstance(error, ExceptionGroup) else f"{key} {error}"
 
 
-def _hint(key: str, keys: Collection[str]) -> str:
-    near = difflib.get_close_matches(key.lower(), keys, 1)
-    near = near or [each for each in keys if each.startswith(f"{key}_")]  # The unit is missing.
-    return f"Did you mean {near[0]}?" if near else f"The keys here are: {', '.join(keys)}."
-
-
-def _convert(value: Any, annotation: Any, where: str) -> Any:
-    if annotation is Any:
-        return _convert(value, type(value), where)
+def _structure(value: Any, annotation: Any) -> Any:
+    """Fill in a value's variables, and check that its TOML type is one that `annotation` takes."""
+    if annotation is Hashable:  # The keys of a table stay as they are written.
+        return value
+    annotation = type(value) if annotation in (Any, object) else annotation
     is_union = get_origin(annotation) in (Union, UnionType)
     options = [a for a in (get_args(annotation) if is_union else [annotation]) if a is not NoneType]
-    filled = expand(value, where) if isinstance(value, str) else value
+    filled = expand(value) if isinstance(value, str) else value
+    if annotation is Path and isinstance(filled, str) and not filled.strip():
+        raise ConfigError("must be a path, and is empty")
     for option in options:
         if _fits(filled, option):
-            return _convert_parts(filled, option, where)
+            return _hook(option)(filled, option)
     wanted = " or ".join(map(_describe, options))
     # A string is shown only against a fixed choice, since any other may be a misplaced secret.
-    shown = repr(value) if '"' in wanted else _NAMES.get(type(value), "a date or time")
+    shown = repr(value) if '"' in wanted else _TYPE_NAMES.get(type(value), "a date or time")
     found = str(value).lower() if isinstance(value, int | float) else shown
-    raise ConfigError(f"{where} must be {wanted}, not {found}")
+    raise ConfigError(f"must be {wanted}, not {found}")
 
 
-def _convert_parts(value: Any, annotation: Any, where: str) -> Any:
+@cache
+def _hook(annotation: Any) -> Any:
+    """The function that builds a checked value. Those for tables and lists are cattrs'."""
     if attrs.has(annotation):
-        return _build(annotation, value, where)
-    item = (get_args(annotation) or [Any])[-1 if isinstance(value, dict) else 0]
-    if isinstance(value, dict):
-        return {key: _convert(each, item, f"{where}.{key}") for key, each in value.items()}
-    if isinstance(value, list):
-        return tuple(_convert(each, item, f"{where}[{n}]") for n, each in enumerate(value))
-    if annotation is Path and not value.strip():
-        raise ConfigError(f"{where} must be a path, and is empty")
-    return annotation(value) if annotation in (Path, float) else value
+        return gen.make_dict_structure_fn(annotation, _converter, folder=gen.override(omit=True))
+    item: Any = (get_args(annotation) or [Any])[-1]
+    item = object if item is Any else item  # cattrs would skip `Any`, and leave variables unfilled.
+    if _toml_type(annotation) is dict:
+        return cols.mapping_structure_factory(Mapping[Hashable, item], _converter)
+    if _toml_type(annotation) is list:
+        return cols.homogenous_tuple_structure_factory(Sequence[item], _converter)
+    return lambda value, _: annotation(value) if annotation in (Path, float) else value
 
 
 def _fits(value: object, annotation: Any) -> bool:
     if get_origin(annotation) is Literal:
-        return any(type(value) is type(each) and value == each for each in get_args(annotation))
+        return value in get_args(annotation)
     kind = _toml_type(annotation)
     return type(value) is kind or (kind is float and type(value) is int)
 
@@ -117,4 +119,10 @@ def _toml_type(annotation: Any) -> Any:
 def _describe(annotation: Any) -> str:
     if get_origin(annotation) is Literal:
         return " or ".join(f'"{each}"' for each in get_args(annotation))
-    return _NAMES.get(_toml_type(annotation), "a value given in code")
+    return _TYPE_NAMES.get(_toml_type(annotation), "a value given in code")
+
+
+_converter = cattrs.Converter(forbid_extra_keys=True)
+_converter.register_structure_hook_func(lambda _: True, _structure)
+for _class in (str, int, float, Path):  # cattrs' hooks for these classes would come first.
+    _converter.register_structure_hook(_class, _structure)
