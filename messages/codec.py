@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import attrs
-import orjson
 from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 from cattrs.strategies import configure_tagged_union
 
+from tarry.messages import json
 from tarry.messages.history import Block, Image, Text, Thinking, ToolCall
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ def camel_case(name: str) -> str:
 
 
 def renames(cls: type) -> dict[str, Any]:
+    """cattrs' overrides that give each field of a class its camelCase name."""
     return {field.name: override(rename=camel_case(field.name)) for field in attrs.fields(cls)}
 
 
@@ -59,12 +60,12 @@ def to_plain(value: object) -> Any:
 
 
 def to_json(value: object) -> bytes:
-    return orjson.dumps(converter.unstructure(value))
+    return json.dumps(converter.unstructure(value))
 
 
 def from_json(data: bytes | str, cls: type[T]) -> T:
     """Read JSON that `to_json` wrote. Input from users needs stricter checks than these."""
-    return converter.structure(orjson.loads(data), cls)
+    return converter.structure(json.loads(data), cls)
 
 
 def iso_time(seconds: float) -> str:

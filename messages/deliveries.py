@@ -1,4 +1,4 @@
-"""Webhook deliveries that are unrouted: kept from every agent, as a filter or an address failed."""
+"""Unrouted webhook deliveries, which reach no agent because a `filter` or `address` failed."""
 
 import base64
 from typing import Literal
@@ -13,13 +13,13 @@ class Unrouted:
     id: str
     webhook: str
     received_at: str  # ISO 8601.
-    problem: str  # Which template failed when it came, and how.
-    preview: str  # The start of its body.
+    problem: str  # Which template failed when the delivery came, and how.
+    preview: str  # The start of the delivery's body.
 
 
 @attrs.frozen
 class StoredRequest:
-    """All that it takes to put a delivery through the templates again. It holds no proof."""
+    """What it takes to put a delivery through the templates again. It has no signature or token."""
 
     at: float
     headers: dict[str, str]
@@ -46,10 +46,13 @@ class UnroutedReceipt:
 
 @attrs.frozen
 class Redelivery:
-    """What became of an unrouted delivery under today's config. One that failed is still kept."""
+    """What became of an unrouted delivery when it was tried again.
+
+    If it failed, it is still kept.
+    """
 
     id: str
     outcome: Literal["delivered", "duplicate", "filtered", "failed"]
-    agent: str | None = None  # The address that has it,
-    write_id: str | None = None  # and its id there.
+    agent: str | None = None  # The address that received it.
+    write_id: str | None = None  # The id that it has at that address.
     problem: str | None = None

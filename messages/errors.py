@@ -15,22 +15,32 @@ class TarryError(Exception):
 
 
 class ConfigError(TarryError):
+    """The config is wrong. The message names the key and the cause."""
+
     code = "bad_config"
 
 
 class InvalidInputError(TarryError, ValueError):
+    """A caller gave a value that the host cannot accept."""
+
     code = "invalid_input"
 
 
 class TooLargeError(InvalidInputError):
+    """A write or a request is over a size limit."""
+
     code = "too_large"
 
 
 class NotFoundError(TarryError, LookupError):
+    """The thing that a caller named does not exist."""
+
     code = "not_found"
 
 
 class UnknownAgentError(NotFoundError):
+    """An address names an agent that is not in the config."""
+
     code = "unknown_agent"
 
 
@@ -57,6 +67,8 @@ class BootError(TarryError):
 
 
 class HostStoppedError(TarryError):
+    """The host has stopped or is stopping, so it takes no more requests."""
+
     code = "host_stopped"
 
 
@@ -67,7 +79,7 @@ class StoreUnavailableError(TarryError):
 
 
 class StoreRejectedError(TarryError):
-    """The store refused a change for what it holds, so trying it again cannot work."""
+    """The store refused a change because of its content, so trying it again cannot work."""
 
     code = "store_rejected"
 
@@ -97,10 +109,14 @@ class ModeChangeError(TarryError):
 
 
 class QuiesceBlockedError(ModeChangeError):
+    """The host refused to quiesce."""
+
     code = "quiesce_blocked"
 
 
 class ResumeBlockedError(ModeChangeError):
+    """The host refused to resume. `verdicts` says why each agent in it cannot run."""
+
     code = "resume_blocked"
 
     def __init__(self, host_mode: "HostMode", verdicts: Mapping[str, str]) -> None:

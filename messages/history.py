@@ -4,21 +4,25 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean, clean_json
 
 
 @attrs.frozen
 class Text:
+    """A block of text."""
+
     text: str = attrs.field(converter=clean)
 
 
 @attrs.frozen
 class Image:
+    """An image, with its data in base64."""
+
     media_type: str
-    data: str  # Base64.
+    data: str
 
 
 @attrs.frozen
@@ -31,7 +35,9 @@ class Thinking:
 
 @attrs.frozen
 class ToolCall:
-    id: str  # The host's own, never the provider's.
+    """A model's request to run a tool."""
+
+    id: str  # The host makes this id. A provider's own id is never used.
     name: str = attrs.field(converter=clean)
     arguments: dict[str, Any] = attrs.field(converter=clean_json)
     problem: str | None = None  # Why the call must not run, such as arguments that were cut off.
@@ -54,7 +60,7 @@ def check_content(blocks: Iterable[object]) -> None:
             raise InvalidInputError("content may hold only text and image blocks")
 
 
-# A notice is the host speaking. A summary stands in for older entries.
+# A "notice" is the host speaking. A "summary" stands in for older entries.
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
 Ending = Literal["replied", "silent", "cancelled", "stopped"]
 
@@ -70,19 +76,21 @@ class Channel:
 
     @property
     def key(self) -> str:
-        """One string for all that decides who sees a reply. A turn answers only one key."""
+        """The server, channel and thread as one string. A turn answers writes of only one key."""
         thread = [self.thread_id] if self.thread_id else []
-        return orjson.dumps([self.server, self.id, *thread]).decode()
+        return json.dumps([self.server, self.id, *thread]).decode()
 
     @classmethod
     def from_key(cls, key: str) -> "Channel":
-        server, id, *thread = orjson.loads(key)
+        server, id, *thread = json.loads(key)
         return cls(server, id, thread_id=thread[0] if thread else None)
 
 
 @attrs.frozen
 class Usage:
-    input_tokens: int = 0  # All of them, the cached ones included.
+    """The tokens that one model call took."""
+
+    input_tokens: int = 0  # This count includes the cached tokens.
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
@@ -94,22 +102,27 @@ class Usage:
 
 @attrs.frozen
 class Message:
+    """One item of a history: a write, a model's answer, a tool's result, a notice or a summary."""
+
     role: Role
     content: tuple[Block, ...] = ()
-    # Of a write:
+    # These fields belong to a write.
     sender: str | None = None
-    source: str = "api"  # Or "server:NAME", "webhook:NAME", "schedule:NAME", "agent:ADDRESS".
+    # A source is "api", "server:NAME", "webhook:NAME", "schedule:NAME" or "agent:ADDRESS", for
+    # example.
+    source: str = "api"
     tags: tuple[str, ...] = ()
     channel: Channel | None = None
-    hops: int = 0  # How many agents passed it on.
-    approved: ToolCall | None = None  # A call that a person allowed. Reading the write runs it,
-    approval_id: str | None = None  # unless this approval has been withdrawn by then.
-    # Of a tool's result:
+    hops: int = 0  # How many agents have passed the message on.
+    # A turn that reads the write runs the `approved` call, unless its approval has been withdrawn.
+    approved: ToolCall | None = None
+    approval_id: str | None = None
+    # These fields belong to a tool's result.
     call_id: str | None = None
     is_error: bool = False
-    # Of a model's answer:
+    # This field belongs to a model's answer.
     usage: Usage | None = None
-    # Of the entry that closes a turn:
+    # These fields belong to the entry that closes a turn.
     ending: Ending | None = None
     reply_id: str | None = None
 
@@ -127,12 +140,12 @@ class Entry:
     """A message at its place in a history. `seq` rises, with gaps where a write was removed."""
 
     seq: int
-    at: float  # When it was accepted or produced, in seconds since the epoch.
+    at: float  # When the message was accepted or produced, in seconds since the epoch.
     message: Message
     write_id: str | None = None
-    wakes: bool = False  # It is a write that asked for a turn.
-    coalesced: bool = False  # It is a write that came under a key.
-    late_seconds: float = 0.0  # How long it waited in the queue.
+    wakes: bool = False  # The entry is a write that asked for a turn.
+    coalesced: bool = False  # The entry is a write that came with a coalescing key.
+    late_seconds: float = 0.0  # How long the write waited in the queue.
 
     @property
     def role(self) -> Role:
@@ -151,12 +164,14 @@ class Entry:
 class View:
     """Which part of a history goes into requests. The entries themselves never change."""
 
-    floor: int = 0  # Entries up to here are left out,
-    summary: int = 0  # and the entry at this seq stands in for them.
-    masked: tuple[int, ...] = ()  # Entries that a provider rejected, shown as a marker.
-    imageless: tuple[int, ...] = ()  # Entries whose images it rejected.
-    thinking_floor: int = 0  # Thinking blocks up to here are dropped.
-    room_tokens: int = 0  # What the entries may take, if the provider takes less than the budget.
+    floor: int = 0  # Entries up to this seq are left out.
+    summary: int = 0  # The entry at this seq stands in for those that are left out.
+    masked: tuple[int, ...] = ()  # A provider rejected these entries, so a marker stands in.
+    imageless: tuple[int, ...] = ()  # A provider rejected the images of these entries.
+    thinking_floor: int = 0  # Thinking blocks up to this seq are dropped.
+    # If a provider has refused requests that fit the configured budget, this is the smaller token
+    # budget that the entries get. The field's name is part of the stored format.
+    room_tokens: int = 0
 
 
 @attrs.frozen

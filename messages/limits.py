@@ -1,4 +1,4 @@
-"""The limits that no config changes. Each is set above real use, and refused quickly."""
+"""The limits that no config changes. Each is far above real use, and cheap to check."""
 
 MIB = 1 << 20
 
@@ -16,4 +16,4 @@ HISTORY_PAGE = 1_000
 HELD_BYTES = 64 * MIB
 REASON_CHARS = 1_000
 QUIESCE_SECONDS = 600
-POST_SECONDS = 15.0  # For the answer to a reply or an alert that is posted.
+POST_SECONDS = 15.0  # The host waits this long for the answer when it posts a reply or an alert.

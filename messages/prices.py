@@ -10,7 +10,8 @@ from tarry.messages.history import Usage
 class Rates:
     """The prices of one model, which may rise with the size of a request."""
 
-    tiers: tuple[tuple[int, Price], ...]  # Each holds for requests of more input tokens than that.
+    # Each tier's price applies to requests with more input tokens than the tier's number.
+    tiers: tuple[tuple[int, Price], ...]
 
     @classmethod
     def flat(cls, price: Price) -> "Rates":

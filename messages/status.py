@@ -1,4 +1,4 @@
-"""The host's mode, its alerts, and what it says of itself."""
+"""The host's mode, its alerts and events, and its status."""
 
 from typing import Any, Literal
 
@@ -7,10 +7,12 @@ import attrs
 
 @attrs.frozen
 class HostMode:
+    """Whether the host is serving or quiesced, and whether it is safe to restart."""
+
     quiesced: bool
     drained: bool
     active_turns: int
-    deferred_writes: int  # The held ones included.
+    deferred_writes: int  # This counts the queued writes and the held ones.
     held_writes: int
     safe_to_restart: bool
     reason: str | None = None
@@ -20,7 +22,7 @@ class HostMode:
 
 @attrs.frozen
 class ModeRecord:
-    """`recovery/host-mode.json`."""
+    """The content of `recovery/host-mode.json`, which keeps a host quiesced across a restart."""
 
     quiesced: bool
     reason: str | None = None
@@ -29,6 +31,8 @@ class ModeRecord:
 
 @attrs.frozen
 class Alert:
+    """Something that an operator should know of."""
+
     at: str  # ISO 8601.
     agent: str | None
     kind: str
@@ -38,6 +42,8 @@ class Alert:
 
 @attrs.frozen
 class Event:
+    """Something that happened in the host, as a subscriber receives it."""
+
     name: str
     data: Any
 
@@ -47,21 +53,25 @@ AddressState = Literal["idle", "waiting", "thinking", "tools", "parked", "restar
 
 @attrs.frozen
 class AddressStatus:
+    """What one address is doing, and what waits for it."""
+
     address: str
     state: AddressState
-    step: str  # What it is doing, such as the names of the tools that run.
+    step: str  # What the address is doing, such as the names of the tools that run.
     step_age_seconds: float
-    why: str  # Why it waits, if it does.
+    why: str  # Why the address waits, if it does.
     queued: int
     held: int
     oldest_wait_seconds: float
-    tokens: int  # Used since it last woke.
+    tokens: int  # The tokens that the address has used since it last woke.
     context_tokens: int
     context_budget_tokens: int
 
 
 @attrs.frozen
 class ActorStatus:
+    """How often a supervised actor has been restarted, and how many messages wait for it."""
+
     name: str
     restarts: int
     mailbox_depth: int
@@ -79,19 +89,21 @@ class Counters:
 
 @attrs.frozen
 class Status:
+    """A snapshot of the whole host, which `tarry status` shows."""
+
     host_mode: HostMode
     uptime_seconds: float
     store_available: bool
-    problems: tuple[str, ...]  # Why work is not moving. Empty on a healthy host.
+    problems: tuple[str, ...]  # These say why work is not moving. A healthy host has none.
     oldest_wait_seconds: float
     agents: tuple[str, ...]
     active_addresses: int
-    addresses: tuple[AddressStatus, ...]  # The busiest, first.
+    addresses: tuple[AddressStatus, ...]  # The busiest addresses come first.
     counters: Counters
     actors: tuple[ActorStatus, ...]
-    alerts: tuple[Alert, ...]  # The latest, oldest first.
+    alerts: tuple[Alert, ...]  # These are the latest alerts, oldest first.
     servers: tuple[dict[str, Any], ...]
     spend: tuple[dict[str, Any], ...]
     hosts: tuple[dict[str, Any], ...]
-    version: str = ""  # Of the Tarry that is running,
-    location: str = ""  # and the folder that it was imported from.
+    version: str = ""  # The version of Tarry that is running.
+    location: str = ""  # The folder that Tarry was imported from.

@@ -1,11 +1,10 @@
 """Cleaning of text and JSON from outside, so that any of it can be stored and sent on."""
 
-import json
 import math
 import re
 from typing import Any
 
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.messages.errors import InvalidInputError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -45,7 +44,7 @@ def clean_json(value: Any, depth: int = 0) -> Any:
 def parse_json(data: bytes | str) -> Any:
     """Parse and clean JSON from outside. Raises `InvalidInputError`, naming the cause."""
     try:
-        return clean_json(json.loads(data))
+        return clean_json(json.lenient_loads(data))
     except RecursionError:
         raise InvalidInputError(_TOO_DEEP) from None
     except InvalidInputError:

@@ -14,18 +14,20 @@ ApprovalState = Literal["pending", "approved", "denied", "expired"]
 class Outgoing:
     """Text on its way to a channel or, without one, to the `reply_url` of its agent."""
 
-    id: str  # Also its idempotency key.
+    id: str  # The id is also the idempotency key of the post.
     agent: str  # The address that said it.
     text: str
     at: float
     in_reply_to: tuple[str, ...] = ()
     channel: Channel | None = None
-    sent_chars: int = 0  # Of a text that goes in parts.
+    sent_chars: int = 0  # How much has been delivered, if the text goes out in parts.
     error: str | None = None  # Why the last attempt failed.
 
 
 @attrs.frozen
 class Undelivered:
+    """A reply that is still in the outbox, as a list shows it."""
+
     id: str
     agent: str
     state: DeliveryState
@@ -37,6 +39,8 @@ class Undelivered:
 
 @attrs.frozen
 class Approval:
+    """A tool call that needs a person's consent, and what has been decided."""
+
     id: str
     agent: str  # The address that asked.
     tool: str
@@ -53,13 +57,15 @@ class ApprovalRecord:
 
     approval: Approval
     expires: float
-    call_name: str  # Finds this very tool, whatever others come and go.
+    call_name: str  # This name finds the same tool even if other tools come and go.
     channel: Channel | None = None
     hops: int = 0
 
 
 @attrs.frozen
 class Reminder:
+    """Text that an agent has asked to be sent at a later time."""
+
     id: str
     address: str
     due: float
@@ -70,12 +76,17 @@ class Reminder:
 
 @attrs.frozen
 class NextRun:
-    rhythm: str  # The schedule's timing when this was worked out. A new timing starts afresh.
+    """When a schedule fires next, as the store keeps it."""
+
+    # This is the schedule's timing when `due` was worked out. If the timing changes, `due` is void.
+    rhythm: str
     due: float
 
 
 @attrs.frozen
 class Upcoming:
+    """A schedule and its next run, as a list shows them."""
+
     name: str
     agent: str
     timing: str

@@ -1,4 +1,4 @@
-"""A write at each stage: as a sender drafts it, as the journal carries it, and its receipt."""
+"""A write at each stage: the draft that a sender gives, the checked write, and its receipt."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -14,7 +14,7 @@ CoalesceOutcome = Literal["first", "replaced", "appended", "retracted", "noted",
 
 @attrs.frozen
 class Coalesce:
-    """Asks that a write replace, or retract, the unread one that has the same key."""
+    """A request that a write replace, or retract, the unread write that has the same key."""
 
     key: str
     retract: bool = False
@@ -49,7 +49,10 @@ AT_ONCE = WakeTiming()
 
 @attrs.frozen
 class Notice:
-    """One deferred occurrence, kept to be handed back to its server when it renders."""
+    """One event whose content its server defers.
+
+    The server gets it back when it is asked to render.
+    """
 
     event_id: str
     timestamp: str
@@ -58,23 +61,27 @@ class Notice:
 
 @attrs.frozen
 class Keyed:
-    """A write's part in coalescing."""
+    """How a write takes part in coalescing. `store/coalescing.py` explains the terms."""
 
-    subject: str  # The whole identity: source, scope and key. Holds no control codes.
+    subject: str  # The source, scope and key together, with no control codes.
     retract: bool = False
     initial: bool = False
-    empty: bool = False  # A retraction that carries no deletion notice.
-    notice: Notice | None = None  # Makes the write deferred, and its content the fallback.
+    empty: bool = False  # The write is a retraction that has no text to say so.
+    # With a notice, the server renders the content later, and the body is only the fallback.
+    notice: Notice | None = None
     event_id: str | None = None  # The sender's name for the write, where that is not its id.
-    target: Channel | None = None  # Without a message id, it inherits the subject's last one.
-    context: dict[str, Any] | None = None  # What the renderer of a deferred write needs.
-    most_subjects: int | None = None  # Caps those of its source, at each address.
-    recipients: tuple[str, ...] = ()  # All who get this event, if its source writes to several.
+    # The channel that a reply goes to. If it has no message id, it gets the subject's last one.
+    target: Channel | None = None
+    context: dict[str, Any] | None = None  # What the renderer needs besides the notices.
+    # How many subjects of the write's source one address may track.
+    most_subjects: int | None = None
+    # Every address that gets this event, if its source writes to several.
+    recipients: tuple[str, ...] = ()
 
 
 @attrs.frozen
 class LatestState:
-    """Marks a write that reports a state, from a sender that repeats itself without an id.
+    """The mark of a write that reports a state, from a sender that repeats itself without an id.
 
     The write is a duplicate if the address's latest write under `key` had the same `digest`, and
     came less than `window_seconds` before.
@@ -92,12 +99,12 @@ class Write:
     address: str
     id: str
     at: float
-    body: str  # Its `Message`, as JSON.
-    size: int  # What it counts against the cap.
+    body: str  # The write's `Message`, as JSON.
+    size: int  # The bytes that the write counts against its queue's cap.
     wake: WakeTiming | None = None
     keyed: Keyed | None = None
-    channel_key: str | None = None  # The `Channel.key` of where it came from, if it is a channel.
-    keep: bool = True  # Hold it in memory if no disk takes it.
+    channel_key: str | None = None  # The `Channel.key` of the channel that it came from, if any.
+    keep: bool = True  # The host holds the write in memory if no disk takes it.
     state: LatestState | None = None
 
     @classmethod
@@ -110,7 +117,7 @@ class Write:
         return cls(address, id, at, body.decode(), size, wake, channel_key=channel_key)
 
     def differs_from(self, body: str) -> bool:
-        """Whether another write's body has other content. A retry may differ in all else."""
+        """Whether another write's body has other content. A retry may differ in any other field."""
         if body == self.body:
             return False
         return from_json(body, Message).content != from_json(self.body, Message).content
@@ -118,25 +125,29 @@ class Write:
 
 @attrs.frozen
 class Coalesced:
+    """What coalescing did with a write, and which earlier event of its subject it follows."""
+
     outcome: CoalesceOutcome
     prior_event_id: str | None = None
 
 
 @attrs.frozen
 class Receipt:
+    """What a sender is told of its write: where the write is, and whether it is on disk."""
+
     id: str
     agent: str
     state: WriteState
     durable: bool
-    duplicate: bool | None  # None while the store cannot be asked.
+    duplicate: bool | None  # This is None while the store cannot be asked.
     coalesce: Coalesced | None = None
     reply: str | None = None
     ending: Ending | None = None
-    # Of a write that is not durable:
+    # These fields belong to a write that is not durable.
     kept: bool | None = None
     problem: str | None = None
-    # Of a duplicate:
-    content_differs: bool = False  # The id is that of other content, and this was not stored.
+    # The write has the id of an earlier one with other content, so it was not stored.
+    content_differs: bool = False
 
 
 def agent_of(address: str) -> str:

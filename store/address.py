@@ -1,4 +1,8 @@
-"""One row of `addresses`: all that a commit needs to know of an address, at a fixed size."""
+"""One row of the table `addresses`: what a commit needs to know of an address.
+
+The row does not grow with the history or the queue. It grows with the address's alarms, running
+calls and masked entries.
+"""
 
 import attrs
 
@@ -8,42 +12,48 @@ from tarry.messages.turns import QueueState, Turn
 from tarry.store.alarms import Alarms, next_due
 from tarry.store.database import Row
 
+# The column `agenda` holds the `PendingWork`, as JSON.
 COLUMNS = "name, head, read_mark, queued, queued_bytes, since, busy, agenda, gaps"
 WHOLE_HISTORY = View()
 
 
 @attrs.define
 class PendingWork:
+    """The parts of an address that have no column of their own. Most idle addresses store none."""
+
     alarms: Alarms = attrs.Factory(dict)
     turn: Turn | None = None
-    unrendered: int = 0
+    unrendered: int = 0  # How many batches of deferred notices wait to be rendered.
     view: View = WHOLE_HISTORY
-    channel_key: str | None = (
-        None  # That of the waking writes that have landed unread, if there are any.
-    )
-    blocked: bool = False  # The first queued write wakes in another lane, so it waits for a turn.
+    # If waking writes have landed and are unread, this is the channel that they came from.
+    channel_key: str | None = None
+    # The first queued write wakes for another channel, so it cannot land before a turn has run.
+    blocked: bool = False
 
 
 @attrs.define
 class Address:
+    """An address as one transaction sees it. The transaction stores the changes when it ends."""
+
     name: str
     head: int = 0
     read_mark: int = 0
     queued: int = 0
     queued_bytes: int = 0
-    since: float = 0.0
-    was_busy: bool = False
+    since: float = 0.0  # When the oldest queued write was accepted.
+    was_busy: bool = False  # What `busy` was when the row was loaded.
     pending: PendingWork = attrs.Factory(PendingWork)
     gaps: int = 0  # How many writes their senders have taken out of the history again.
 
     @classmethod
     def from_row(cls, row: Row) -> "Address":
-        *counts, pending, gaps = row
-        return cls(*counts, from_json(pending, PendingWork) if pending else PendingWork(), gaps)  # type: ignore[call-arg]
+        name, head, read_mark, queued, queued_bytes, since, was_busy, stored, gaps = row
+        pending = from_json(stored, PendingWork) if stored else PendingWork()
+        return cls(name, head, read_mark, queued, queued_bytes, since, was_busy, pending, gaps)
 
     def to_row(self) -> Row:
         pending = self.pending
-        plain = not (pending.alarms or pending.turn or pending.unrendered)
+        has_no_work = not (pending.alarms or pending.turn or pending.unrendered)
         return (
             self.name,
             self.head,
@@ -52,12 +62,13 @@ class Address:
             self.queued_bytes,
             self.since,
             int(self.busy),
-            None if plain and pending.view is WHOLE_HISTORY else to_json(pending).decode(),
+            None if has_no_work and pending.view is WHOLE_HISTORY else to_json(pending).decode(),
             self.gaps,
         )
 
     @property
     def busy(self) -> bool:
+        """Whether the address has a queued write, an open turn or an alarm that will come due."""
         pending = self.pending
         return bool(
             self.queued or pending.turn or (pending.alarms and next_due(pending.alarms) is not None)

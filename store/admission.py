@@ -1,4 +1,9 @@
-"""Accepting a write inside a transaction: the id check, then coalescing, then the cap."""
+"""Accepting a write inside a transaction: the id check, then coalescing, then the queue's cap.
+
+A write that is over the cap gets None in place of a receipt, and the host holds it in memory. Later
+writes to its address are then *behind* a held write, and are held too, to keep their order. Only a
+replacement or a retraction may overtake held writes.
+"""
 
 import math
 
@@ -15,60 +20,61 @@ from tarry.store.transaction import Transaction
 
 
 def look_up_ids(tx: Transaction, ids: set[str], addresses: set[str]) -> None:
-    """Learn which of these ids are taken, in one query where the answer is sure to be short."""
+    """Fill `tx.known_ids` in one query, so that a write with a new id needs no query of its own."""
     tx.known_ids.update({write_id: set() for write_id in ids})
     # Ids are unique only within an address, so "1" may be taken in every address there is.
-    most = 4 * len(ids)
-    rows = tx.db.query_in(f"SELECT id, address FROM entries WHERE id IN ? LIMIT {most}", ids)
+    limit = 4 * len(ids)
+    rows = tx.db.query_in(f"SELECT id, address FROM entries WHERE id IN ? LIMIT {limit}", ids)
     for write_id, address in rows:
         tx.known_ids[write_id].add(address)
-    if len(rows) == most:
+    if len(rows) == limit:  # Rows may be missing, so each write has to check for itself.
         tx.known_ids = dict.fromkeys(ids, addresses)
 
 
 def admit_batch(tx: Transaction) -> None:
     for index, write in enumerate(tx.batch.writes):
-        _try(tx, index, write)
+        _admit_or_hold(tx, index, write)
 
 
 def readmit(tx: Transaction) -> None:
-    """Try the writes that were over the cap again, now that the operations may have made room."""
+    """Try again the writes that were over the cap, as an operation may have shortened a queue."""
     refused, tx.over_cap = tx.over_cap, {}
-    for address in [address for address in refused if address not in tx.passed]:
+    for address in [address for address in refused if address not in tx.overtaken]:
         for index in refused[address]:
-            _try(tx, index, tx.batch.writes[index])
+            _admit_or_hold(tx, index, tx.batch.writes[index])
 
 
 def admit_for_landing(tx: Transaction, address: Address, budget_bytes: float) -> None:
-    """Let held writes past the cap, as far as the flush that follows will land them."""
-    waiting = [] if address.name in tx.passed else tx.over_cap.get(address.name, [])
+    """Let held writes past the cap, as many as the caller is about to land."""
+    waiting = [] if address.name in tx.overtaken else tx.over_cap.get(address.name, [])
     while waiting and address.queued < queue.LANDING_WRITES:
         write = tx.batch.writes[waiting[0]]
         if address.queued and address.queued_bytes + write.size > budget_bytes:
             break
         index = waiting.pop(0)
-        tx.receipts[index] = _admit(tx, write, math.inf)
+        tx.receipts[index] = _admit(tx, write, cap_bytes=math.inf)
 
 
-def _try(tx: Transaction, index: int, write: Write) -> None:
-    behind = write.address in tx.over_cap
-    receipt = tx.receipts[index] = _admit(tx, write, tx.batch.cap_bytes, behind=behind)
+def _admit_or_hold(tx: Transaction, index: int, write: Write) -> None:
+    behind_held = write.address in tx.over_cap
+    receipt = tx.receipts[index] = _admit(tx, write, tx.batch.cap_bytes, behind_held=behind_held)
     if receipt is None:
         tx.over_cap.setdefault(write.address, []).append(index)
-    elif behind and write.keyed and not write.keyed.notice and not receipt.duplicate:
-        tx.passed.add(write.address)
+    elif behind_held and write.keyed and not write.keyed.notice and not receipt.duplicate:
+        tx.overtaken.add(write.address)
         _displace_held(tx, write.address, write.keyed)
 
 
 def _admit(
-    tx: Transaction, write: Write, cap_bytes: float, *, behind: bool = False
+    tx: Transaction, write: Write, cap_bytes: float, *, behind_held: bool = False
 ) -> Receipt | None:
+    """Accept a write, or recognize it as a repeat. Returns None if it has to be held."""
     address = tx.address(write.address)
     if receipt := repeats.by_id(tx, address, write):
         return receipt
-    if write.state and not behind:
+    if write.state and not behind_held:
         receipt = repeats.by_state(tx, address, write, write.state)
-    receipt = receipt or _admit_new(tx, address, write, cap_bytes, behind)
+    receipt = receipt or _admit_new(tx, address, write, cap_bytes, behind_held)
     if receipt and write.state and not receipt.duplicate:
         repeats.note_state(tx, write, write.state)
     if receipt and write.id in tx.known_ids:
@@ -77,20 +83,24 @@ def _admit(
 
 
 def _admit_new(
-    tx: Transaction, address: Address, write: Write, cap_bytes: float, behind: bool
+    tx: Transaction, address: Address, write: Write, cap_bytes: float, behind_held: bool
 ) -> Receipt | None:
     if write.keyed:
-        return _admit_keyed(tx, address, write, write.keyed, cap_bytes, behind)
-    if behind or not _make_room(tx, address, write.size, cap_bytes):
+        return _admit_keyed(tx, address, write, write.keyed, cap_bytes, behind_held)
+    if behind_held or not _fits(tx, address, write.size, cap_bytes):
         return None
     if write.wake:
         alarms.add_cause(address.pending.alarms, write.wake, tx.now)
-    state = _place(tx, address, write, None, cap_bytes)
-    return Receipt(write.id, write.address, state, True, False)
+    state = _place(tx, address, write, cap_bytes, outcome=None)
+    return Receipt(write.id, write.address, state, durable=True, duplicate=False)
 
 
-def _make_room(tx: Transaction, address: Address, size: int, cap_bytes: float) -> bool:
-    """The cap does not limit landing, so an idle address takes what its queue cannot."""
+def _fits(tx: Transaction, address: Address, size: int, cap_bytes: float) -> bool:
+    """Whether the address can take `size` more bytes.
+
+    The cap limits only the queue. An idle address can land its queue, so it takes a write of any
+    size.
+    """
     if address.queued_bytes + size <= cap_bytes:
         return True
     return (
@@ -101,33 +111,43 @@ def _make_room(tx: Transaction, address: Address, size: int, cap_bytes: float) -
 
 
 def _place(
-    tx: Transaction, address: Address, write: Write, outcome: str | None, cap_bytes: float
+    tx: Transaction, address: Address, write: Write, cap_bytes: float, outcome: str | None
 ) -> WriteState:
+    """Queue or land a write. If that overfills an idle address's queue, land the queue."""
     state = queue.place(tx, address, write, outcome)
     if address.queued_bytes > cap_bytes and queue.is_idle(tx, address):
-        queue.land(tx, address, math.inf)
+        queue.land(tx, address, budget_bytes=math.inf)
         return "queued" if address.queued else "landed"
     return state
 
 
 def _admit_keyed(
-    tx: Transaction, address: Address, write: Write, keyed: Keyed, cap_bytes: float, behind: bool
+    tx: Transaction,
+    address: Address,
+    write: Write,
+    keyed: Keyed,
+    cap_bytes: float,
+    behind_held: bool,
 ) -> Receipt | None:
+    """Accept a write that has a coalescing key, and remove the unread writes that it displaces."""
     subject = subjects.load(tx, address.name, keyed.subject)
     if subject is None and (answer := audience.answer_if_left_out(tx, write, keyed)):
-        queue.add_row(tx, write, Place.RETRACTED, None, to_json(answer).decode())
-        return Receipt(write.id, write.address, "retracted", True, False, answer)
+        queue.add_row(tx, write, Place.RETRACTED, outcome=to_json(answer).decode())
+        return Receipt(
+            write.id, write.address, "retracted", durable=True, duplicate=False, coalesce=answer
+        )
     subject = subject or subjects.begin(tx, address, keyed)
     decision = coalescing.decide(subject, write.id, keyed)
     displaced = [row for old in decision.displaced if (row := queue.find(tx, address.name, old))]
     freed = sum(row.size for row in displaced if row.place == Place.QUEUE)
     growth = (0 if decision.keeps == "nothing" else write.size) - freed
-    # A removal is never held back. A replacement passes held writes too: its old self was first.
+    # A retraction that removes a write is never held. A replacement may overtake held writes, since
+    # the write that it replaces came before them.
     if not keyed.retract:
-        fits = growth <= 0 or _make_room(tx, address, growth, cap_bytes)
-        if not fits or (behind and not displaced):
+        fits = growth <= 0 or _fits(tx, address, growth, cap_bytes)
+        if not fits or (behind_held and not displaced):
             return None
-    elif growth > 0 and not displaced and not _make_room(tx, address, growth, cap_bytes):
+    elif growth > 0 and not displaced and not _fits(tx, address, growth, cap_bytes):
         return None
 
     subject = decision.subject
@@ -138,7 +158,8 @@ def _admit_keyed(
         write = attrs.evolve(write, body=to_json(message).decode(), channel_key=subject.target.key)
     subjects.save(tx, address, keyed.subject, subject)
 
-    # The new cause comes first, so that replacing a write does not restart its longest wait.
+    # The new write joins the alarm before the old one leaves it, so that a replacement does not
+    # restart the alarm's longest wait.
     if write.wake and decision.keeps != "nothing":
         alarms.add_cause(address.pending.alarms, write.wake, tx.now)
     for row in displaced:
@@ -147,27 +168,29 @@ def _admit_keyed(
     outcome = to_json(decision.answer).decode()
     state: WriteState
     if decision.keeps == "content":
-        state = _place(tx, address, write, outcome, cap_bytes)
+        state = _place(tx, address, write, cap_bytes, outcome)
     else:
         place = Place.UNRENDERED if decision.keeps == "notice" else Place.RETRACTED
         address.pending.unrendered += place == Place.UNRENDERED
-        queue.add_row(tx, write, place, None, outcome)
-        state = queue.state_of(place, None, 0)
-    return Receipt(write.id, write.address, state, True, False, decision.answer)
+        queue.add_row(tx, write, place, outcome=outcome)
+        state = queue.state_of(place, seq=None, read_mark=0)
+    return Receipt(
+        write.id, write.address, state, durable=True, duplicate=False, coalesce=decision.answer
+    )
 
 
 def _displace_held(tx: Transaction, address: str, keyed: Keyed) -> None:
-    """A keyed write passed the held ones, so those of its subject must not follow it."""
+    """Drop the held writes of a subject, now that a newer write of it has overtaken them."""
     place = Place.RETRACTED if keyed.retract else Place.REPLACED
     for index in list(tx.over_cap[address]):
         held = tx.batch.writes[index]
         if held.keyed and held.keyed.subject == keyed.subject:
             tx.over_cap[address].remove(index)
             if not queue.find(tx, address, held.id):
-                queue.add_row(tx, held, place, None, None)
+                queue.add_row(tx, held, place)
                 tx.known_ids[held.id].add(address)
-            state = queue.state_of(place, None, 0)
-            tx.receipts[index] = Receipt(held.id, address, state, True, False)
+            state = queue.state_of(place, seq=None, read_mark=0)
+            tx.receipts[index] = Receipt(held.id, address, state, durable=True, duplicate=False)
 
 
 @attrs.frozen
@@ -181,7 +204,7 @@ class Accept(Operation[Receipt]):
         return (self.write.address,)
 
     def apply(self, tx: Transaction) -> Receipt:
-        receipt = _admit(tx, self.write, math.inf)
+        receipt = _admit(tx, self.write, cap_bytes=math.inf)
         assert receipt
         return receipt
 
@@ -192,7 +215,8 @@ class Withdraw(Operation[None]):
 
     address: str
     id: str
-    began_turn: bool = False  # The same commit opened a turn, which no agent has been given.
+    # The write's commit also opened a turn, which no agent has been given.
+    began_turn: bool = False
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -207,6 +231,7 @@ class Withdraw(Operation[None]):
         if stored.is_unread(address.read_mark):
             queue.remove(tx, address, stored, Place.RETRACTED)
         elif self.began_turn and stored.seq and turn and turn.owner == tx.host and not turn.steps:
+            # The write counts as read, but no model has seen it. Its turn goes too, if it is empty.
             address.gaps += 1
             sql = "UPDATE entries SET place = ?, seq = NULL WHERE n = ?"
             tx.db.query(sql, (int(Place.RETRACTED), stored.n))

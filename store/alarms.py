@@ -1,7 +1,7 @@
-"""When an address is owed a turn. Pure: time comes in as an argument.
+"""When an address is owed a turn. This module does no I/O, and time comes in as an argument.
 
-Each wake group has one alarm, which counts its causes: the unread writes that asked for it. An
-alarm with no cause left never rings, so a retracted or already read write starts no turn.
+Each wake group has one alarm, which counts its *causes*: the unread writes that asked for a turn.
+An alarm with no cause left is never due, so a retracted or already read write starts no turn.
 """
 
 import attrs
@@ -11,16 +11,18 @@ from tarry.messages.writes import WakeTiming
 
 @attrs.define
 class Alarm:
+    """When one wake group of an address is due a turn, and how many unread writes want it."""
+
     due: float = 0.0
-    latest: float = 0.0  # Further writes cannot put it off beyond this.
-    waiting: int = 0  # Causes that are queued or not yet rendered.
-    landed: int = 0  # Causes in the history, past the read mark.
-    interval: float = 0.0
-    rest_until: float = 0.0
+    latest: float = 0.0  # Further writes cannot put `due` off beyond this date.
+    waiting: int = 0  # How many causes are queued or not yet rendered.
+    landed: int = 0  # How many causes are in the history, past the read mark.
+    interval: float = 0.0  # A rate limit keeps two wakes this many seconds apart.
+    rest_until: float = 0.0  # The rate limit's current pause ends at this date.
     set_at: float = 0.0  # What the clock said when these dates were worked out.
 
 
-Alarms = dict[str, Alarm]
+Alarms = dict[str, Alarm]  # The key is the wake group. The group "" is due at once.
 
 
 def add_cause(alarms: Alarms, wake: WakeTiming, now: float) -> None:
@@ -61,10 +63,11 @@ def drop_cause(alarms: Alarms, group: str, *, landed: bool) -> None:
 
 
 def read_causes(alarms: Alarms, now: float, *, blocked: bool = False) -> None:
-    """A model is about to read all that has landed.
+    """Clear the causes that have landed, since a model is about to read them.
 
-    That starts a rate limit's pause, unless some of its causes are `blocked` behind a write of
-    another lane. A pause for each of them would let the queue fall further and further behind.
+    That starts a rate limit's pause, unless some of the alarm's causes are `blocked` behind a write
+    of another channel. A pause for each of them would let the queue fall further and further
+    behind.
     """
     for group, alarm in list(alarms.items()):
         if alarm.landed and alarm.interval and alarm.due <= now and not (blocked and alarm.waiting):
@@ -85,4 +88,5 @@ def is_due(alarms: Alarms, now: float) -> bool:
 
 
 def owes_turn(alarms: Alarms, now: float) -> bool:
+    """Whether an alarm is due, and one of its causes has landed for the turn to read."""
     return any(alarm.landed and alarm.due <= now for alarm in alarms.values())

@@ -39,11 +39,12 @@ def find(db: Database, id: str) -> ApprovalRecord | None:
 
 
 def stored(db: Database, ids: list[str]) -> list[str]:
+    """Those of the ids that belong to a stored approval."""
     return [id for (id,) in db.query_in("SELECT id FROM approvals WHERE id IN ?", ids)]
 
 
 def undone(db: Database, now: float, limit: int) -> list[ApprovalRecord]:
-    """Those that wait for a decision, and then the approved ones that have not started."""
+    """The approvals that wait for a decision, and then the approved ones that have not started."""
     pending = _select(db, "state = 'pending' AND expires > ? ORDER BY expires LIMIT ?", now, limit)
     return pending + _select(db, "state = 'unstarted' ORDER BY expires LIMIT ?", limit)
 
@@ -53,17 +54,18 @@ def pending_for(db: Database, address: str, now: float) -> list[ApprovalRecord]:
 
 
 def overdue(db: Database, now: float, limit: int) -> tuple[list[ApprovalRecord], float | None]:
-    """Those whose time is up, and the earliest expiry of all that are pending."""
+    """The pending approvals whose time is up, and the earliest expiry of all that are pending."""
     records = _select(db, "state = 'pending' AND expires <= ? ORDER BY expires LIMIT ?", now, limit)
     return records, db.query("SELECT min(expires) FROM approvals WHERE state = 'pending'")[0][0]
 
 
 def asked_in_the_future(db: Database, now: float) -> list[ApprovalRecord]:
+    """The pending approvals that were asked for before the clock was put back."""
     return _select(db, "state = 'pending' AND set_at > ?", now + SKEW_SECONDS)
 
 
 def start(tx: Transaction, id: str) -> bool:
-    """Note that an approved call starts. False if its approval has been withdrawn."""
+    """Record that an approved call starts. Returns False if its approval has been withdrawn."""
     tx.db.query(
         "UPDATE approvals SET state = 'approved' WHERE id = ? AND state = 'unstarted'", (id,)
     )
@@ -82,7 +84,11 @@ def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None)
 def _close(
     tx: Transaction, record: ApprovalRecord, state: ApprovalState, wake: WakeTiming | None
 ) -> Approval:
-    """Store a decision, and tell the agent. Reading an approving write runs the call in it."""
+    """Store a decision, and a write that tells the agent of it.
+
+    If the decision is to approve, the write carries the call, and the turn that reads it runs the
+    call.
+    """
     approval = attrs.evolve(record.approval, state=state)
     id, address, is_approved = approval.id, tx.address(approval.agent), state == "approved"
     body = to_json(attrs.evolve(record, approval=approval)).decode()
@@ -144,7 +150,7 @@ class Decide(Operation[tuple[ApprovalState, bool]]):
             return record.approval.state, False
         if row_state == "pending" and tx.now >= record.expires and self.state != "expired":
             return "expired", False
-        _close(tx, record, self.state, AT_ONCE)
+        _close(tx, record, self.state, wake=AT_ONCE)
         return self.state, True
 
 
@@ -165,7 +171,7 @@ class WithdrawApprovals(Operation[None]):
 
 @attrs.frozen
 class Redate(Operation[None]):
-    """Start a request's time again from now, as it was made under a clock that was ahead."""
+    """Restart an approval's timeout from now, because the clock has been put back."""
 
     id: str
     address: str

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @attrs.frozen
 class Atomic(Operation[list[T]]):
-    """Applied in order, in one commit."""
+    """Apply several operations in order, in one commit. Gives their results."""
 
     operations: Sequence[Operation[T]]
 

@@ -14,14 +14,19 @@ EDIT_SECONDS = 86_400
 
 
 def answer_if_left_out(tx: Transaction, write: Write, keyed: Keyed) -> Coalesced | None:
-    """For an address that lacks the subject: what its audience answers, if the write is an edit."""
+    """Decide whether a write edits an event that its address never had.
+
+    If so, the address is left out, and this returns the answer that the subject's audience gives.
+    None means that the address gets the write.
+    """
     if not keyed.recipients:
         return None
     for member in subjects.audience(tx.db, keyed.subject):
         subject = subjects.load(tx, member, keyed.subject)
-        if subject is None:  # Another host has just forgotten it.
+        if subject is None:  # Another host has just deleted the subject.
             continue
-        if write.address in subject.recipients:  # Its copy was refused, or its subject forgotten.
+        # The address was meant to have the first event. Its copy was refused, or its row was swept.
+        if write.address in subject.recipients:
             return None
         stored = queue.find(tx, member, write.id)  # The member's copy may have been admitted first.
         if stored and stored.outcome:

@@ -34,12 +34,14 @@ Progress = Callable[[int, int], None]
 
 @attrs.define
 class Audit:
+    """What an audit has counted, and the problems that it has found."""
+
     addresses: int = 0
-    entries: int = 0  # In histories.
-    writes: Counter[str] = attrs.Factory(Counter)  # By state.
-    recovery_writes: int = 0  # In the recovery file, where they wait for the store.
+    entries: int = 0  # How many entries the histories have.
+    writes: Counter[str] = attrs.Factory(Counter)  # How many writes are in each state.
+    recovery_writes: int = 0  # How many writes wait in the recovery file for the store.
     problem_count: int = 0
-    problems: list[str] = attrs.Factory(list)  # The first of them.
+    problems: list[str] = attrs.Factory(list)  # Only the first problems are listed.
 
     @property
     def ok(self) -> bool:
@@ -55,18 +57,18 @@ def audit(
     backend: Backend, folder: Folder | None = None, progress: Progress | None = None
 ) -> Audit:
     """Check a store, and the files of `folder`. Raises `BootError` for a newer format."""
-    found = Audit()
+    report = Audit()
     if folder:
-        _check_files(folder, found)
-    with closing(Store(backend, "audit")) as store:
+        _check_files(folder, report)
+    with closing(Store(backend, host="audit")) as store:
         try:
             version = store.read(lambda db: schema.check_version(db, backend.name))
             for damage in store.read(_damage):
-                found.note(f"the database is damaged: {damage}")
-            _Walk(store, version, found, progress).run()
+                report.note(f"the database is damaged: {damage}")
+            _StoreCheck(store, version, report, progress).run()
         except StoreUnavailableError as error:
-            found.note(str(error))
-    return found
+            report.note(str(error))
+    return report
 
 
 def _damage(db: Database) -> list[str]:
@@ -75,23 +77,23 @@ def _damage(db: Database) -> list[str]:
     return [line for (line,) in db.query("PRAGMA integrity_check(10)") if line != "ok"]
 
 
-def _check_files(folder: Folder, found: Audit) -> None:
+def _check_files(folder: Folder, report: Audit) -> None:
     def count_writes(file: RecoveryFile) -> int:
         with suppress(FileNotFoundError):
             return sum(1 for _ in file.read())
         return 0
 
     try:
-        found.recovery_writes = count_writes(RecoveryFile(folder.disk, folder.recovery_file))
+        report.recovery_writes = count_writes(RecoveryFile(folder.disk, folder.recovery_file))
         if aside := count_writes(RecoveryFile(folder.disk, folder.set_aside)):
-            found.note(f"{folder.set_aside} holds {aside} writes that the store rejected")
+            report.note(f"{folder.set_aside} holds {aside} writes that the store rejected")
         folder.read_mode()
     except (BootError, OSError) as error:
-        found.note(str(error))
+        report.note(str(error))
 
 
 @attrs.define
-class _History:
+class _HistoryRules:
     """The rules that make every request valid, applied to one entry after another."""
 
     open_calls: set[str] = attrs.Factory(set)
@@ -122,30 +124,35 @@ class _History:
             self.in_turn = not closes_turn
 
 
-class _Walk:
-    def __init__(self, store: Store, version: int, found: Audit, progress: Progress | None) -> None:
+class _StoreCheck:
+    """One pass over the addresses and entries of a store, which adds its findings to a report."""
+
+    def __init__(
+        self, store: Store, version: int, report: Audit, progress: Progress | None
+    ) -> None:
         # A backup of format 1 is audited as it is. It has no counts of gaps or of addresses.
         self._has_counts = version > 1
-        self._missing: Counter[str] = Counter()  # The gaps in each history that nothing explains.
+        self._unexplained_gaps: Counter[str] = Counter()
         self._store = store
-        self._found = found
+        self._report = report
         self._progress = progress
         self._last_row: int = self._query("SELECT max(n) FROM entries")[0][0] or 0
 
     def run(self) -> None:
         for (name,) in self._pages("SELECT name FROM addresses WHERE name > ? ORDER BY name", ""):
-            self._found.addresses += 1
+            self._report.addresses += 1
             if address := self._store.read(lambda db: self._check_counts(db, name)):  # noqa: B023
                 self._check_history(address)
         self._check_rows()
-        for name, missing in (+self._missing).items():
-            self._found.note(f"{name}: {missing} entries are missing from its history")
+        for name, missing in (+self._unexplained_gaps).items():
+            self._report.note(f"{name}: {missing} entries are missing from its history")
         sql = "SELECT (SELECT coalesce(sum(created), 0) FROM address_counts) - count(*)"
         if self._has_counts and (missing := self._query(f"{sql} FROM addresses")[0][0]) > 0:
-            self._found.note(f"{missing} addresses are missing from the store")
+            self._report.note(f"{missing} addresses are missing from the store")
 
     def _check_counts(self, db: Database, name: str) -> Address | None:
-        note = self._found.note
+        """Compare an address's row with its entries. Returns the address if its row can be read."""
+        note = self._report.note
         try:
             columns = COLUMNS if self._has_counts else COLUMNS.replace("gaps", "0")
             row = db.query(f"SELECT {columns} FROM addresses WHERE name = ?", (name,))[0]
@@ -162,7 +169,7 @@ class _Walk:
             )
         [(count, newest)] = db.query(f"SELECT count(*), max(seq) {of_address} seq > 0", (name,))
         if (missing := address.head - address.gaps - count) > 0:
-            self._missing[name] = missing
+            self._unexplained_gaps[name] = missing
         if max(newest or 0, address.read_mark) > address.head:
             note(f"{name}: its history or read mark goes past its head, {address.head}")
         if address.busy and not address.was_busy:
@@ -170,23 +177,27 @@ class _Walk:
         return address
 
     def _check_history(self, address: Address) -> None:
-        name, found, history = address.name, self._found, _History()
+        name, report, history = address.name, self._report, _HistoryRules()
         sql = (
             f"SELECT seq, n, id, closes_turn, outcome, {_BODY} FROM entries "
             "WHERE seq > ? AND seq <= ? AND address = ? ORDER BY seq"
         )
         for row in self._pages(sql, 0, address.head, name):
-            found.entries += 1
-            self._report(found.entries)
+            report.entries += 1
+            self._report_progress(report.entries)
             message = self._parse(row[1], row[-1])
             for fault in history.faults(row, message) if message else ["cannot be read"]:
-                found.note(f"{name}: entry {row[0]} {fault}")
+                report.note(f"{name}: entry {row[0]} {fault}")
         if history.in_turn and not address.pending.turn:
-            found.note(f"{name}: its last turn has no end, and no host will take it up")
+            report.note(f"{name}: its last turn has no end, and no host will take it up")
 
     def _check_rows(self) -> None:
-        """This comes after the histories, so that it sees every removal that they showed."""
-        found = self._found
+        """Check that each row of `entries` is in exactly one place.
+
+        This runs after the histories are checked, so that it sees every removal that left a gap in
+        them.
+        """
+        report = self._report
         sql = (
             f"SELECT n, address, id, place, seq, read_mark, CASE WHEN seq IS NULL THEN {_BODY} END "
             "FROM entries LEFT JOIN addresses ON name = address "
@@ -194,17 +205,17 @@ class _Walk:
         )
         last_row = self._query("SELECT max(n) FROM entries")[0][0] or 0
         for n, name, write_id, place, seq, read_mark, body in self._pages(sql, 0, last_row):
-            self._report(self._last_row + n)
+            self._report_progress(self._last_row + n)
             what = f"{name}: write {write_id}" if write_id else f"{name}: row {n}"
             is_placed = (place == Place.HISTORY) == (seq is not None) and 0 <= place < len(Place)
             if read_mark is None or not is_placed:
-                found.note(f"{what} is neither in a queue nor in a history, and was not removed")
+                report.note(f"{what} is neither in a queue nor in a history, and was not removed")
             elif place == Place.QUEUE and not self._parse(n, body):
-                found.note(f"{what} cannot be read")
+                report.note(f"{what} cannot be read")
             elif write_id is not None:
-                found.writes[state_of(place, seq, read_mark)] += 1
+                report.writes[state_of(place, seq, read_mark)] += 1
             if not self._has_counts and place in (Place.REPLACED, Place.RETRACTED):
-                self._missing[name] -= 1
+                self._unexplained_gaps[name] -= 1
 
     def _parse(self, n: int, body: str | None) -> Message | None:
         with suppress(*_UNREADABLE):
@@ -213,7 +224,7 @@ class _Walk:
         return None
 
     def _pages(self, sql: str, after: object, *parameters: object) -> Iterator[Row]:
-        """The query's first parameter, and its first column, are the key that it is ordered by."""
+        """Run a query page by page. Its first parameter and first column must be its sort key."""
         while True:
             rows = self._query(f"{sql} LIMIT {_PAGE}", after, *parameters)
             yield from rows
@@ -224,6 +235,6 @@ class _Walk:
     def _query(self, sql: str, *parameters: object) -> list[Row]:
         return self._store.read(lambda db: db.query(sql, parameters))
 
-    def _report(self, rows: int) -> None:
+    def _report_progress(self, rows: int) -> None:
         if self._progress and rows % _PAGE == 0:
             self._progress(rows, 2 * self._last_row)

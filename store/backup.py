@@ -16,7 +16,10 @@ _PAGES_AT_ONCE = 4_096
 
 
 def back_up(source: Folder, target: Path, progress: Callable[[int, int], None]) -> None:
-    """The copy has every write acknowledged before the call. It appears whole, or not at all."""
+    """Copy a data folder, with every write that was acknowledged before the call.
+
+    The copy appears whole, or not at all.
+    """
     if not source.store.exists():
         raise NotFoundError(f"There is no store at {source.store}.")
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
@@ -47,7 +50,8 @@ def _copy_store(source: Path, target: Path, progress: Callable[[int, int], None]
     assert isinstance(db, SqliteDatabase)
     with closing(db), closing(sqlite3.connect(target)) as copy:
         db.begin(write=False)
-        db.query("SELECT version FROM format")  # Without a snapshot, each write restarts the copy.
+        # This read takes a snapshot. Without one, each write by the host would restart the copy.
+        db.query("SELECT version FROM format")
         db.connection.backup(
             copy,
             pages=_PAGES_AT_ONCE,

@@ -14,7 +14,8 @@ from tarry.store.operation import Operation
 from tarry.store.steps import Step, append
 from tarry.store.transaction import Transaction
 
-MOST_HOLDS = 2  # In one turn, so that a busy channel cannot keep its calls from ever running.
+# A turn's calls are held back at most this often, so that a busy channel cannot stop them for ever.
+MOST_HOLDS = 2
 
 
 @attrs.frozen
@@ -23,13 +24,16 @@ class CallStart:
 
     id: str
     kind: CallKind
-    may_be_held: bool  # It must not start if the model has yet to read a waking write.
+    may_be_held: bool  # The call must not start while a waking write is unread.
     approval_id: str | None = None
 
 
 @attrs.frozen
 class StartCalls(Operation[StepResult]):
-    """Store `messages` and mark the calls as running. One that may not run gets its result now."""
+    """Store `messages`, and mark the calls as running.
+
+    A call that may not run gets an error as its result, in the same commit.
+    """
 
     address: str
     calls: tuple[CallStart, ...]
@@ -46,14 +50,13 @@ class StartCalls(Operation[StepResult]):
     def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
         is_cancelled = address.pending.turn is not None and address.pending.turn.cancelled
-        stepped = Step(
-            self.address, "wait", () if is_cancelled else self.messages, self.also
-        ).apply(tx)
-        turn = stepped.turn
+        messages = () if is_cancelled else self.messages
+        step_result = Step(self.address, then="wait", messages=messages, also=self.also).apply(tx)
+        turn = step_result.turn
         if turn is None:
-            return stepped
+            return step_result
         if is_cancelled:
-            return attrs.evolve(stepped, status="cancelled")
+            return attrs.evolve(step_result, status="cancelled")
         is_held = self._hold(tx, address, turn)
         turn.calls_started = True
         for call in self.calls:
@@ -65,17 +68,17 @@ class StartCalls(Operation[StepResult]):
                 turn.running[call.id] = call.kind
                 continue
             result = results.error_result(call.id, refusal)
-            stepped.entries.append(append(tx, address, turn, result))
-        return StepResult("done", address.head, stepped.view, turn, stepped.entries)
+            step_result.entries.append(append(tx, address, turn, result))
+        return StepResult("done", address.head, step_result.view, turn, step_result.entries)
 
     def _hold(self, tx: Transaction, address: Address, turn: Turn) -> bool:
-        """Hold the calls if a write for this turn has come that the model has not read."""
+        """Whether to hold the calls back, because a new write for this turn is still unread."""
         if not address.pending.alarms or turn.times_held == MOST_HOLDS:
             return False
         if not any(call.may_be_held for call in self.calls):
             return False
-        is_overtaken = queue.has_waking_write(tx, address, turn.channel_key)
-        if is_overtaken or subjects.has_waking_notice(tx, address, turn.channel_key):
+        is_queued = queue.has_waking_write(tx, address, turn.channel_key)
+        if is_queued or subjects.has_waking_notice(tx, address, turn.channel_key):
             turn.times_held += 1
             turn.must_read = True
             return True

@@ -1,4 +1,7 @@
-"""Cancelling: once this commits, no host starts a call of the turn or stores a reply to it."""
+"""Cancelling a turn.
+
+Once a cancel commits, no host starts a call of the turn or stores its reply.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -17,6 +20,8 @@ from tarry.store.transaction import Transaction
 
 @attrs.frozen
 class Cancelled:
+    """What a `Cancel` did: whether it found an open turn, and which approvals it withdrew."""
+
     had_turn: bool
     withdrawn: list[Approval]
 
@@ -41,12 +46,12 @@ class Cancel(Operation[Cancelled]):
             turn.cancelled = True
             tx.signals.add("work")
         withdrawn = approvals.withdraw(tx, self.address) if self.withdraws_approvals else []
-        return Cancelled(turn is not None, withdrawn)
+        return Cancelled(had_turn=turn is not None, withdrawn=withdrawn)
 
 
 @attrs.frozen
 class CancelFile:
-    """`recovery/cancelled-turns.json`: the cancels that were made while the store was away."""
+    """`recovery/cancelled-turns.json`: the cancels that were made during a store outage."""
 
     folder: Folder
 

@@ -1,5 +1,5 @@
-"""Stored waits under a clock that is put back."""
+"""How stored waits notice that the clock has been put back."""
 
-# A wait whose start seems to lie further ahead than this began under a clock that has since been
-# corrected. It starts again from now. Less than this may be just the difference between two hosts.
+# If a wait seems to have begun more than this far in the future, the clock has been put back since,
+# and the wait starts again from now. A smaller difference may just be that between two hosts.
 SKEW_SECONDS = 60.0

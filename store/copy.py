@@ -8,7 +8,8 @@ from tarry.store.database import Row
 from tarry.store.postgres import PostgresBackend, PostgresDatabase
 from tarry.store.sqlite import SqliteBackend, SqliteDatabase
 
-_NOT_COPIED = ("format", "hosts", "marks")  # They describe a database and its hosts, not the work.
+# These tables describe a database and its hosts, and hold no work.
+_NOT_COPIED = ("format", "hosts", "marks")
 _PAGE_ROWS = 2_000
 _PAGE_BYTES = 8 << 20
 
@@ -16,10 +17,11 @@ _PAGE_BYTES = 8 << 20
 def copy_store(
     source: SqliteBackend, target: PostgresBackend, progress: Callable[[int, int], None]
 ) -> dict[str, int]:
-    """Returns the number of rows in each table. No host may be running on `source`."""
+    """Copy the store, and return the number of rows in each table. No host may run on `source`."""
     try:
-        source.connect(write=False).close()  # It must exist already.
-        for backend in (source, target):  # Both must have today's format.
+        source.connect(write=False).close()  # This fails if the source does not exist.
+        # Connecting to write migrates each store to today's format.
+        for backend in (source, target):
             backend.connect(write=True).close()
         with closing(SqliteDatabase(source.path)) as origin, closing(target.open()) as copy:
             return _copy(origin, copy, progress)
@@ -44,7 +46,7 @@ def _copy(
     done, total = 0, sum(counts.values())
     for table in tables:
         columns = [row[1] for row in origin.query(f"PRAGMA table_info({table})")]
-        order = "ORDER BY n" if "n" in columns else ""  # PostgreSQL numbers them anew, in order.
+        order = "ORDER BY n" if "n" in columns else ""  # PostgreSQL numbers the rows anew.
         listed = ", ".join(column for column in columns if column != "n")
         for page in _pages(origin.connection.execute(f"SELECT {listed} FROM {table} {order}")):
             copy.insert(f"{table} ({listed})", page)

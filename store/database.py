@@ -11,8 +11,8 @@ Row = tuple[Any, ...]
 class LockBusyError(StoreUnavailableError):
     """Another session of a shared store has kept a lock for more than a moment.
 
-    The transaction has been rolled back. `names` are those of `Database.lock` that were taken,
-    and there are none if the lock was on a row or a table.
+    The transaction has been rolled back. `names` are the names given to `Database.lock` that the
+    other session holds. It is empty if the lock was on a row or a table.
     """
 
     def __init__(self, names: Collection[str] = ()) -> None:
@@ -27,7 +27,7 @@ class Database(Protocol):
     """
 
     def begin(self, *, write: bool) -> None:
-        """A write transaction raises `BootError` if a newer Tarry has migrated the store."""
+        """Begin a transaction. One that writes raises `BootError` if the format has changed."""
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Run any one statement, and return its rows if it has some."""
@@ -57,28 +57,33 @@ class Database(Protocol):
 
 
 class Listener(Protocol):
-    """Other hosts' signals. Its methods raise `StoreUnavailableError`."""
+    """A connection on which other hosts' signals arrive.
+
+    Its methods raise `StoreUnavailableError`.
+    """
 
     def fileno(self) -> int: ...
 
     def receive(self) -> list[str]:
-        """What has come since the last call. Never blocks."""
+        """The signals that have come since the last call. This never blocks."""
 
     def close(self) -> None: ...
 
 
 class Backend(Protocol):
-    name: str  # Safe to show: it holds no password.
-    shared: bool  # Other hosts may use it too.
+    """A SQLite file or a PostgreSQL database, and the way to connect to it."""
+
+    name: str  # The name holds no password, so it is safe to show.
+    shared: bool  # Other hosts may use the same store.
 
     def connect(self, *, write: bool) -> Database:
-        """A connection for writing also brings the schema up to date, or raises `BootError`."""
+        """Open a connection. One that writes also migrates the store, or raises `BootError`."""
 
     def problems(self) -> list[str]:
         """Why a host could not write here, as far as can be told without changing anything."""
 
     def listen(self, host: str) -> Listener:
-        """Only a shared store has anything to listen to."""
+        """Listen for the signals of every host but `host`. Only a shared store can do this."""
 
     def outage(self, error: Exception) -> str | None:
         """The error's code if the database is at fault, or None if what was sent to it is."""

@@ -21,14 +21,18 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
 
 
 class Disk:
-    """Nothing is durable before `sync`: of the file for its bytes, of its folder for its name."""
+    """The real file system.
+
+    A file's bytes are durable only after a `sync` of the file, and its name only after a `sync` of
+    its folder.
+    """
 
     def read(self, path: Path, offset: int, size: int) -> bytes:
         with _opened(path, os.O_RDONLY) as descriptor:
             return os.pread(descriptor, size, offset)
 
     def write(self, path: Path, offset: int | None, data: bytes) -> None:
-        """Make `data` all that follows `offset`, or add it at the end if that is None."""
+        """Replace all that follows `offset` with `data`. If `offset` is None, append `data`."""
         with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
             size = os.fstat(descriptor).st_size
             if offset is not None and size < offset:

@@ -1,4 +1,4 @@
-"""Small named values that outlast a restart."""
+"""Facts: small named JSON values that outlast a restart."""
 
 import attrs
 
@@ -13,7 +13,7 @@ def fact(db: Database, name: str) -> str | None:
 
 
 def lock_of(name: str) -> str:
-    """The name that guards a fact. No address starts with a space."""
+    """The name of the lock that guards a fact. It starts with a space, as no address does."""
     return f" fact {name}"
 
 
@@ -28,7 +28,7 @@ def set_fact(db: Database, name: str, body: str | None) -> None:
 
 @attrs.frozen
 class SetFact(Operation[None]):
-    """`set_fact`, under the fact's own lock."""
+    """Store or forget a fact, under the fact's own lock."""
 
     name: str
     body: str | None

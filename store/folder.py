@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.codec import to_json
 from tarry.messages.errors import BootError
+from tarry.messages.limits import MIB
 from tarry.messages.status import ModeRecord
 from tarry.store.disk import Disk
 from tarry.store.forks import close_private, open_private
@@ -23,7 +24,7 @@ class Folder:
 
     path: Path
     disk: Disk = attrs.Factory(Disk)
-    _held: os.stat_result | None = None
+    _identity: os.stat_result | None = None  # Which folder `path` led to when it was locked.
 
     @property
     def store(self) -> Path:
@@ -35,6 +36,7 @@ class Folder:
 
     @property
     def set_aside(self) -> Path:
+        """The file of acknowledged writes that the store has rejected."""
         return self.path / "recovery" / "set-aside.jsonl"
 
     @property
@@ -46,9 +48,9 @@ class Folder:
         return self.path / "failures.log"
 
     def read_mode(self) -> ModeRecord:
-        """No record means that the host was serving."""
+        """Read the host-mode record. If there is none, the host was serving."""
         try:
-            data = orjson.loads(self.disk.read(self.mode_record, 0, 1 << 20).decode("utf-8-sig"))
+            data = json.loads(self.disk.read(self.mode_record, 0, MIB).decode("utf-8-sig"))
             if not isinstance(data, dict) or not isinstance(data.get("quiesced"), bool):
                 raise ValueError('"quiesced" is not true or false')
         except FileNotFoundError:
@@ -70,44 +72,45 @@ class Folder:
 
     def check_held(self) -> None:
         """Raises `OSError` if the path no longer leads to the folder that was locked."""
-        if self._held and not (
-            self.path.exists() and os.path.samestat(self.path.stat(), self._held)
+        if self._identity and not (
+            self.path.exists() and os.path.samestat(self.path.stat(), self._identity)
         ):
             problem = "The data folder was deleted or replaced under the running host"
             raise OSError(errno.ESTALE, problem, str(self.path))
 
     @contextmanager
     def locked(self) -> Iterator["Folder"]:
-        """Hold the folder. The kernel frees the lock when the process ends, however it ends.
+        """Lock the folder. The kernel frees the lock when the process ends, however it ends.
 
         Every version of Tarry locks the file `lock`. The folder itself is locked as well, so that
         deleting that file lets no second host in.
         """
         with ExitStack() as stack:
 
-            def hold(path: Path, flags: int) -> int:
+            def lock(path: Path, flags: int) -> int:
                 descriptor = open_private(path, flags)
                 stack.callback(close_private, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # A child that was forked from C has a copy, so closing would not be enough.
+                # A child that C code has forked keeps a copy of the descriptor, so closing ours
+                # would not free the lock.
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
                 return descriptor
 
             try:
                 self.disk.make_folder(self.path)
-                folder = hold(self.path, os.O_RDONLY)
-                os.write(hold(self.path / "lock", os.O_RDWR | os.O_CREAT), b"%-19d\n" % os.getpid())
+                folder = lock(self.path, os.O_RDONLY)
+                os.write(lock(self.path / "lock", os.O_RDWR | os.O_CREAT), b"%-19d\n" % os.getpid())
             except BlockingIOError:
                 raise BootError(
-                    f"Another host (pid {self._holder()}) is running on {self.path}. Stop it "
+                    f"Another host (pid {self._holder_pid()}) is running on {self.path}. Stop it "
                     "first, or give this one a data_dir of its own."
                 ) from None
             except OSError as error:
                 raise BootError(f"The data folder {self.path} cannot be used: {error}") from error
-            yield attrs.evolve(self, held=os.fstat(folder))
+            yield attrs.evolve(self, identity=os.fstat(folder))
 
-    def _holder(self) -> str:
+    def _holder_pid(self) -> str:
         pid = b""
         with suppress(OSError):
-            pid = self.disk.read(self.path / "lock", 0, 20)
+            pid = self.disk.read(self.path / "lock", offset=0, size=20)
         return pid.decode(errors="replace").strip() or "unknown"

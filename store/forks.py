@@ -10,19 +10,20 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _private: set[int] = set()
-_changing = threading.RLock()  # A fork waits for it, and so never misses a descriptor just opened.
+# A fork waits for this lock, so that it never misses a descriptor that has just been opened.
+_private_lock = threading.RLock()
 
 
 def open_private(path: Path, flags: int) -> int:
     """`os.open`, for a descriptor that only this process will hold. End it with `close_private`."""
-    with _changing:
+    with _private_lock:
         descriptor = os.open(path, flags, 0o600)
         _private.add(descriptor)
     return descriptor
 
 
 def close_private(descriptor: int) -> None:
-    with _changing:
+    with _private_lock:
         _private.discard(descriptor)
         os.close(descriptor)
 
@@ -36,10 +37,12 @@ def disown(descriptors: Iterable[int]) -> None:
 
 
 def _after_fork_in_child() -> None:
-    _changing.release()
+    _private_lock.release()
     disown(_private)
 
 
 os.register_at_fork(
-    before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork_in_child
+    before=_private_lock.acquire,
+    after_in_parent=_private_lock.release,
+    after_in_child=_after_fork_in_child,
 )

@@ -7,8 +7,8 @@ lock. The lease only says when another host may write its own name there.
 from typing import TYPE_CHECKING, Any
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.store.database import Database
 from tarry.store.operation import Operation
 
@@ -29,16 +29,17 @@ _RENEW = (
 
 
 def working_hosts(db: Database) -> set[str]:
+    """The hosts whose leases are good, and which are not standing by."""
     return {host for (host,) in db.query(f"SELECT id FROM hosts WHERE working = 1 AND {_ALIVE}")}
 
 
 def is_alive(db: Database, host: str) -> bool:
-    """Its lease is good, whether it works or stands by."""
+    """Whether a host's lease is good. The host may be working or standing by."""
     return bool(db.query(f"SELECT 1 FROM hosts WHERE id = ? AND {_ALIVE}", (host,)))
 
 
 def renew(db: Database, host: str, *, serving: bool) -> None:
-    """Part of every commit of a step, so a host holds a fresh lease whenever it acts on one."""
+    """Renew a host's lease. Every commit of an operation does, so no host acts on a stale lease."""
     sql = _RENEW + "working = greatest(hosts.working, excluded.working)"
     db.query(sql, (host, int(serving), "{}"))
 
@@ -47,13 +48,14 @@ def renew(db: Database, host: str, *, serving: bool) -> None:
 class Heartbeat(Operation[list[dict[str, Any]]]):
     """Renew the lease, learn of all waiting work, and list the hosts."""
 
-    standing_by: bool  # It runs no turn, so others may take the ones that it has parked.
-    about: dict[str, Any]
+    # The host runs no turn, so others may take over the turns that it has parked.
+    standing_by: bool
+    about: dict[str, Any]  # What `status` shows of this host.
 
     def apply(self, tx: "Transaction") -> list[dict[str, Any]]:
         working = tx.serving or not self.standing_by
         sql = _RENEW + "working = excluded.working, body = excluded.body"
-        tx.db.query(sql, (tx.host, int(working), orjson.dumps(self.about).decode()))
+        tx.db.query(sql, (tx.host, int(working), json.dumps(self.about).decode()))
         tx.db.query(
             "DELETE FROM hosts WHERE id IN (SELECT id FROM hosts "
             f"WHERE expires < {_NOW} - {_FORGET_SECONDS} FOR UPDATE SKIP LOCKED)"
@@ -63,13 +65,15 @@ class Heartbeat(Operation[list[dict[str, Any]]]):
             f"SELECT id, expires > {_NOW}, body FROM hosts WHERE body <> ? ORDER BY id", ("{}",)
         )
         return [
-            {"id": host, **orjson.loads(body), "alive": alive, "self": host == tx.host}
+            {"id": host, **json.loads(body), "alive": alive, "self": host == tx.host}
             for host, alive, body in rows
         ]
 
 
 @attrs.frozen
 class Leave(Operation[None]):
+    """Give up this host's lease, so that the other hosts take over its work at once."""
+
     def apply(self, tx: "Transaction") -> None:
         tx.db.query("DELETE FROM hosts WHERE id = ?", (tx.host,))
         tx.signals.add("work")

@@ -13,7 +13,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Operation(ABC, Generic[T_co]):
-    """A frozen message that the journal applies inside its next commit.
+    """A frozen message that the flush supervisor applies inside its next commit.
 
     `apply` runs on the commit thread, and again if that commit fails, so it changes nothing
     but the transaction. Its caller sees the result once, after the sync that covers it.
@@ -27,11 +27,11 @@ class Operation(ABC, Generic[T_co]):
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """The addresses that it will touch. The batch locks and loads them all at once."""
+        """The addresses that `apply` will touch. The commit locks and loads them all at once."""
         return ()
 
     def locks(self, db: Database) -> Iterable[str]:
-        """The other names that it must lock, which it may have to look up first."""
+        """The other names that `apply` needs locked. This may query the store to find them."""
         return ()
 
     @abstractmethod

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.work import DeliveryState, Outgoing
 from tarry.messages.writes import agent_of
@@ -24,7 +24,7 @@ from tarry.store.transaction import Transaction
 
 SIGNAL = "outbox"  # A space and the name of a line follow it.
 
-# Steps from line to line along the index, so a long backlog costs no more than a short one.
+# This query steps from line to line along the index, so a long line costs no more than a short one.
 _WAITING_LINES = """
 WITH RECURSIVE lines (line) AS (
     SELECT min(line) FROM outbox WHERE state = 'waiting'
@@ -41,7 +41,7 @@ _FRONT = (
 
 
 def _digest(size_bytes: int, *parts: str) -> str:
-    return blake2b(orjson.dumps(parts), digest_size=size_bytes).hexdigest()
+    return blake2b(json.dumps(parts), digest_size=size_bytes).hexdigest()
 
 
 def url_destination(agent: str) -> str:
@@ -73,7 +73,7 @@ def _lines_by_id(db: Database, ids: Sequence[str]) -> dict[str, str]:
 def free_lines(db: Database, host: str, *, shared: bool) -> dict[str, bool]:
     """The lines that have something to send, each with whether its front has been claimed before.
 
-    Those that another live host is sending are left out.
+    Lines that another live host is sending are left out.
     """
     sending = db.query("SELECT line, owner FROM outbox WHERE state = 'sending'")
     owners: dict[str, str] = dict(sending)
@@ -84,7 +84,7 @@ def free_lines(db: Database, host: str, *, shared: bool) -> dict[str, bool]:
 
 
 def undelivered(db: Database, limit: int) -> list[tuple[DeliveryState, Outgoing]]:
-    """The failed ones come first, and the oldest of each state."""
+    """The replies in the outbox. Failed ones come first, and within a state the oldest do."""
     first = "SELECT n FROM outbox ORDER BY state, n LIMIT ?"
     sql = f"SELECT state, body FROM outbox WHERE n IN ({first}) ORDER BY state, n"
     return [(state, from_json(body, Outgoing)) for state, body in db.query(sql, (limit,))]
@@ -96,7 +96,10 @@ def failed_ids(db: Database) -> list[str]:
 
 @attrs.frozen
 class Post(Operation[None]):
-    """Put text in line. Commit it together with the step that produced it."""
+    """Put text at the end of its line.
+
+    Commit this together with the step that produced the text.
+    """
 
     item: Outgoing
 
@@ -112,15 +115,16 @@ class Post(Operation[None]):
 
 @attrs.frozen
 class Claimed:
-    """The front of a line."""
+    """The item at the front of a line, which this host may now send."""
 
     item: Outgoing
-    failing_seconds: float  # How long hosts have tried it. No date is kept, as dates can jump.
+    # How long hosts have tried to send it. This is no date, since clocks jump.
+    failing_seconds: float
 
 
 @attrs.frozen
 class Claim(Operation[Claimed | None]):
-    """Take the front of a line. None if the line is empty, or another host is sending it."""
+    """Take the front of a line. Gives None if the line is empty, or another host is sending it."""
 
     line: str
 
@@ -143,10 +147,10 @@ class Claim(Operation[Claimed | None]):
 
 @attrs.frozen
 class Report(Operation[None]):
-    """What came of an attempt. It counts only while this host has the claim."""
+    """Record what came of an attempt to send an item, unless this host has lost its claim on it."""
 
     item: Outgoing
-    state: DeliveryState | None  # None once it is delivered.
+    state: DeliveryState | None  # None means that the item has been delivered.
     failing_seconds: float = 0.0
 
     def locks(self, db: Database) -> tuple[str, ...]:
@@ -154,17 +158,19 @@ class Report(Operation[None]):
 
     def apply(self, tx: Transaction) -> None:
         tx.require_lock(_lock_of(line_of(self.item)))
-        where, mine = "WHERE id = ? AND owner = ?", (self.item.id, tx.host)
+        where, claim = "WHERE id = ? AND owner = ?", (self.item.id, tx.host)
         if self.state is None:
-            tx.db.query(f"DELETE FROM outbox {where}", mine)
+            tx.db.query(f"DELETE FROM outbox {where}", claim)
         else:
             sql = f"UPDATE outbox SET state = ?, failing_seconds = ?, body = ? {where}"
-            tx.db.query(sql, (self.state, self.failing_seconds, to_json(self.item).decode(), *mine))
+            tx.db.query(
+                sql, (self.state, self.failing_seconds, to_json(self.item).decode(), *claim)
+            )
 
 
 @attrs.frozen
 class Resend(Operation[int]):
-    """Put those of these rows that have failed back in line. Gives how many."""
+    """Put the failed items among `ids` back in their lines. Gives how many there were."""
 
     ids: Sequence[str]
 
@@ -183,7 +189,7 @@ class Resend(Operation[int]):
 
 @attrs.frozen
 class Discard(Operation[bool]):
-    """Drop a row undelivered. False if there was none when the commit began."""
+    """Drop an item without delivering it. Gives False if it was not there when the commit began."""
 
     id: str
 

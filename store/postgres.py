@@ -2,7 +2,7 @@
 
 A transaction takes an advisory lock on each address that it touches, so hosts take turns on an
 address and otherwise run side by side. It waits only a moment for any lock, and
-`postgres_locks` has what happens then.
+`postgres_locks.py` says what happens after that.
 
 A write transaction begins by reading the table `format`, which a migration locks. So a migration
 waits for the commits in flight, and every later commit sees the new format and is refused.
@@ -14,10 +14,10 @@ from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any, NoReturn
 
-import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from tarry.messages import json
 from tarry.messages.errors import BootError, ConfigError, StoreUnavailableError
 from tarry.store import postgres_locks, schema
 from tarry.store.database import Database, LockBusyError, Row
@@ -27,7 +27,7 @@ DIALECT = schema.Dialect(
     serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", clustered="", is_postgres=True
 )
 CHANNEL = "tarry"
-_NOTIFY_BYTES = 5_000  # PostgreSQL takes 8,000, which leaves room for one more name.
+_NOTIFY_BYTES = 5_000  # PostgreSQL takes 8,000 bytes, so one more name always fits.
 _CONNECTION_DEFAULTS: dict[str, Any] = {
     "application_name": "tarry",
     "connect_timeout": 3,
@@ -37,17 +37,17 @@ _CONNECTION_DEFAULTS: dict[str, Any] = {
 }
 # An acknowledgement needs a sync, whatever the server's default is. Every query has an index, and
 # a plan that was prepared while a table was small must not go on scanning it.
-_SESSION = """
+_SESSION_SETTINGS = """
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off';
 SET client_encoding = 'UTF8'; SET enable_seqscan = off; SET jit = off;
 SET tarry.checks_format = 'on'
 """
-_WRITER = f"""
+_WRITER_SETTINGS = f"""
 SET idle_in_transaction_session_timeout = '{postgres_locks.STALL_SECONDS}s';
 SET lock_timeout = '{postgres_locks.WAIT_MILLISECONDS}ms'
 """
-_MIGRATION = f"""
+_MIGRATION_SETTINGS = f"""
 SET LOCAL idle_in_transaction_session_timeout = '{postgres_locks.MIGRATION_STALL_SECONDS}s';
 SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = on
 """
@@ -64,7 +64,7 @@ _ABILITIES = """
 SELECT current_user, current_setting('server_encoding'), current_setting('transaction_read_only'),
     has_schema_privilege(current_schema(), 'CREATE')
 """
-# SQLSTATEs in which the statement is at fault: bad data, a constraint, a limit, bad SQL.
+# These SQLSTATEs blame the statement: for bad data, a constraint, a limit or bad SQL.
 _CONTENT_FAULTS = ("22", "23", "54", "426", "427", "428")
 
 
@@ -73,7 +73,7 @@ def _by_hash(column: str) -> str:
     return f"{hashed} = (SELECT x, hashtextextended(x, 0) FROM CAST(? AS text) x)"
 
 
-# The shared dialect's phrases, and PostgreSQL's for them. Two indexes hold a name's hash in place
+# This maps phrases of the shared dialect to PostgreSQL's. Two indexes hold a name's hash in place
 # of the name. A lookup that is worded otherwise gives the same answer, but cannot use the hash.
 _PHRASES = {
     "WHERE id = ? AND address = ?": f"WHERE id = ? AND {_by_hash('address')}",
@@ -107,7 +107,7 @@ class PostgresDatabase:
         try:
             cursor = self._cursor.execute(_BEGIN_WRITE, prepare=False)
         except psycopg.errors.LockNotAvailable:
-            self._give_way()
+            self._raise_lock_busy()
         cursor.nextset()
         schema.check_unchanged(cursor.fetchall()[0][0], self._name)
 
@@ -115,7 +115,7 @@ class PostgresDatabase:
         try:
             cursor = self._cursor.execute(_translate(sql), parameters)
         except psycopg.errors.LockNotAvailable:
-            self._give_way()
+            self._raise_lock_busy()
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     def run_script(self, script: str) -> None:
@@ -128,16 +128,16 @@ class PostgresDatabase:
             try:
                 self._cursor.executemany(_translate(sql), rows)
             except psycopg.errors.LockNotAvailable:
-                self._give_way()
+                self._raise_lock_busy()
 
     def query_in(self, sql: str, values: Collection[str]) -> list[Row]:
         return self.query(sql, (list(values),))
 
     def insert(self, table: str, rows: Sequence[Row], suffix: str = "") -> None:
-        """All the rows go as one JSON parameter, which costs far less than one for each value."""
+        """Send all the rows as one JSON parameter, which costs far less than one for each value."""
         if rows:
             name, *columns = re.findall(r"\w+", table)
-            records = orjson.dumps([dict(zip(columns, row, strict=True)) for row in rows])
+            records = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
             self.query(
                 f"INSERT INTO {table} SELECT {', '.join(columns)} "
                 f"FROM json_populate_recordset(NULL::{name}, ?::json) {suffix}",
@@ -148,7 +148,8 @@ class PostgresDatabase:
         sql = "SELECT count(pg_advisory_xact_lock(hashtextextended(x, 0))) FROM unnest(?::text[]) x"
         if names:
             try:
-                self.query(sql, (sorted(names),))  # In one order on every host, against deadlock.
+                # Every host locks in the same order, so none can deadlock.
+                self.query(sql, (sorted(names),))
             except LockBusyError:
                 raise LockBusyError(postgres_locks.taken_names(self.connection, names)) from None
 
@@ -159,7 +160,8 @@ class PostgresDatabase:
                 if len(payloads[-1].encode()) > _NOTIFY_BYTES:
                     payloads.append(host)
                 payloads[-1] += f"\n{name}"
-            # Commits that notify take turns on a lock, which the server holds only for its sync.
+            # Commits that notify wait in turn for a lock. The server holds it only during a sync,
+            # so the wait needs no timeout.
             self.query(
                 "SELECT pg_notify(?, x), set_config('lock_timeout', '0', true) "
                 "FROM unnest(?::text[]) x",
@@ -175,7 +177,7 @@ class PostgresDatabase:
     def close(self) -> None:
         self.connection.close()
 
-    def _give_way(self) -> NoReturn:
+    def _raise_lock_busy(self) -> NoReturn:
         self.rollback()
         postgres_locks.end_stalled_sessions(self.connection, readers_too=False)
         raise LockBusyError from None
@@ -219,7 +221,7 @@ class PostgresBackend:
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url) if re.match("postgres(ql)?://", url) else None
-        except psycopg.Error:  # Its message may quote the password.
+        except psycopg.Error:  # psycopg's message may quote the password.
             given = None
         # An unescaped @ or / in a password would pass part of it off as the host or database.
         if given is None or any("@" in str(given.get(key)) for key in ("host", "port", "dbname")):
@@ -236,7 +238,7 @@ class PostgresBackend:
         db = self.open()
         try:
             if write:
-                db.run_script(_WRITER)
+                db.run_script(_WRITER_SETTINGS)
                 self._prepare(db)
         except BaseException:
             db.close()
@@ -245,7 +247,7 @@ class PostgresBackend:
 
     def open(self) -> PostgresDatabase:
         connection = psycopg.connect(autocommit=True, prepare_threshold=1, **self._options)
-        connection.execute(_SESSION)
+        connection.execute(_SESSION_SETTINGS)
         return PostgresDatabase(connection, self.name)
 
     def listen(self, host: str) -> PostgresListener:
@@ -268,8 +270,8 @@ class PostgresBackend:
         if read_only == "on":
             yield "is read-only"
         tables = db.query(_TABLES, (schema.table_names(),))
-        if closed := [name for name, _, may_write in tables if not may_write]:
-            yield f"does not let the role {role} read and write {', '.join(closed)}"
+        if forbidden := [name for name, _, may_write in tables if not may_write]:
+            yield f"does not let the role {role} read and write {', '.join(forbidden)}"
         elif self._version(db) < len(schema.MIGRATIONS):
             if not may_create:
                 yield f"does not let the role {role} create tables. Make it the database's owner"
@@ -298,11 +300,12 @@ class PostgresBackend:
         self._has_seen_store = True
 
     def _migrate(self, db: PostgresDatabase) -> None:
-        db.run_script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_MIGRATION}")
+        db.run_script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_MIGRATION_SETTINGS}")
         db.lock((" format",))  # No address starts with a space.
         version = self._version(db)  # Another host may have come first.
         if version < len(schema.MIGRATIONS):
-            # With every lock taken first, no long step is undone for want of a later one.
+            # The migration takes all its locks first, so that a long step is not undone because a
+            # later step cannot get a lock.
             if tables := [row[0] for row in db.query(_TABLES, (schema.table_names(),))]:
                 db.run_script(f"LOCK {', '.join(tables)}")
             schema.migrate(db, version, DIALECT)

@@ -11,7 +11,8 @@ import psycopg
 
 from tarry.store.database import Row
 
-WAIT_MILLISECONDS = 100  # Longer than a healthy commit, and all that other addresses wait.
+# A healthy commit is quicker than this. Other addresses wait no longer than this for a stuck one.
+WAIT_MILLISECONDS = 100
 STALL_SECONDS = 3
 MIGRATION_STALL_SECONDS = 600
 
@@ -42,11 +43,11 @@ WHERE locktype = 'advisory' AND granted AND datname = current_database()
 
 
 def end_stalled_sessions(connection: psycopg.Connection[Row], *, readers_too: bool) -> None:
-    """End the transactions of hosts that have stopped talking. Only a migration minds readers."""
+    """End the transactions of hosts that have stalled. Only a migration needs `readers_too`."""
     connection.execute(_END_STALLED, (readers_too,))
 
 
 def taken_names(connection: psycopg.Connection[Row], names: Collection[str]) -> list[str]:
-    """Which of these names are locked: only those that have been so for long, if there are any."""
+    """Which of these names another session has locked. If some locks are old, only those count."""
     rows = connection.execute(_TAKEN, (list(names),)).fetchall()
     return [name for name, is_recent in rows if not is_recent] or [name for name, _ in rows]

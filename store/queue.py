@@ -9,7 +9,7 @@ from tarry.store.database import Row
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
-LANDING_WRITES = 1_000
+LANDING_WRITES = 1_000  # At most this many writes land in one batch.
 _SMALL_BYTES = 8_192  # Larger bodies are fetched only once they are known to land.
 
 
@@ -22,8 +22,9 @@ def state_of(place: int, seq: int | None, read_mark: int) -> WriteState:
 
 
 def add_row(
-    tx: Transaction, write: Write, place: Place, seq: int | None, outcome: str | None
+    tx: Transaction, write: Write, place: Place, seq: int | None = None, outcome: str | None = None
 ) -> None:
+    """Add a write to `entries`. `outcome` is its `Coalesced` as JSON, if it has a key."""
     group = write.wake.group if write.wake else None
     tx.add_entry(
         (
@@ -32,9 +33,9 @@ def add_row(
             int(place),
             seq,
             write.at,
-            0.0,
+            0.0,  # late
             write.size,
-            0,
+            0,  # closes_turn
             group,
             write.channel_key,
             outcome,
@@ -44,14 +45,15 @@ def add_row(
 
 
 def is_idle(tx: Transaction, address: Address) -> bool:
+    """Whether writes may land now: the host is serving, and the address has no open turn."""
     return tx.serving and address.pending.turn is None
 
 
 def _take_next_seq(address: Address, wake_group: str | None, channel_key: str | None) -> int | None:
     """Give a write its place in the history, or None if it has to wait. Every write lands here.
 
-    A turn's reply goes to one lane. So once a waking write has landed, one that wakes in another
-    lane waits until a turn has answered the first.
+    A turn's reply goes to one channel. So once a waking write has landed, a waking write from
+    another channel waits until a turn has answered the first.
     """
     if wake_group is not None:
         pending = address.pending
@@ -67,27 +69,27 @@ def _take_next_seq(address: Address, wake_group: str | None, channel_key: str | 
 
 
 def place(tx: Transaction, address: Address, write: Write, outcome: str | None) -> WriteState:
-    """Queue a write whose wake is counted, or land it now if nothing else would.
+    """Queue a write, or land it at once if the address is idle and has nothing queued.
 
-    Once a turn is due, writes queue, so that the turn takes them in bounded batches.
+    The caller has added the write to its alarm. Once a turn is due, writes are queued, so that the
+    turn takes them in bounded batches.
     """
     is_turn_due = address.pending.alarms and alarms.is_due(address.pending.alarms, tx.now)
     if not address.queued and not is_turn_due and is_idle(tx, address):
-        if seq := _take_next_seq(
-            address, write.wake.group if write.wake else None, write.channel_key
-        ):
+        wake_group = write.wake.group if write.wake else None
+        if seq := _take_next_seq(address, wake_group, write.channel_key):
             add_row(tx, write, Place.HISTORY, seq, outcome)
             return "landed"
         address.pending.blocked = True
     address.enqueue(write.size, write.at)
-    add_row(tx, write, Place.QUEUE, None, outcome)
+    add_row(tx, write, Place.QUEUE, outcome=outcome)
     return "queued"
 
 
 def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
     """Land one batch from the front of the queue: as much as fits the budget, or else one write.
 
-    It stops before a write that wakes in another lane. Returns the rows, in the form that
+    The batch ends before a waking write from another channel. Returns the rows, in the form that
     `reads.entry_from_row` takes.
     """
     address.pending.blocked = False
@@ -119,7 +121,7 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
 
 
 def has_waking_write(tx: Transaction, address: Address, channel_key: str | None) -> bool:
-    """Whether one of the newest queued writes wakes in this lane."""
+    """Whether one of the newest queued writes is a waking write from this channel."""
     newest = "SELECT wake, channel_key FROM entries WHERE address = ? AND place = 0 ORDER BY n DESC"
     rows = tx.entries(f"{newest} LIMIT {LANDING_WRITES}", (address.name,)) if address.queued else []
     return any(wake is not None and its_key == channel_key for wake, its_key in rows)
@@ -127,14 +129,14 @@ def has_waking_write(tx: Transaction, address: Address, channel_key: str | None)
 
 @attrs.frozen
 class Stored:
-    """Where a write's row stands now."""
+    """Where a write's row in `entries` stands now. The fields are its columns."""
 
-    n: int
+    n: int  # The row's number, which rises in the order of acceptance.
     place: int
     seq: int | None
     size: int
-    wake: str | None
-    outcome: str | None
+    wake: str | None  # The write's wake group, or None if it asks for no turn.
+    outcome: str | None  # The write's `Coalesced` as JSON, if it has a key.
     channel_key: str | None
 
     def is_unread(self, read_mark: int) -> bool:
@@ -160,7 +162,8 @@ def remove(tx: Transaction, address: Address, stored: Stored, to: Place) -> None
         address.pending.unrendered -= 1
     else:
         address.gaps += 1
-    address.pending.blocked = False  # This may have been the write in the way. A flush finds out.
+    # The removed write may be the one that blocked the queue. The next landing finds out.
+    address.pending.blocked = False
     if stored.wake is not None:
         alarms.drop_cause(address.pending.alarms, stored.wake, landed=stored.seq is not None)
     tx.db.query("UPDATE entries SET place = ?, seq = NULL WHERE n = ?", (int(to), stored.n))

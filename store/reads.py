@@ -1,4 +1,6 @@
-"""Queries. Each is bounded, and runs in a short snapshot of its own."""
+"""Queries on histories and writes. Each is bounded, and runs in a short snapshot of its own."""
+
+import attrs
 
 from tarry.messages.codec import from_json
 from tarry.messages.history import Entry, Message, Reply
@@ -8,6 +10,7 @@ from tarry.store.queue import state_of
 
 ENTRY = "seq, at, body, id, wake, outcome, late"
 PAGE_BYTES = 32 << 20
+LAST_SEQ = 1 << 62  # No history reaches this seq.
 
 
 def entry_from_row(row: Row) -> Entry:
@@ -20,7 +23,7 @@ def history(
     db: Database,
     address: str,
     after: int = 0,
-    through: int = 1 << 62,
+    through: int = LAST_SEQ,
     limit: int = 1_000,
     newest: bool = False,
 ) -> list[Entry]:
@@ -53,11 +56,12 @@ def find_write(db: Database, address: str, write_id: str) -> tuple[Receipt | Non
     place, seq, outcome, read_mark = rows[0]
     state = state_of(place, seq, read_mark)
     answer = from_json(outcome, Coalesced) if outcome else None
+    receipt = Receipt(write_id, address, state, durable=True, duplicate=False, coalesce=answer)
     last = closing_entry(db, address, seq) if state == "read" else None
     if last is None or last.message.ending is None:
-        return Receipt(write_id, address, state, True, False, answer), None
+        return receipt, None
     reply = reply_of(address, last.message, (write_id,))
-    return Receipt(write_id, address, state, True, False, answer, reply.text, reply.ending), reply
+    return attrs.evolve(receipt, reply=reply.text, ending=reply.ending), reply
 
 
 def content_differs(db: Database, write: Write) -> bool:
@@ -67,6 +71,7 @@ def content_differs(db: Database, write: Write) -> bool:
 
 
 def closing_entry(db: Database, address: str, after: int) -> Entry | None:
+    """The first entry past the seq `after` that ends a turn."""
     rows = db.query(
         f"SELECT {ENTRY} FROM entries WHERE address = ? AND seq > ? AND closes_turn = 1 "
         "ORDER BY seq LIMIT 1",

@@ -2,8 +2,7 @@
 
     {"crc":"89abcdef","write":{"address":…}}
 
-The checksum is the CRC-32 of the bytes of `write`. This class keeps no state. Its caller knows
-how much of the file has been acknowledged, and passes that in as `end`.
+The checksum is the CRC-32 of the bytes of `write`.
 """
 
 import re
@@ -35,7 +34,7 @@ def _decode(line: bytes) -> Write | None:
     if not found or int(found[1], 16) != zlib.crc32(found[2]):
         return None
     write = from_json(found[2], Write)
-    # A host of format 1 wrote another key, without the thread, under this name.
+    # A host of format 1 stored the channel key as "lane", and left the thread out of it.
     if b'"lane":' in line and (channel := from_json(write.body, Message).channel):
         return attrs.evolve(write, channel_key=channel.key)
     return write
@@ -43,6 +42,11 @@ def _decode(line: bytes) -> Write | None:
 
 @attrs.frozen
 class RecoveryFile:
+    """The format of a recovery file, with no state of its own.
+
+    The caller knows how much of the file has been acknowledged, and passes that offset as `end`.
+    """
+
     disk: Disk
     path: Path
 
@@ -54,9 +58,10 @@ class RecoveryFile:
                 data = b"\n" + data  # An editor has dropped the last newline.
             self.disk.write(self.path, end, data)
             self.disk.sync(self.path)
-            self.disk.sync(self.path.parent)  # Whoever made the file may have died before this.
+            # A host that made the file may have died before it synced the folder.
+            self.disk.sync(self.path.parent)
         except OSError:
-            with suppress(OSError):  # The next append cuts it off if this cannot.
+            with suppress(OSError):  # If this fails too, the next append cuts the remains off.
                 self.cut(end)
             raise
         return end + len(data)
@@ -95,6 +100,7 @@ class RecoveryFile:
 
     @staticmethod
     def _is_torn(line: bytes, *, first: bool) -> bool:
+        """Whether a line that fails its checksum is an append that a crash has cut short."""
         written = line.rstrip(b"\0")  # A crash can leave zeros where the rest was to go.
         if line.endswith((b"\n", b"\r")) or _decode(line[:-1]):
             return False

@@ -1,10 +1,10 @@
-"""Telling that a write has come before: by its id, or by the state that it reports."""
+"""Recognizing a write that has come before, by its id or by the state that it reports."""
 
 import hashlib
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.writes import Coalesced, LatestState, Receipt, Write
 from tarry.store import queue, reads
@@ -15,7 +15,7 @@ from tarry.store.transaction import Transaction
 
 
 @attrs.frozen
-class _Reported:
+class _ReportedState:
     """The latest state that an address has had under one key."""
 
     digest: str
@@ -29,7 +29,8 @@ def by_id(tx: Transaction, address: Address, write: Write) -> Receipt | None:
     if holders is not None and write.address not in holders:
         return None
     receipt = _receipt_of(tx, address, write.id)
-    is_rendered = write.keyed and write.keyed.notice  # Its stored content is the render's.
+    # A notice's stored content may be its render, so it cannot be compared.
+    is_rendered = write.keyed and write.keyed.notice
     if receipt and not is_rendered and reads.content_differs(tx.db, write):
         return attrs.evolve(receipt, content_differs=True)
     return receipt
@@ -38,28 +39,29 @@ def by_id(tx: Transaction, address: Address, write: Write) -> Receipt | None:
 def by_state(tx: Transaction, address: Address, write: Write, state: LatestState) -> Receipt | None:
     """The receipt of the latest write under the state's key, if this one says the same."""
     body = fact(tx.db, _fact_name(write, state))
-    latest = from_json(body, _Reported) if body else None
+    latest = from_json(body, _ReportedState) if body else None
     if not latest or latest.digest != state.digest:
         return None
     if abs(write.at - latest.at) >= state.window_seconds:
         return None
     receipt = _receipt_of(tx, address, latest.write_id)
-    if receipt is None or receipt.state == "retracted":  # Its sender was told that it was not kept.
+    # The sender of a retracted write was told that it was not kept.
+    if receipt is None or receipt.state == "retracted":
         return None
     # The repeat keeps its own id too. If the recovery file were imported a second time, it would
     # otherwise be judged against a later state.
-    queue.add_row(tx, attrs.evolve(write, wake=None), Place.REPLACED, None, None)
+    queue.add_row(tx, attrs.evolve(write, wake=None), Place.REPLACED)
     return receipt
 
 
 def note_state(tx: Transaction, write: Write, state: LatestState) -> None:
-    latest = _Reported(state.digest, write.id, write.at)
+    latest = _ReportedState(state.digest, write.id, write.at)
     set_fact(tx.db, _fact_name(write, state), to_json(latest).decode())
 
 
 def _fact_name(write: Write, state: LatestState) -> str:
-    """The address's lock guards this fact."""
-    return f"state {hashlib.sha256(orjson.dumps([write.address, state.key])).hexdigest()[:32]}"
+    """The name of the fact that holds the latest state. The address's lock guards that fact."""
+    return f"state {hashlib.sha256(json.dumps([write.address, state.key])).hexdigest()[:32]}"
 
 
 def _receipt_of(tx: Transaction, address: Address, write_id: str) -> Receipt | None:

@@ -12,7 +12,10 @@ from tarry.store.migrations.step import OnPostgres, Step
 
 
 class Place(IntEnum):
-    """`entries.place`. One column says where a write is, so it is never in two places."""
+    """The values of `entries.place`.
+
+    One column says where a write is, so it is never in two places.
+    """
 
     QUEUE = 0
     HISTORY = 1
@@ -21,7 +24,7 @@ class Place(IntEnum):
     UNRENDERED = 4
 
 
-# The format's version is the number of these that have run.
+# A store's format is the number of these migrations that have run on it.
 MIGRATIONS: list[list[Step]] = [[format_1.SCRIPT], format_2.STEPS]
 
 
@@ -44,6 +47,7 @@ def table_names() -> list[str]:
 
 
 def check_version(db: Database, name: str) -> int:
+    """Return the store's format. Raises `BootError` if it is newer than this code."""
     version: int = db.query("SELECT version FROM format")[0][0]
     if version > len(MIGRATIONS):
         raise BootError(
@@ -54,7 +58,10 @@ def check_version(db: Database, name: str) -> int:
 
 
 def check_unchanged(version: int, name: str) -> None:
-    """Every write transaction begins with this, so a migration fences the hosts of older code."""
+    """Raises `BootError` if another host has migrated the store.
+
+    Every write transaction begins with this check, so a migration shuts out hosts with older code.
+    """
     if version != len(MIGRATIONS):
         raise BootError(
             f"{name} has changed to format {version}, and this host writes format "

@@ -1,22 +1,24 @@
-"""Finding entries again. A model sees nothing here that is past its address's read mark."""
+"""Searching a history for a model. Nothing past the address's read mark is ever returned."""
 
 import re
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.history import Entry
 from tarry.store import reads
 from tarry.store.database import Database
 
-_SCAN_ENTRIES = 2_500  # So that no one read is long.
+_SCAN_ENTRIES = 2_500  # One scan covers this many entries, so that no read takes long.
 _CANDIDATES = 100
 
 
 @attrs.frozen
 class Scanned:
-    seqs: list[int]  # Of entries that may match, newest first.
-    before: int  # Where the next scan begins. At 1 there is nothing left.
+    """What one scan has found, and where the next one begins."""
+
+    seqs: list[int]  # These entries may match. The newest comes first.
+    before: int  # The next scan goes back from this seq. At 1, nothing is left.
 
 
 def _read_mark(db: Database, address: str) -> int:
@@ -25,8 +27,11 @@ def _read_mark(db: Database, address: str) -> int:
 
 
 def _pattern(word: str) -> str:
-    """For the word as JSON spells it. Databases agree only on the case of ASCII letters."""
-    escaped = re.sub(r"[!%_]", r"!\g<0>", orjson.dumps(word).decode()[1:-1])
+    """A LIKE pattern that finds the word as JSON spells it.
+
+    The databases agree only on the case of ASCII letters, so any other letter becomes a wildcard.
+    """
+    escaped = re.sub(r"[!%_]", r"!\g<0>", json.dumps(word).decode()[1:-1])
     letters = (c.lower() if c.isascii() or c.lower() == c.upper() else "_" for c in escaped)
     return f"%{''.join(letters)}%"
 

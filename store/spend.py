@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 import attrs
-import orjson
 
+from tarry.messages import json
 from tarry.messages.history import Usage
 from tarry.messages.writes import agent_of
 from tarry.store.database import Database
@@ -23,9 +23,11 @@ _ADD = (
 
 @attrs.define
 class Totals:
+    """What has been spent in one day."""
+
     tokens: int = 0
     usd: float = 0.0
-    unpriced_tokens: int = 0  # Those of `tokens` whose price is unknown, and is not in `usd`.
+    unpriced_tokens: int = 0  # This many of `tokens` have no known price, so `usd` leaves them out.
 
 
 @lru_cache(maxsize=4)
@@ -34,7 +36,7 @@ def _date(day: int) -> str:
 
 
 def totals_of(db: Database, day: int) -> dict[str, Totals]:
-    """By agent. `day` counts UTC days from the epoch."""
+    """Each agent's totals for a day. `day` counts UTC days from the epoch."""
     sql = (
         "SELECT agent, CAST(sum(tokens) AS BIGINT), sum(usd), CAST(sum(unpriced_tokens) AS BIGINT) "
         "FROM spend WHERE day = ? GROUP BY agent"
@@ -44,6 +46,8 @@ def totals_of(db: Database, day: int) -> dict[str, Totals]:
 
 @attrs.frozen
 class RecordCall(Operation[None]):
+    """Record one model call, and add it to its agent's totals for the day."""
+
     address: str
     at: float
     model: str
@@ -67,10 +71,11 @@ class RecordCall(Operation[None]):
             "estimated": self.estimated,
         }
         sql = "INSERT INTO model_calls (address, at, body) VALUES (?, ?, ?)"
-        tx.db.query(sql, (self.address, self.at, orjson.dumps(body).decode()))
+        tx.db.query(sql, (self.address, self.at, json.dumps(body).decode()))
         if tokens := usage.tokens:
             day, agent = _date(int(self.at // DAY_SECONDS)), agent_of(self.address)
-            host = tx.host if tx.shared else ""  # A row each, so that hosts never wait for one.
+            # Each host has its own row, so that no host waits for another's.
+            host = tx.host if tx.shared else ""
             tx.db.query(
                 _ADD, (day, agent, host, tokens, self.usd or 0.0, tokens * (self.usd is None))
             )

@@ -14,8 +14,7 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 
-import orjson
-
+from tarry.messages import json
 from tarry.messages.errors import BootError
 from tarry.store import schema
 from tarry.store.database import Database, Listener, Row
@@ -23,7 +22,8 @@ from tarry.store.disk import Disk, error_code
 from tarry.store.sqlite_files import StoreFiles
 
 DIALECT = schema.Dialect(serial="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")
-_LOCK_WAIT_SECONDS = 1.5  # A locked store gives up before the journal gives up on it.
+# SQLite gives up on a lock before the flush supervisor gives up on the commit.
+_LOCK_WAIT_SECONDS = 1.5
 _BEGIN_ATTEMPTS = 5
 _ROWS_PER_INSERT = 64
 _UNREADABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
@@ -32,7 +32,7 @@ _UNREADABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 @lru_cache(maxsize=512)
 def _insert_sql(table: str, width: int, count: int, suffix: str) -> str:
     row = f"({','.join('?' * width)})"
-    # Any error ends the whole transaction. Saying so spares SQLite a journal for the statement.
+    # Any error ends the whole transaction. Saying so spares SQLite its statement journal.
     return f"INSERT OR ROLLBACK INTO {table} VALUES {','.join([row] * count)} {suffix}"
 
 
@@ -72,13 +72,13 @@ class SqliteDatabase:
         if len(values) == 1:
             return self.query(sql.replace("IN ?", "= ?"), list(values))
         sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
-        return self.query(sql, (orjson.dumps(list(values)).decode(),))
+        return self.query(sql, (json.dumps(list(values)).decode(),))
 
     def insert(self, table: str, rows: Sequence[Row], suffix: str = "") -> None:
         for start in range(0, len(rows), _ROWS_PER_INSERT):
-            some = rows[start : start + _ROWS_PER_INSERT]
-            sql = _insert_sql(table, len(some[0]), len(some), suffix)
-            self.connection.execute(sql, [value for row in some for value in row])
+            chunk = rows[start : start + _ROWS_PER_INSERT]
+            sql = _insert_sql(table, len(chunk[0]), len(chunk), suffix)
+            self.connection.execute(sql, [value for row in chunk for value in row])
 
     def lock(self, names: Collection[str]) -> None:
         """A write transaction has the whole file to itself already."""
@@ -110,10 +110,14 @@ class _GuardedDatabase(SqliteDatabase):
         self._backend = backend
         self._path = path
         self._files: StoreFiles | None = None
-        self._index_header = b""  # As it was when the last write transaction began.
+        # This is the WAL index's header from when the last write transaction began.
+        self._index_header = b""
 
     def guard(self) -> None:
-        """Take hold of the files. Before this, it is a plain connection."""
+        """Lock the store's files, and start to watch them.
+
+        Until then this is a plain connection.
+        """
         self.query("PRAGMA schema_version")  # The first read makes the WAL and its index.
         if self.query("PRAGMA journal_mode") == [("wal",)]:
             self._files = StoreFiles.acquire(self._path)
@@ -153,7 +157,8 @@ class _GuardedDatabase(SqliteDatabase):
             return
         try:
             if self._index_header and not self._backend.lost:
-                with suppress(sqlite3.Error, OSError, BootError):  # It closes all the same.
+                # The connection closes even if this fails.
+                with suppress(sqlite3.Error, OSError, BootError):
                     self.rollback()
                     self._check_files(files)
         finally:
@@ -167,7 +172,8 @@ class _GuardedDatabase(SqliteDatabase):
             is_whole = False
             with suppress(sqlite3.Error):
                 is_whole = not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-            if is_whole and missing[0].endswith(("-wal", "-shm")):  # SQLite can make those anew.
+            # SQLite can make those files anew.
+            if is_whole and missing[0].endswith(("-wal", "-shm")):
                 raise OSError(errno.ESTALE, "It was deleted or replaced", missing[0])
             lost = f"{missing[0]} was deleted or replaced under the running host. {self._rescue()}"
         elif files.was_overwritten(self._index_header):
@@ -191,15 +197,18 @@ class _GuardedDatabase(SqliteDatabase):
             Disk().sync(copy.parent)
         except (OSError, sqlite3.Error) as error:
             return f"No copy could be saved ({error}). Stop the host, and put the store back"
-        return f"All that it held is saved in {copy}. {_advice(self._path)}"
+        return f"All that it held is saved in {copy}. {_how_to_restore(self._path)}"
 
 
-def _advice(path: Path) -> str:
+def _how_to_restore(path: Path) -> str:
     return f"Stop the host, and rename that file to {path.name}, or delete it to go on without it"
 
 
 class SqliteBackend:
-    """The store in a data folder. Once it has been opened for writing, no other file will do."""
+    """The SQLite store in a data folder.
+
+    Once it has been opened for writing, it refuses any other file that takes the same path.
+    """
 
     shared = False
 
@@ -231,7 +240,7 @@ class SqliteBackend:
         return db
 
     def _check_file(self, *, create: bool) -> None:
-        """Only a folder that shows no sign of having had a store gets an empty one."""
+        """Check that the file is still the store. Make an empty one only if there never was one."""
         status = self.path.stat() if self.path.exists() else None
         known = self._identity
         if known and not (status and status.st_size and os.path.samestat(status, known)):
@@ -245,7 +254,8 @@ class SqliteBackend:
             return
         if rescued := max(self.path.parent.glob(f"{self.path.name}.rescued-*"), default=None):
             raise BootError(
-                f"{self.path} is missing, and a copy of it is in {rescued}. {_advice(self.path)}."
+                f"{self.path} is missing, and a copy of it is in {rescued}. "
+                f"{_how_to_restore(self.path)}."
             )
         if not (create or status):
             raise FileNotFoundError(errno.ENOENT, "There is no store", self.name)
@@ -272,7 +282,7 @@ class SqliteBackend:
         db.commit()
 
     def problems(self) -> list[str]:
-        """The file is in the data folder, which a check leaves alone."""
+        """Report nothing, since `tarry check` does not touch the data folder."""
         return []
 
     def listen(self, host: str) -> Listener:

@@ -20,20 +20,21 @@ from pathlib import Path
 
 from tarry.store.forks import close_private, open_private
 
-# Ranges, as a start and a length.
-_DATABASE_IN_USE = (0x4000_0002, 510)  # In the database. A reader here keeps the WAL from deletion.
-_INDEX_IN_USE = (128, 1)  # In the WAL's index. A reader here keeps the index from being reset.
-_WRITER = (120, 1)  # In the WAL's index. Whoever writes must have this byte alone.
+# These are the byte ranges that SQLite locks, each as a start and a length. The first is in the
+# database, and the other two are in the WAL's index.
+_DATABASE_IN_USE = (0x4000_0002, 510)  # A shared lock here keeps the WAL from being deleted.
+_INDEX_IN_USE = (128, 1)  # A shared lock here keeps the index from being reset.
+_WRITER = (120, 1)  # A writer must be the only one with a lock here.
 
 _INDEX_HEADER_BYTES = 136
 _LAST_COMMIT = slice(0, 48)
-_SALT = slice(32, 40)  # It changes when the WAL starts over.
-_FRAMES_COPIED = slice(96, 100)  # By checkpoints that have ended.
-_FRAMES_TO_COPY = slice(128, 132)  # By those that have begun.
+_SALT = slice(32, 40)  # The salt changes when the WAL starts over.
+_FRAMES_COPIED = slice(96, 100)  # Checkpoints that have ended have copied this many frames.
+_FRAMES_TO_COPY = slice(128, 132)  # Checkpoints that have begun will copy this many.
 _DATABASE_HEADER_BYTES = 100
 
-_open: dict[tuple[int, int, int], "StoreFiles"] = {}  # By pid, device and inode.
-_changing = threading.Lock()
+_open_stores: dict[tuple[int, int, int], "StoreFiles"] = {}  # The key is the pid, device and inode.
+_open_lock = threading.Lock()
 
 
 def _lock(descriptor: int, command: int, kind: int, where: tuple[int, int]) -> None:
@@ -52,7 +53,7 @@ class StoreFiles:
         self._names = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
         self._descriptors: list[int] = []
         self._identities: list[os.stat_result] = []
-        self._users = 0
+        self._connections = 0
         self._last_seen: tuple[bytes, tuple[int, bytes]] | None = None
 
     @classmethod
@@ -61,22 +62,22 @@ class StoreFiles:
         path = path.resolve()  # SQLite keeps its side files beside the target of a link.
         status = path.stat()
         key = os.getpid(), status.st_dev, status.st_ino
-        with _changing:
-            files = _open.get(key) or cls(key, path)
-            if not files._users:
-                files._pin()
-                _open[key] = files
-            files._users += 1
+        with _open_lock:
+            files = _open_stores.get(key) or cls(key, path)
+            if not files._connections:
+                files._open_and_lock()
+                _open_stores[key] = files
+            files._connections += 1
         return files
 
     def release(self, close_connection: Callable[[], None]) -> None:
         """Close a connection. The last one is left free to checkpoint and to delete the WAL."""
-        with _changing:
-            self._users -= 1
-            if self._users:
+        with _open_lock:
+            self._connections -= 1
+            if self._connections:
                 close_connection()
                 return
-            del _open[self._key]
+            del _open_stores[self._key]
             try:
                 database, _, index = self._descriptors
                 # SQLite believes that it has this lock, so it gets it back for its last moments.
@@ -94,7 +95,7 @@ class StoreFiles:
         """Double the writer's lock, which SQLite has taken since `header_before` was read.
 
         SQLite's lock becomes a shared one, so that a shared lock of ours can lie beside it. Either
-        keeps other writers out. False if one may have got in first, while neither was there.
+        keeps other writers out. Returns False if a writer may have got in while neither was held.
         """
         index = self._descriptors[2]
         try:
@@ -121,19 +122,19 @@ class StoreFiles:
     def was_overwritten(self, earlier_header: bytes) -> bool:
         """Whether the database has changed since the last call, and not by a checkpoint.
 
-        Nothing else of SQLite's writes to it, so this finds a copy that was made onto it in place.
+        SQLite writes to that file only in checkpoints, so this finds a file copied over it.
         `earlier_header` is any that was read from the index before this call.
         """
         database = self._descriptors[0]
-        looks = os.fstat(database).st_size, os.pread(database, _DATABASE_HEADER_BYTES, 0)
-        if self._last_seen and looks != self._last_seen[1]:
+        size_and_header = os.fstat(database).st_size, os.pread(database, _DATABASE_HEADER_BYTES, 0)
+        if self._last_seen and size_and_header != self._last_seen[1]:
             _, copied, to_copy = before = _checkpoints(self._last_seen[0])
             if copied == to_copy and before == _checkpoints(self.index_header()):
                 return True
-        self._last_seen = earlier_header, looks
+        self._last_seen = earlier_header, size_and_header
         return False
 
-    def _pin(self) -> None:
+    def _open_and_lock(self) -> None:
         try:
             for name in self._names:
                 self._descriptors.append(open_private(Path(name), os.O_RDONLY))

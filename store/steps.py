@@ -1,4 +1,7 @@
-"""A turn's commits. Writes land only in `BeginTurn` and a `Step` before a request."""
+"""A turn's commits: `BeginTurn` opens it, and each `Step` adds to it.
+
+Queued writes land in `BeginTurn`, and in a `Step` that comes just before a request to the model.
+"""
 
 from typing import Any, Literal
 
@@ -29,7 +32,10 @@ def _mark_read(tx: Transaction, address: Address) -> None:
 
 @attrs.frozen
 class BeginTurn(Operation[StepResult]):
-    """Take up an interrupted turn; or land a batch, and begin a turn if one is owed."""
+    """Take over an interrupted turn.
+
+    If there is none, land a batch, and begin a turn if one is owed.
+    """
 
     address: str
     budget_bytes: int
@@ -53,11 +59,12 @@ class BeginTurn(Operation[StepResult]):
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
         rows = _land(tx, address, self.budget_bytes)
-        # Writes land in order, so a wake that is due makes the lane ahead of it take its turn now.
-        is_in_the_way = pending.blocked and alarms.is_due(pending.alarms, tx.now)
-        if not is_in_the_way and not alarms.owes_turn(pending.alarms, tx.now):
+        # Writes land in order. If a write that is due waits behind those of another channel, that
+        # channel takes its turn now, even if its own alarm is not due.
+        blocks_due_write = pending.blocked and alarms.is_due(pending.alarms, tx.now)
+        if not blocks_due_write and not alarms.owes_turn(pending.alarms, tx.now):
             return StepResult("idle", address.head, pending.view)
-        pending.turn = Turn(tx.host, address.read_mark, channel_key=pending.channel_key)
+        pending.turn = Turn(owner=tx.host, after=address.read_mark, channel_key=pending.channel_key)
         _mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
         return StepResult("done", address.head, pending.view, pending.turn, entries)
@@ -65,17 +72,21 @@ class BeginTurn(Operation[StepResult]):
 
 @attrs.frozen
 class Step(Operation[StepResult]):
-    """Add to the history of an open turn. `then` says what the agent does once it is stored.
+    """Add to the history of an open turn. `then` says what the agent does once the step is stored.
 
-    wait: nothing new. think: send a request as soon as every call has its result, so at that point
-    land what is queued and move the read mark. end: nothing, ever; the turn is over.
+    wait   The agent goes on with what it was doing.
+    think  The agent sends a request as soon as every call has its result. At that point, the
+           step lands what is queued and moves the read mark.
+    end    The turn is over.
     """
 
     address: str
     then: Literal["wait", "think", "end"] = "wait"
     messages: tuple[Message, ...] = ()
-    also: tuple[Operation[Any], ...] = ()  # Bookkeeping, which is stored even if the rest is not.
-    effects: tuple[Operation[Any], ...] = ()  # What leaves the turn, such as a reply to post.
+    # This bookkeeping is stored even if the turn has been cancelled.
+    also: tuple[Operation[Any], ...] = ()
+    # These act outside the turn, as by posting a reply. A cancel refuses them.
+    effects: tuple[Operation[Any], ...] = ()
     view: View | None = None  # A `summary` of -1 means the last of `messages`.
     budget_bytes: int = 0
     rendered: bool = False
@@ -95,7 +106,7 @@ class Step(Operation[StepResult]):
             return StepResult("fenced", address.head, pending.view)
         for other in self.also:
             other.apply(tx)
-        if turn.cancelled and self._goes_on():
+        if turn.cancelled and self._has_effects():
             return StepResult("cancelled", address.head, pending.view, turn)
         entries = [append(tx, address, turn, message) for message in self.messages]
         if view := self.view:
@@ -116,8 +127,8 @@ class Step(Operation[StepResult]):
                 turn.must_read = False
         return StepResult(status, address.head, pending.view, turn, entries)
 
-    def _goes_on(self) -> bool:
-        """Whether it does more than record what has happened, which a cancelled turn may not."""
+    def _has_effects(self) -> bool:
+        """Whether the step does more than record what has happened. A cancelled turn may not."""
         is_reply = self.then == "end" and self.messages[-1].ending != "cancelled"
         return is_reply or bool(self.effects)
 
@@ -150,9 +161,20 @@ def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> E
     address.head += 1
     address.read_mark = address.head  # Nothing lands unread in a turn, so this skips no write.
     body = to_json(message)
-    closes = int(message.ending is not None)
-    place, seq, size = int(Place.HISTORY), address.head, len(body)
     tx.add_entry(
-        (address.name, None, place, seq, tx.now, 0.0, size, closes, None, None, None, body.decode())
+        (
+            address.name,
+            None,  # id
+            int(Place.HISTORY),
+            address.head,
+            tx.now,
+            0.0,  # late
+            len(body),
+            int(message.ending is not None),  # closes_turn
+            None,  # wake
+            None,  # channel_key
+            None,  # outcome
+            body.decode(),
+        )
     )
     return Entry(address.head, tx.now, message)

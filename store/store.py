@@ -1,4 +1,9 @@
-"""The store: batches go in, each as one transaction with one sync."""
+"""The store, which commits each batch as one transaction with one sync.
+
+A commit can fail in such a way that nobody knows whether it was stored, as when the connection
+drops. So each commit that has operations also stores a *mark*, which names that commit. To *settle*
+the doubt, the host reads its mark back.
+"""
 
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
@@ -14,10 +19,13 @@ from tarry.store.transaction import Batch, Committed, Transaction
 
 T = TypeVar("T")
 
-_LOCK_ATTEMPTS = 15  # Their waits add up to a little less than the journal gives a commit.
+# The waits of these attempts add up to a little less than the flush supervisor gives a commit.
+_LOCK_ATTEMPTS = 15
 
 
 class OutageError(StoreUnavailableError):
+    """The database is at fault, and not what was sent to it. `cause_code` is its error code."""
+
     def __init__(self, store: str, code: str, detail: object) -> None:
         super().__init__(f"the store {store} is unavailable: {detail} ({code})")
         self.cause_code = code
@@ -36,10 +44,11 @@ class ContendedError(Exception):
         self.operations = operations
 
 
-def _contention(needs: list[set[str]], names: Set[str], stuck: int = -1) -> ContendedError:
-    """`needs` has each operation's locks, and `stuck` is one that has met a locked row.
+def _who_must_wait(needs: list[set[str]], names: Set[str], stuck: int = -1) -> ContendedError:
+    """Work out which operations have to wait, given that `names` cannot be locked.
 
-    Operations that share a name wait together, so that they stay in order.
+    `needs` has each operation's locks. `stuck` is the index of an operation that has met a locked
+    row. Operations that share a name wait together, so that they stay in order.
     """
     waiting: set[str] = set(names)
     operations: set[int] = set()
@@ -55,12 +64,17 @@ def _contention(needs: list[set[str]], names: Set[str], stuck: int = -1) -> Cont
 
 @attrs.frozen
 class Survey(Operation[None]):
+    """Have the commit report the queue of every address that has work waiting."""
+
     def apply(self, tx: Transaction) -> None:
         tx.survey()
 
 
 class Store:
-    """One thread at a time may commit or settle. Any number may read."""
+    """The owner of one host's connections to the database.
+
+    One thread at a time may commit or settle. Any number of threads may read.
+    """
 
     def __init__(self, backend: Backend, host: str) -> None:
         self.backend = backend
@@ -69,7 +83,8 @@ class Store:
         self._writer: Database | None = None
         self._readers: list[Database] = []
         self._commits = 0
-        self._doubt: tuple[str, Committed] | None = None
+        # The mark and the results of the last commit, in case its outcome has to be settled.
+        self._last_commit: tuple[str, Committed] | None = None
 
     def commit(self, batch: Batch, reserved: Set[str] = frozenset()) -> Committed:
         """Apply a batch and sync it. `reserved` are names that earlier requests still wait for.
@@ -78,24 +93,25 @@ class Store:
         Any other error but `ContendedError` is the fault of something in the batch, and nothing
         was stored.
         """
-        self._doubt = None
+        self._last_commit = None
         self._commits += 1
-        # Writes are known by their ids. Only operations need a mark to be found by.
+        # A write can be found again by its id, so only operations need a mark.
         mark = f"{self.host}/{self._commits}" if batch.operations else None
 
         def work(db: Database) -> Committed:
             committed = self._apply(db, batch, reserved)
             if mark:
                 self._set_mark(db, mark)
-                self._doubt = mark, committed
+                self._last_commit = mark, committed
             return committed
 
         return self._write(work)
 
     def settle(self, batch: Batch) -> tuple[Committed | None, Committed]:
-        """Find out what the last commit stored, and commit `batch`, which seals that answer.
+        """Find out whether the last commit was stored, and commit `batch`.
 
-        Returns the last commit's results if its operations were stored, and those of `batch`.
+        This commit's sync makes the answer final. Returns the last commit's results, or None if
+        its operations were not stored, and then the results of `batch`.
         """
 
         def work(db: Database) -> tuple[str, Committed]:
@@ -105,19 +121,21 @@ class Store:
             rows = db.query("SELECT mark FROM marks WHERE host = ?", (self._mark_key,))
             mark = rows[0][0].partition(" ")[0]
             self._commits += 1
-            # A commit that changes nothing is not synced, and would seal nothing.
+            # A commit that changes nothing is not synced, so the mark has to change.
             self._set_mark(db, f"{mark} settled {self.host}/{self._commits}")
-            return mark, self._apply(db, batch, frozenset())
+            return mark, self._apply(db, batch, reserved=frozenset())
 
         mark, committed = self._write(work)
-        return (self._doubt[1] if self._doubt and self._doubt[0] == mark else None), committed
+        last_mark, last_results = self._last_commit or (None, None)
+        return (last_results if last_mark == mark else None), committed
 
     def read(self, query: Callable[[Database], T]) -> T:
+        """Run a query in a snapshot of its own. Raises `OutageError`."""
         # An idle connection may have died with its server, which says nothing of the store now.
         with suppress(OutageError):
             if idle := self._take_reader():
                 return self._read(query, idle)
-        return self._read(query, None)
+        return self._read(query, db=None)
 
     def close(self) -> None:
         while reader := self._take_reader():
@@ -152,6 +170,7 @@ class Store:
         db.query(sql, (self._mark_key, mark, mark))
 
     def _apply(self, db: Database, batch: Batch, reserved: Set[str]) -> Committed:
+        """Take the batch's locks, admit its writes, and then apply its operations."""
         tx = Transaction(db, batch, self.host, shared=self.backend.shared)
         addresses = {write.address for write in batch.writes}
         needs = []
@@ -161,12 +180,12 @@ class Store:
             needs.append({*own, *operation.locks(db)})
         names = addresses.union(*needs)
         if not names.isdisjoint(reserved):
-            raise _contention(needs, reserved)
+            raise _who_must_wait(needs, reserved)
         try:
             tx.lock(names)
         except LockBusyError as busy:
             if busy.names:
-                raise _contention(needs, busy.names | reserved) from None
+                raise _who_must_wait(needs, busy.names | reserved) from None
             raise
         if addresses:
             tx.load(sorted(addresses))
@@ -180,7 +199,7 @@ class Store:
             for operation in batch.operations:
                 results.append(operation.apply(tx))
         except LockBusyError:
-            raise _contention(needs, reserved, stuck=len(results)) from None
+            raise _who_must_wait(needs, reserved, stuck=len(results)) from None
         if tx.over_cap and batch.operations:
             admission.readmit(tx)
         committed = tx.finish(results)
@@ -188,7 +207,10 @@ class Store:
         return committed
 
     def _write(self, work: Callable[[Database], T]) -> T:
-        """Run a transaction, and again if it gave way to a lock that is no one request's affair."""
+        """Run a transaction.
+
+        Try it again if a busy lock stops all of it, and not just one request.
+        """
         for _ in range(_LOCK_ATTEMPTS):
             try:
                 with self._writing() as db:
@@ -209,12 +231,13 @@ class Store:
             db.commit()
         except Exception as error:
             if self.backend.outage(error) or isinstance(error, BootError) or not self._roll_back():
-                self.close()  # The readers too, which may share files that have to be opened anew.
+                # The readers close too, since they may share files that have to be opened anew.
+                self.close()
             self._raise_outage(error)
             raise
 
     def _roll_back(self) -> bool:
-        """Whether the connection can be used again, which spares a rejected batch a new one."""
+        """Roll back, and return whether the connection can still be used."""
         with suppress(Exception):
             if self._writer:
                 self._writer.rollback()
@@ -228,5 +251,6 @@ class Store:
     @staticmethod
     def _discard(db: Database | None) -> None:
         if db:
-            with suppress(Exception):  # It may be broken already, and is not used again.
+            # The connection may be broken already, and is not used again.
+            with suppress(Exception):
                 db.close()

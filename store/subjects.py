@@ -18,7 +18,11 @@ from tarry.store.transaction import Transaction
 
 
 def load(tx: Transaction, address: str, name: str) -> Subject | None:
-    """The subject as of now. Reading costs subjects nothing, so this is where they learn of it."""
+    """Load a subject, or None if the address does not track it.
+
+    A turn that reads a write does not update the write's subject. So this looks up whether the
+    occupant has been read since the subject was saved.
+    """
     sql = "SELECT state FROM subjects WHERE name = ? AND address = ?"
     rows = tx.db.query(sql, (name, address))
     if not rows:
@@ -33,27 +37,36 @@ def load(tx: Transaction, address: str, name: str) -> Subject | None:
 
 
 @attrs.define
-class _Pool:
-    """How many subjects one source has at one address. Kept only where there is a cap."""
+class _SubjectCount:
+    """How many subjects one source has at one address.
+
+    It is stored only if the source has a cap.
+    """
 
     count: int = 0
     swept_at: int = -1  # The read mark when the last sweep ran.
 
 
 def begin(tx: Transaction, address: Address, keyed: Keyed) -> Subject:
-    """A subject that the store does not have. At its source's cap, it is not tracked."""
+    """Start a subject that the store does not have.
+
+    If its source is at its cap, it is untracked.
+    """
     if keyed.most_subjects is None:
-        return coalescing.untracked(keyed, tx.now)
+        return coalescing.new_subject(keyed, tx.now)
+    # A subject's name is a JSON list, and the first item names its source.
     prefix = keyed.subject.partition('",')[0] + '",'
     name = f"subjects {prefix} {address.name}"
-    pool = from_json(fact(tx.db, name) or "{}", _Pool)
-    full = pool.count >= keyed.most_subjects
-    if pool.swept_at < 0 or (full and pool.swept_at < address.read_mark):
-        pool = _Pool(_sweep(tx, address, prefix), address.read_mark)
-    has_room = pool.count < keyed.most_subjects
-    pool.count += has_room
-    set_fact(tx.db, name, to_json(pool).decode())
-    return coalescing.untracked(keyed, tx.now) if has_room else Subject("unknown", tracked=False)
+    tally = from_json(fact(tx.db, name) or "{}", _SubjectCount)
+    full = tally.count >= keyed.most_subjects
+    if tally.swept_at < 0 or (full and tally.swept_at < address.read_mark):
+        tally = _SubjectCount(_sweep(tx, address, prefix), address.read_mark)
+    is_under_cap = tally.count < keyed.most_subjects
+    tally.count += is_under_cap
+    set_fact(tx.db, name, to_json(tally).decode())
+    return (
+        coalescing.new_subject(keyed, tx.now) if is_under_cap else Subject("unknown", tracked=False)
+    )
 
 
 def _sweep(tx: Transaction, address: Address, prefix: str) -> int:
@@ -87,12 +100,15 @@ def audience(db: Database, name: str) -> list[str]:
 
 
 def _recipients(tx: Transaction, name: str) -> Iterator[Address]:
-    """An address that joined after the commit took its locks has no part in the batch at hand."""
+    """The subject's audience, without any address that joined after this commit took its locks."""
     return map(tx.address, filter(tx.has_lock, audience(tx.db, name)))
 
 
 def _read_by_anyone(tx: Transaction, name: str, write_id: str) -> bool:
-    """Later renders build on one that any agent has read, so then every recipient keeps it."""
+    """Whether any address has read a rendered write.
+
+    Later renders build on one that has been read, so every recipient must then keep it.
+    """
     return any(
         (stored := queue.find(tx, address, write_id))
         and stored.seq is not None
@@ -108,7 +124,7 @@ def batched(db: Database, address: str) -> list[str]:
 
 
 def has_waking_notice(tx: Transaction, address: Address, channel_key: str | None) -> bool:
-    """Whether a notice that wakes in this lane waits to be rendered."""
+    """Whether a waking notice from this channel waits to be rendered."""
     for name in batched(tx.db, address.name) if address.pending.unrendered else ():
         subject = load(tx, address.name, name)
         batch = subject and (subject.pending or subject.rendering)
@@ -120,9 +136,12 @@ def has_waking_notice(tx: Transaction, address: Address, channel_key: str | None
 
 @attrs.frozen
 class Frozen:
+    """A batch of notices that takes no more of them, and is ready to be rendered."""
+
     subject: str
     batch: NoticeBatch
-    fresh: bool  # False if it was frozen before: its render is under way, or was interrupted.
+    # This is false if an earlier render, still running or interrupted, froze the batch.
+    fresh: bool
 
 
 @attrs.frozen
@@ -161,7 +180,8 @@ class Materialize(Operation[None]):
 
     subject: str
     batch_id: str
-    content: tuple[Block, ...] | None  # None takes the fallback. Empty drops the batch.
+    # None selects the fallback content. An empty tuple drops the batch.
+    content: tuple[Block, ...] | None
 
     def locks(self, db: Database) -> list[str]:
         return audience(db, self.subject)
@@ -170,10 +190,14 @@ class Materialize(Operation[None]):
         for address in _recipients(tx, self.subject):
             subject = load(tx, address.name, self.subject)
             if subject and subject.rendering and subject.rendering.id == self.batch_id:
-                empty = not self._fill(tx, address)
+                empty = not self._store_content(tx, address)
                 save(tx, address, self.subject, coalescing.complete(subject, empty=empty))
 
-    def _fill(self, tx: Transaction, address: Address) -> bool:
+    def _store_content(self, tx: Transaction, address: Address) -> bool:
+        """Give the batch's write its content.
+
+        Returns False if there is none, and the write is gone.
+        """
         stored = queue.find(tx, address.name, self.batch_id)
         assert stored
         sql = "SELECT at, body FROM entries WHERE n = ?"

@@ -1,6 +1,6 @@
 """Schedules and reminders. Firing one and moving it on are one commit.
 
-The lock on the address that it writes to lets it fire only once, of however many hosts.
+That commit locks the address that gets the write, so a timer fires once however many hosts run.
 """
 
 import attrs
@@ -28,9 +28,9 @@ def next_run(db: Database, name: str) -> NextRun | None:
 class Advance(Operation[float]):
     """Accept `write` for a schedule's run at `fired`, and move on. Gives the date of the next run.
 
-    If the store has another date for the same rhythm, that stands and nothing fires: it is from
-    before a restart, or another host came first. It stands only if it is no later than the clock
-    allows, so a clock that was once years ahead does not silence the schedule.
+    The store may have another date for the same timing, from before a restart or from a host that
+    came first. Then nothing fires, and the stored date stands. A stored date that is too far ahead
+    is worked out anew, so a clock that was once years ahead does not silence the schedule.
     """
 
     name: str
@@ -74,19 +74,22 @@ def reminders_of(db: Database, address: str) -> list[Reminder]:
 
 
 def due_reminders(db: Database, now: float, limit: int) -> tuple[list[Reminder], float | None]:
-    """Those that are due, and the earliest date of all."""
+    """The reminders that are due, and the earliest date of all reminders."""
     due = _select(db, "due <= ? ORDER BY due LIMIT ?", now, limit)
     return due, db.query("SELECT min(due) FROM reminders")[0][0]
 
 
 def set_in_the_future(db: Database, now: float) -> list[Reminder]:
+    """The reminders that were set before the clock was put back."""
     return _select(db, "set_at > ?", now + SKEW_SECONDS)
 
 
 @attrs.frozen
 class SetReminder(Operation[None]):
+    """Store a reminder."""
+
     reminder: Reminder
-    set_at: float  # When its wait began, or 0 if it is for a fixed date.
+    set_at: float  # When the reminder's wait began, or 0 if it is for a fixed date.
 
     def apply(self, tx: Transaction) -> None:
         reminder, body = self.reminder, to_json(self.reminder).decode()
@@ -99,7 +102,7 @@ class SetReminder(Operation[None]):
 
 @attrs.frozen
 class RedateReminder(Operation[None]):
-    """Start a reminder's wait again from now, as it was set under a clock that was ahead."""
+    """Restart a reminder's wait from now, because the clock has been put back since it was set."""
 
     reminder: Reminder
 

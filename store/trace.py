@@ -1,4 +1,4 @@
-"""One write's story: from its acceptance, through the turn that read it, to the reply."""
+"""One write's trace: from its acceptance, through the turn that read it, to the reply."""
 
 import attrs
 
@@ -12,9 +12,11 @@ MOST_STEPS = 500
 
 @attrs.frozen
 class Trace:
+    """All that the store knows of what became of one write."""
+
     receipt: Receipt
-    write: Entry  # Its `seq` is None unless it is in the history.
-    steps: list[Entry]  # What the model and its tools did after it, up to the end of that turn.
+    write: Entry  # The entry's `seq` is None unless the write is in the history.
+    steps: list[Entry]  # What the model and its tools did next, up to the end of that turn.
     steps_left_out: int
     delivery: str | None  # The reply's state in the outbox, until it has been delivered.
 
@@ -26,10 +28,10 @@ def trace_write(db: Database, address: str, write_id: str) -> Trace | None:
     sql = f"SELECT {reads.ENTRY} FROM entries WHERE id = ? AND address = ?"
     write = reads.entry_from_row(db.query(sql, (write_id, address))[0])
     if receipt.state != "read":
-        return Trace(receipt, write, [], 0, None)
+        return Trace(receipt, write, steps=[], steps_left_out=0, delivery=None)
     last = reads.closing_entry(db, address, write.seq)
     where = "FROM entries WHERE address = ? AND seq > ? AND seq <= ? AND id IS NULL"
-    span = (address, write.seq, last.seq if last else 1 << 62)
+    span = (address, write.seq, last.seq if last else reads.LAST_SEQ)
     rows = db.query(f"SELECT {reads.ENTRY} {where} ORDER BY seq LIMIT {MOST_STEPS}", span)
     left_out = db.query(f"SELECT count(*) {where}", span)[0][0] - len(rows)
     posts = db.query("SELECT state FROM outbox WHERE id = ?", (reply.id,)) if reply else []

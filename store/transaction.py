@@ -44,14 +44,23 @@ class Batch:
 
 @attrs.frozen
 class Committed:
-    receipts: list[Receipt | None]  # One for each write. None means that it is over the cap.
-    results: list[Any]  # One for each operation.
-    queues: dict[str, QueueState | None]  # Where it changed. None means that nothing waits.
-    surveyed: bool  # `queues` names every address that has one.
+    """What one commit did."""
+
+    receipts: list[Receipt | None]  # Each write has one. None means that it is over the cap.
+    results: list[Any]  # Each operation has one.
+    # These are the queues that the commit touched. None means that an address has no work waiting.
+    queues: dict[str, QueueState | None]
+    surveyed: bool  # `queues` has every address with work waiting, touched or not.
     signals: set[str]
 
 
 class Transaction:
+    """The state of one commit, which each write and operation of its batch works on.
+
+    It owns the locks and the loaded addresses. It gathers new entries, and stores them with the
+    addresses in `finish`.
+    """
+
     def __init__(self, db: Database, batch: Batch, host: str, *, shared: bool) -> None:
         self.db = db
         self.host = host
@@ -60,11 +69,14 @@ class Transaction:
         self.serving = batch.serving
         self.batch = batch
         self.receipts: list[Receipt | None] = [None] * len(batch.writes)
-        self.over_cap: dict[str, list[int]] = {}  # Indexes into the batch's writes.
-        # Where a removal has passed those. They stay held, so what is acknowledged is in order.
-        self.passed: set[str] = set()
-        self.known_ids: dict[str, set[str]] = {}  # The addresses that have each id looked up.
-        self.signals: set[str] = set()  # Rung on every host once this commits.
+        # For each address, these are the indexes of the writes that are over the cap.
+        self.over_cap: dict[str, list[int]] = {}
+        # At these addresses, a replacement or a retraction has overtaken writes that are over the
+        # cap. Those writes stay held for this commit, so that writes are acknowledged in order.
+        self.overtaken: set[str] = set()
+        # For each id of the batch, these addresses may have it already.
+        self.known_ids: dict[str, set[str]] = {}
+        self.signals: set[str] = set()  # Every host gets these signals once this commits.
         self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
         self._new_addresses = 0
@@ -95,14 +107,14 @@ class Transaction:
                 self._new_addresses += 1
 
     def address(self, name: str) -> Address:
-        """The address, locked. Changes to it are stored when the transaction ends."""
+        """Get a locked address. Changes to it are stored when the transaction ends."""
         if name not in self._addresses:
             self.require_lock(name)
             self.load((name,))
         return self._addresses[name]
 
     def read_mark(self, name: str) -> int:
-        """The read mark of any address that exists. Only looking needs no lock."""
+        """The read mark of any address that exists. Reading it needs no lock."""
         if name in self._addresses:
             return self._addresses[name].read_mark
         mark: int = self.db.query("SELECT read_mark FROM addresses WHERE name = ?", (name,))[0][0]
@@ -125,7 +137,7 @@ class Transaction:
         return owner in self._working_hosts
 
     def survey(self) -> None:
-        """Report the backlog of every address, and not only of those that this commit touches."""
+        """Report the queue of every address, and not only of those that this commit touches."""
         rows = self.db.query(f"SELECT {COLUMNS} FROM addresses WHERE busy = 1")
         self._survey = [Address.from_row(row) for row in rows]
 
@@ -144,7 +156,7 @@ class Transaction:
             elif address.was_busy or self.shared:  # Another host may have done its work.
                 queues[address.name] = None
         if self.shared and not self.serving and any(address.busy for address in touched):
-            self.signals.add("work")  # This host will not do it.
+            self.signals.add("work")  # This host is not serving, so another has to do the work.
         return Committed(self.receipts, results, queues, self._survey is not None, self.signals)
 
     def _insert_entries(self) -> None:

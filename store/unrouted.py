@@ -16,16 +16,16 @@ from tarry.store.database import Database
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
 
-PER_WEBHOOK = 10_000
+PER_WEBHOOK = 10_000  # One webhook keeps at most this many deliveries.
 
 
 def _lock_of(webhook: str) -> str:
-    """No address starts with a space."""
+    """The name of a webhook's lock. It starts with a space, as no address does."""
     return f" unrouted {webhook}"
 
 
 def listed(db: Database, webhook: str | None = None) -> list[Unrouted]:
-    """Those of one webhook or of all, oldest first."""
+    """The unrouted deliveries of one webhook, or of all, oldest first."""
     where, values = ("", ()) if webhook is None else ("WHERE webhook = ?", (webhook,))
     rows = db.query(f"SELECT summary FROM unrouted {where} ORDER BY n", values)
     return [from_json(summary, Unrouted) for (summary,) in rows]
@@ -43,10 +43,10 @@ def request_of(db: Database, id: str) -> StoredRequest | None:
 
 @attrs.frozen
 class Keep(Operation[Literal["kept", "duplicate", "full"]]):
-    """Store a delivery. Those of one webhook may take as many bytes as one address's queue."""
+    """Store a delivery. One webhook's deliveries may take as many bytes as one address's queue."""
 
     delivery: Unrouted
-    request: str  # Its `StoredRequest`, as JSON.
+    request: str  # The delivery's `StoredRequest`, as JSON.
 
     def locks(self, db: Database) -> tuple[str]:
         return (_lock_of(self.delivery.webhook),)

@@ -15,10 +15,10 @@ from tarry.console.app import run_console, until_signal
 from tarry.console.source import LocalSource
 from tarry.console.state import State
 from tarry.demo.cast import demo_config
-from tarry.demo.story import Story
+from tarry.demo.scenario import Scenario
 from tarry.printing import say
 
-_ROUNDS = 15  # Then the traffic ends, so that a demo left open fills no disk.
+_ROUNDS = 15  # The traffic ends after these rounds, so that a demo left open fills no disk.
 _CALM_SECONDS = 30.0
 
 
@@ -38,18 +38,18 @@ async def _run(folder: Path) -> int:
 
 
 async def perform(host: Host, state: State) -> None:
-    """Play the story with its words as the console's caption. Never returns."""
+    """Play the scenario with its words as the console's caption. Never returns."""
 
     def caption(text: str) -> None:
         state.caption = text
 
-    await Story(host, caption).play(_ROUNDS, _CALM_SECONDS)
+    await Scenario(host, caption).play(_ROUNDS, _CALM_SECONDS)
     caption("The traffic has ended. Press enter to send a message, or q to quit.")
     await trio.sleep_forever()
 
 
 async def narrate(host: Host) -> int:
-    """Play the story once, as lines. Returns 1 if any write is not accounted for."""
+    """Play the scenario once, as lines. Returns 1 if any write is not accounted for."""
     began = trio.current_time()
 
     def tell(text: str) -> None:
@@ -64,13 +64,13 @@ async def narrate(host: Host) -> int:
                 else:
                     tell(f"  {event.data.agent:18} {event.data.text.replace(chr(10), ' | ')}")
 
-    story = Story(host, tell)
+    scenario = Scenario(host, tell)
     async with until(tell_events):
-        await story.play(rounds=1, calm_seconds=0)
-        fates = await story.count_fates()
-    lost = len(story.sent) - fates["read"] - fates["replaced"]
+        await scenario.play(rounds=1, calm_seconds=0)
+        states = await scenario.count_final_states()
+    lost = len(scenario.sent) - states["read"] - states["replaced"]
     tell(
-        f"{len(story.sent)} writes were accepted: {fates['read']} read, {fates['replaced']} "
+        f"{len(scenario.sent)} writes were accepted: {states['read']} read, {states['replaced']} "
         f"replaced by a newer edit, {lost} lost."
     )
     say("In a terminal, `tarry demo` shows the live console. `tarry init` starts your own host.")

@@ -16,6 +16,8 @@ _ANSWER_SECONDS = 1.5
 
 
 class _PacedConversation(OfflineConversation):
+    """An offline conversation that streams its answers one word at a time."""
+
     async def complete(
         self, system: str, tools: Sequence[ToolSpec], on_text: Callable[[str], None]
     ) -> Message:

@@ -1,10 +1,10 @@
 """How a command finds the running host: `host.json` and `token` in the data folder."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
+from tarry.messages import json
 from tarry.messages.errors import ConfigError, TarryError
 
 HOST_FILE = "host.json"
@@ -12,11 +12,16 @@ TOKEN_FILE = "token"
 
 
 class NoHostError(TarryError):
+    """A command needs a running host, and there is none."""
+
     code = "no_host"
 
 
 def read_token(data_dir: Path) -> str:
-    """`TARRY_TOKEN`, or else the file's token, or else the empty string."""
+    """The admin token from `TARRY_TOKEN`, or else from the token file.
+
+    It is empty if neither is set.
+    """
     source, token = "TARRY_TOKEN", os.environ.get("TARRY_TOKEN", "").strip()
     if not token and (data_dir / TOKEN_FILE).exists():
         source = str(data_dir / TOKEN_FILE)
@@ -31,9 +36,12 @@ def find_url(data_dir: Path) -> str:
 
 
 def find_host(data_dir: Path) -> dict[str, Any]:
-    """A killed host leaves its file behind, and the port may be another's by now."""
+    """Read `host.json`. Raises `NoHostError` unless the process that wrote it is alive.
+
+    A killed host leaves the file behind, and another program may have its port by now.
+    """
     try:
-        found: dict[str, Any] = json.loads((data_dir / HOST_FILE).read_bytes())
+        found: dict[str, Any] = json.lenient_loads((data_dir / HOST_FILE).read_bytes())
         if found["url"] and not _is_gone(found["pid"]):
             return found
     except (FileNotFoundError, ValueError, LookupError, TypeError):

@@ -16,25 +16,28 @@ from tarry.store.folder import Folder
 
 
 def fixed_settings(config: Config) -> dict[str, Any]:
-    """What a restart cannot change, since the next process takes it over."""
+    """The settings that a restart cannot change, since the new process inherits what they name."""
     host = config.host
     return {
         "dataDir": str(config.data_dir.resolve()),
         "listen": host.listen,
         "hooksListen": host.hooks_listen,
-        "store": host.store and choose_backend(config).name,  # Its queues would be left behind.
+        # A change of store would leave the old store's queues behind.
+        "store": host.store and choose_backend(config).name,
     }
 
 
 async def check(config: Config, for_restart: bool) -> dict[str, Any]:
-    """Raises `ConfigError`. `problems` lists the servers and agents that would not work.
+    """Check a config, and return the report. Raises `ConfigError` if no host could start on it.
 
-    `notes` has what is worth knowing and no fault, such as an event that the check has dropped.
+    In the report, `problems` lists the servers and agents that would not work. `notes` has what is
+    worth knowing and is no fault, such as an event that the check has dropped.
 
-    Beside a running host it starts no servers, since a second copy might take the first's events.
+    A check `for_restart` runs beside a host. It starts no servers, since a second copy of a server
+    might take events that were meant for the first.
     """
     platform = Platform(choose_backend(config), Folder(config.data_dir), HttpPoster())
-    wiring = Wiring(config, platform, ModeRecord(quiesced=False), {})
+    wiring = Wiring(config, platform, ModeRecord(quiesced=False), plugins={})
     problems: list[str] = []
     notes: list[str] = []
     if for_restart:

@@ -1,12 +1,12 @@
 """The host's log on stderr: rich on a terminal, else plain lines or JSON lines."""
 
-import json
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 
+from tarry.messages import json
 from tarry.messages.codec import iso_time
 from tarry.messages.text import clean, printable
 
@@ -26,12 +26,16 @@ def secrets_in(value: Any, *, secret: bool = False) -> Iterator[str]:
             yield from secrets_in(item, secret=secret)
 
 
-class Lines(logging.Formatter):
-    """Whatever a message holds, it cannot pass for another record or steer the terminal."""
+class LogFormatter(logging.Formatter):
+    """A formatter that hides the secrets that it has been told of.
+
+    It also escapes control codes, so that no message can pass for another record or steer the
+    terminal.
+    """
 
     def __init__(self, style: str) -> None:
         super().__init__()
-        self._kind = style
+        self._log_style = style
         self._secrets: set[str] = set()
 
     def hide(self, *secrets: str) -> None:
@@ -41,13 +45,15 @@ class Lines(logging.Formatter):
         message = self._redact(record.getMessage())
         trace = self._redact(self.formatException(record.exc_info)) if record.exc_info else ""
         at = iso_time(record.created)
-        if self._kind == "json":
+        if self._log_style == "json":
             level = record.levelname.lower()
             fields = {"at": at, "level": level, "logger": record.name, "message": message}
-            return json.dumps(fields | ({"traceback": trace} if trace else {}))
+            return json.lenient_dumps(fields | ({"traceback": trace} if trace else {}))
         text = printable(message).replace("\n", "\\n")
         text += "".join(f"\n    {line}" for line in printable(trace).splitlines())
-        return text if self._kind == "rich" else f"{at} {record.levelname} {record.name}: {text}"
+        return (
+            text if self._log_style == "rich" else f"{at} {record.levelname} {record.name}: {text}"
+        )
 
     def _redact(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):
@@ -55,18 +61,18 @@ class Lines(logging.Formatter):
         return clean(text)
 
 
-def start_logging(style: str, level: str) -> Lines:
-    """`style` is "rich", "plain" or "json"."""
+def start_logging(style: str, level: str) -> LogFormatter:
+    """Send the log to stderr. `style` is "rich", "plain" or "json"."""
     handler: logging.Handler = logging.StreamHandler()
     if style == "rich":
         from rich.console import Console
         from rich.logging import RichHandler
 
         handler = RichHandler(console=Console(stderr=True), show_path=False, log_time_format="%X")
-    lines = Lines(style)
-    handler.setFormatter(lines)
+    formatter = LogFormatter(style)
+    handler.setFormatter(formatter)
     # Libraries log whole URLs below WARNING, and a webhook's URL is a secret.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("tarry").setLevel(level.upper())
     logging.captureWarnings(True)
-    return lines
+    return formatter

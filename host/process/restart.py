@@ -7,7 +7,6 @@ environment the sockets that it leaves open. Senders see only a slow answer.
 The check and the new process use the installation that `tarry restart` ran from. See `upgrade`.
 """
 
-import json
 import logging
 import os
 import sys
@@ -23,6 +22,7 @@ from starlette.responses import Response
 from tarry.api.host import Host
 from tarry.http import wire
 from tarry.http.port import Port
+from tarry.messages import json
 from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, ModeChangeError
 from tarry.process.check import fixed_settings
@@ -31,7 +31,7 @@ from tarry.process.upgrade import Installation, take_offer
 
 logger = logging.getLogger("tarry.restart")
 
-_VARIABLE = "TARRY_HANDOVER"
+_HANDOVER_VARIABLE = "TARRY_HANDOVER"
 _CHECK_SECONDS = 120.0
 
 
@@ -42,27 +42,31 @@ class RestartParams(wire.Drain):
 
 
 class RestartBlockedError(ModeChangeError):
+    """The host refused to restart, and the old process goes on."""
+
     code = "restart_blocked"
 
 
 @attrs.frozen
 class Handover:
-    """What one process leaves to the next. Its form is read by other versions too."""
+    """What one process leaves to the next. Other versions of Tarry read it too, as JSON."""
 
     ports: dict[str, Port] = attrs.Factory(dict)
     resume: bool = False
-    installation: Installation | None = None  # What to become, if not the same as before.
+    # The new process runs this installation, or the same one as before if this is None.
+    installation: Installation | None = None
 
     @classmethod
     def take(cls) -> "Handover":
-        left = json.loads(os.environ.pop(_VARIABLE, "{}"))
-        if left.get("pid") != os.getpid():
+        """Read the handover from the environment. It is empty unless this process was restarted."""
+        inherited = json.lenient_loads(os.environ.pop(_HANDOVER_VARIABLE, "{}"))
+        if inherited.get("pid") != os.getpid():
             return cls()
         ports = {
             key: Port(adopt(listener), [adopt(each) for each in connections])
-            for key, (listener, *connections) in left["ports"].items()
+            for key, (listener, *connections) in inherited["ports"].items()
         }
-        return cls(ports, left["resume"])
+        return cls(ports, inherited["resume"])
 
 
 @attrs.frozen
@@ -74,7 +78,9 @@ class Launch:
     environment: dict[str, str] = attrs.Factory(lambda: dict(os.environ))
 
     def command(self, installation: Installation | None, *arguments: str) -> list[str]:
-        if installation:  # With -P, no folder named tarry beside the config stands in for it.
+        """The command that runs Tarry from `installation`, or else as this process was run."""
+        # With -P, Python does not import a folder named tarry that is beside the config.
+        if installation:
             return [installation.python, "-P", "-m", "tarry", *arguments]
         program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
         return [sys.executable, *program, *arguments]
@@ -87,12 +93,14 @@ class Launch:
         for descriptors in ports.values():
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, True)
-        left = json.dumps({"pid": os.getpid(), "ports": ports, "resume": handover.resume})
+        inherited = json.lenient_dumps(
+            {"pid": os.getpid(), "ports": ports, "resume": handover.resume}
+        )
         sys.stdout.flush()
         sys.stderr.flush()
         os.chdir(self.folder)
         command = self.command(handover.installation, *sys.argv[1:])
-        os.execve(command[0], command, {**self.environment, _VARIABLE: left})
+        os.execve(command[0], command, {**self.environment, _HANDOVER_VARIABLE: inherited})
 
 
 def _there_are(number: int, noun: str) -> str:
@@ -100,19 +108,23 @@ def _there_are(number: int, noun: str) -> str:
 
 
 class Restarter:
-    """`POST /restart`. `hand_over` is told what the next process is to be, and if it resumes."""
+    """The handler of `POST /restart`, which lets one restart run at a time.
+
+    It checks the config, quiesces the host, and then calls `hand_over` to have the process
+    replaced.
+    """
 
     def __init__(self, host: Host, launch: Launch, hand_over: Callable[[Handover], None]) -> None:
         self._host = host
         self._launch = launch
         self._hand_over = hand_over
-        self._busy = False
+        self._is_restarting = False
 
     async def route(self, request: Request) -> Response:
         params = await wire.read_params(request, RestartParams)
-        if self._busy:
+        if self._is_restarting:
             raise ConflictError("A restart is under way already.")
-        self._busy = True
+        self._is_restarting = True
         try:
             self._check_nothing_is_held()
             data_dir = self._host.config.data_dir
@@ -120,7 +132,7 @@ class Restarter:
             await self._check_config(installation)
             resume = await self._quiesce(params)
         except BaseException:
-            self._busy = False
+            self._is_restarting = False
             raise
         logger.info("Restarting%s", f" into {installation.location}" if installation else "")
         self._hand_over(Handover(resume=resume, installation=installation))
@@ -132,7 +144,7 @@ class Restarter:
         command = launch.command(installation, *arguments)
         try:
             with trio.move_on_after(_CHECK_SECONDS) as timer:
-                done = await trio.run_process(
+                checker = await trio.run_process(
                     command,
                     capture_stdout=True,
                     capture_stderr=True,
@@ -144,28 +156,31 @@ class Restarter:
             raise self._blocked(f"the host cannot run {command[0]}: {error.strerror}.") from None
         if timer.cancelled_caught:
             raise self._blocked(f"the config's check did not end within {_CHECK_SECONDS:g} s.")
-        if done.returncode:
-            problem = done.stderr.decode(errors="replace").strip().removeprefix("tarry: ")
+        if checker.returncode:
+            problem = checker.stderr.decode(errors="replace").strip().removeprefix("tarry: ")
             raise self._blocked(f"the check failed. {problem[-2_000:]}")
-        found = json.loads(done.stdout.splitlines()[-1])
-        if installation and not installation.has_location(found.get("location", "/")):
+        report = json.lenient_loads(checker.stdout.splitlines()[-1])
+        if installation and not installation.has_location(report.get("location", "/")):
             raise self._blocked(
                 f"in the host's environment, {installation.python} does not import Tarry from "
                 f"{installation.location}. PYTHONPATH may differ. Stop the host and start it."
             )
-        for key, now in fixed_settings(config).items():
-            if found[key] != now:
+        for key, current in fixed_settings(config).items():
+            if report[key] != current:
                 raise self._blocked(f"{key} has changed, and that takes a stop and a start.")
-        if found["problems"] and not self._host.host_mode().quiesced:
-            raise self._blocked(f"the new host could not resume. {' '.join(found['problems'])}")
+        if report["problems"] and not self._host.host_mode().quiesced:
+            raise self._blocked(f"the new host could not resume. {' '.join(report['problems'])}")
 
     async def _quiesce(self, params: wire.Drain) -> bool:
-        """Returns whether the host was serving. After a refusal, it is again."""
+        """Quiesce until a restart is safe, and return whether the host was serving.
+
+        If a restart does not become safe, this puts the host back in its earlier mode, and raises.
+        """
         host = self._host
         was_serving = not host.host_mode().quiesced
         mode = await host.quiesce("restart", params.timeout_ms / 1000)
         if params.abandon and mode.quiesced and mode.active_turns:
-            mode = await host.quiesce("restart", 0, abandon=True)
+            mode = await host.quiesce("restart", timeout=0, abandon=True)
         if mode.safe_to_restart:
             return was_serving
         if was_serving:

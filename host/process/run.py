@@ -1,4 +1,4 @@
-"""A host with its ports, from the first connection to the last."""
+"""Running a host as a process: its ports, its signals, and its stop or restart."""
 
 import gc
 import logging
@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import attrs
-import orjson
 import trio
 from starlette.routing import BaseRoute, Route
 
@@ -25,6 +24,7 @@ from tarry.http.app import App
 from tarry.http.port import Port
 from tarry.http.routes import Routes
 from tarry.http.server import HttpServer
+from tarry.messages import json
 from tarry.messages.config import Config
 from tarry.messages.errors import TarryError
 from tarry.process import access
@@ -35,10 +35,13 @@ from tarry.store.disk import Disk
 logger = logging.getLogger("tarry.host")
 
 _OPEN_FILES = 65_536
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # More than the requests in flight hold, which end by then.
-_SLOW_REQUEST_SECONDS = 5.0  # Waited for before a restart, while other requests are served.
-_LAST_POST_SECONDS = 30.0  # More than the deadline of any post that is in flight.
-_GRACE_SECONDS = 2.5  # Enough for a write to reach the recovery file when the store is stuck.
+# Requests in flight hold fewer objects than this, so most of their objects are freed before the
+# garbage collector looks at them.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# Before a restart, slow requests get this long to end, while others are still served.
+_SLOW_REQUEST_SECONDS = 5.0
+_LAST_POST_SECONDS = 30.0  # This is longer than the deadline of any post that is in flight.
+_GRACE_SECONDS = 2.5  # In this time a write can reach the recovery file if the store is stuck.
 
 Show = Callable[[Host], Awaitable[object]]
 
@@ -46,11 +49,11 @@ Show = Callable[[Host], Awaitable[object]]
 def run(config: Config, config_file: Path, hide: Callable[[str], None], show: Show | None) -> None:
     """Serve until a signal comes, or `show` returns. `hide` keeps a secret out of the log."""
     _allow_many_connections()
-    gc.freeze()  # What has been imported lives for ever, so collections need not walk it.
+    gc.freeze()  # Imported objects live for ever, so the garbage collector need not walk them.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     handover = Handover.take()
     launch = Launch(str(config_file))
-    process = Process(config, launch, open_ports(config, handover.ports), hide)
+    process = HostProcess(config, launch, open_ports(config, handover.ports), hide)
     with naming(config_file), ungrouped():
         successor = trio.run(process.run, handover.resume, show)
     if successor:
@@ -58,17 +61,23 @@ def run(config: Config, config_file: Path, hide: Callable[[str], None], show: Sh
 
 
 def _allow_many_connections() -> None:
-    """At the usual limit of 1,024 open files, senders could leave the store without one."""
+    """Raise the limit on open files. At the usual 1,024, senders could leave none for the store."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
-def _alert(host: Host, reason: str) -> None:
+def _alert_restart_failed(host: Host, reason: str) -> None:
     host.wiring.alerts.alert("restart-failed", reason)
 
 
-class Process:
+class HostProcess:
+    """The owner of the listening ports and the signal handlers, which runs one host between them.
+
+    It stops serving for one of two reasons. A signal stops the process. A restart leaves a
+    `Handover`, and keeps the ports open for the next process.
+    """
+
     def __init__(
         self, config: Config, launch: Launch, ports: dict[str, Port], hide: Callable[[str], None]
     ) -> None:
@@ -82,7 +91,7 @@ class Process:
         self._successor: Handover | None = None
 
     async def run(self, resume: bool, show: Show | None) -> Handover | None:
-        """Returns what the next process inherits, if this one is to be replaced."""
+        """Run the host. Returns what the next process inherits, if this one is to be replaced."""
         hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
             async with trio.open_nursery() as nursery:
@@ -92,10 +101,13 @@ class Process:
                 nursery.cancel_scope.cancel()
         return None if self._stopping else self._successor
 
-    async def _watch_signals(self, signals: AsyncIterator[int], whole: trio.CancelScope) -> None:
+    async def _watch_signals(
+        self, signals: AsyncIterator[int], everything: trio.CancelScope
+    ) -> None:
+        """Stop in order at the first signal, and at once if SIGINT follows it."""
         async for number in signals:
             if self._stopping and number == signal.SIGINT:
-                whole.cancel()
+                everything.cancel()
             elif not self._stopping:
                 logger.info(
                     "Stopping. Turns get %g s to store a step", self._config.host.stop_seconds
@@ -112,7 +124,7 @@ class Process:
         self._closing.set()
 
     async def _serve(self, host: Host, resume: bool, show: Show | None) -> None:
-        token = self._publish()
+        token = self._announce()
         try:
             async with trio.open_nursery() as nursery:
                 if resume:
@@ -120,8 +132,11 @@ class Process:
                 if show:
                     nursery.start_soon(self._show, show, host)
                 await self._serve_ports(host, token)
+                # A write that was held at the last moment would be lost in the restart.
                 while self._successor and not self._stopping and host.host_mode().held_writes:
-                    _alert(host, "The restart was called off: writes are in memory only.")
+                    _alert_restart_failed(
+                        host, "The restart was called off: writes are in memory only."
+                    )
                     host.wiring.services.start_service("servers")
                     host.wiring.services.start_service("outbox")
                     if self._successor.resume:
@@ -139,14 +154,18 @@ class Process:
             self._successor = attrs.evolve(self._successor, ports=self._ports)
 
     async def _serve_ports(self, host: Host, token: str) -> None:
-        """Serve until closing. The ports are left with the connections that are still open."""
+        """Serve until a stop or a restart begins.
+
+        The ports keep the connections that are still open.
+        """
         tables = self._route_tables(host)
         servers = [HttpServer(App(tables[key], token), port) for key, port in self._ports.items()]
         async with trio.open_nursery() as nursery:
             for server in servers:
                 nursery.start_soon(server.run)
             await self._closing.wait()
-            if not self._stopping:  # What is slow is done while intake is still open.
+            # A restart does its slow work first, while the ports still take writes.
+            if not self._stopping:
                 await host.wiring.services.stop_service("outbox", _LAST_POST_SECONDS)
                 await host.wiring.services.stop_service("servers")
                 for server in servers:
@@ -162,19 +181,19 @@ class Process:
             return {"listen": admin, "hooks_listen": hooks.routes(host)}
         return {"listen": admin + hooks.routes(host)}
 
-    def _publish(self) -> str:
-        """Say where the host is. Returns the token."""
+    def _announce(self) -> str:
+        """Tell commands and systemd where the host listens. Returns the admin token."""
         folder, url = self._config.data_dir, self._ports["listen"].url
         if not (token := access.read_token(folder)):
             token = secrets.token_urlsafe(32)
             Disk().replace(folder / access.TOKEN_FILE, f"{token}\n".encode())
         self._hide(token)
-        found: dict[str, object] = {"url": url, "pid": os.getpid(), "python": sys.executable}
+        details: dict[str, object] = {"url": url, "pid": os.getpid(), "python": sys.executable}
         if hooks_port := self._ports.get("hooks_listen"):
-            found["hooksUrl"] = hooks_port.url
+            details["hooksUrl"] = hooks_port.url
         try:
-            Disk().replace(folder / access.HOST_FILE, orjson.dumps(found) + b"\n")
-        except OSError as error:  # On a full disk a host is needed all the more.
+            Disk().replace(folder / access.HOST_FILE, json.dumps(details) + b"\n")
+        except OSError as error:  # The host must start even on a full disk.
             logger.warning("Commands may not find this host: %s", error)
         notify_systemd(self._systemd, f"READY=1\nSTATUS=Listening on {url}")
         logger.info("Listening on %s, with data in %s", url, folder)
@@ -184,7 +203,7 @@ class Process:
         try:
             await host.resume()
         except (TarryError, OSError) as error:
-            _alert(host, f"The host is still quiesced after its restart. {error}")
+            _alert_restart_failed(host, f"The host is still quiesced after its restart. {error}")
 
     async def _show(self, show: Show, host: Host) -> None:
         await show(host)

@@ -10,7 +10,7 @@ from tarry.messages.config import Config, split_listen
 from tarry.messages.errors import BootError, ConfigError
 from tarry.store.folder import Folder
 
-_BACKLOG = 4_096  # New connections wait here during a restart.
+_WAITING_CONNECTIONS = 4_096  # The kernel keeps this many new connections waiting during a restart.
 _FIRST_SYSTEMD_DESCRIPTOR = 3
 
 
@@ -45,11 +45,12 @@ def _bind(config: Config, key: str, address: str) -> socket.socket:
     host, port = split_listen(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except (OSError, TypeError) as error:  # A TypeError, for a name that cannot be encoded.
+        return socket.create_server((host, port), family=family, backlog=_WAITING_CONNECTIONS)
+    except (OSError, TypeError) as error:  # A name that cannot be encoded raises TypeError.
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         if getattr(error, "errno", None) == errno.EADDRINUSE and config.data_dir.is_dir():
-            with Folder(config.data_dir).locked():  # If a host on this folder has it, name that.
+            # If a host on this folder has the port, this raises an error that names that host.
+            with Folder(config.data_dir).locked():
                 pass
         raise BootError(f"Cannot listen on {address}: {cause}. Change host.{key}.") from None
 

@@ -5,7 +5,6 @@ token would become a way to run any program. It goes in a file in the data folde
 carries only that file's key. The host believes the file only if its own user or root wrote it.
 """
 
-import json
 import os
 import re
 import secrets
@@ -19,6 +18,7 @@ from pathlib import Path
 import attrs
 
 from tarry.api.installation import LOCATION
+from tarry.messages import json
 from tarry.messages.errors import InvalidInputError
 
 _FILE_BYTES = 16_384
@@ -39,7 +39,10 @@ class Installation:
         return os.path.realpath(self.location) == os.path.realpath(location)
 
     def has_python(self, python: str) -> bool:
-        """The folders are compared, since every environment's python links to the same program."""
+        """Whether `python` is in this installation's environment.
+
+        This compares folders, since the interpreters of all environments link to the same program.
+        """
         return Path(self.python).parent.resolve() == Path(python).parent.resolve()
 
 
@@ -62,13 +65,13 @@ def _file(data_dir: Path, key: str) -> Path:
 
 @contextmanager
 def offer(data_dir: Path, installation: Installation) -> Iterator[str]:
-    """Name an installation to the host for the length of the block. Gives the key to send."""
+    """Write the file that names an installation, for the length of the block. Gives its key."""
     key = secrets.token_hex(16)
     path = _file(data_dir, key)
     try:
         with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             os.fchmod(file.fileno(), 0o644)  # The host must be able to read what root writes.
-            json.dump(attrs.asdict(installation), file)
+            file.write(json.lenient_dumps(attrs.asdict(installation)))
         yield key
     finally:
         with suppress(OSError):
@@ -76,20 +79,20 @@ def offer(data_dir: Path, installation: Installation) -> Iterator[str]:
 
 
 def take_offer(data_dir: Path, key: str) -> Installation:
-    """The installation that was offered under this key, once. Raises `InvalidInputError`."""
+    """Read and delete the file that has this key. Raises `InvalidInputError`."""
     refusal = "upgrade is the key of a file that `tarry restart` writes in the data folder"
     if not re.fullmatch("[0-9a-f]{32}", key):
         raise InvalidInputError(refusal)
     path = _file(data_dir, key)
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            found = os.fstat(file.fileno())
-            is_writable_by_others = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            if found.st_uid not in (0, os.geteuid()) or is_writable_by_others:
+            status = os.fstat(file.fileno())
+            is_writable_by_others = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            if status.st_uid not in (0, os.geteuid()) or is_writable_by_others:
                 raise InvalidInputError(
                     "Only the host's own user, or root, may move it to another installation."
                 )
-            fields = json.loads(file.read(_FILE_BYTES))
+            fields = json.lenient_loads(file.read(_FILE_BYTES))
         path.unlink()
         return Installation(str(fields["python"]), str(fields["location"]))
     except (OSError, ValueError, LookupError, TypeError) as error:

@@ -23,21 +23,27 @@ from tarry.store.sqlite import DIALECT, SqliteBackend, SqliteDatabase
 
 
 class _LastingDatabase(SqliteDatabase):
+    """A database in memory that survives `close`, so that the next host finds its data."""
+
     def close(self) -> None:
-        self.rollback()  # Closing it would take the data along.
+        self.rollback()
 
 
 class MemoryBackend(SqliteBackend):
+    """A SQLite store in memory. All its readers and writers share one connection."""
+
     def __init__(self) -> None:
         super().__init__(Path("memory"))
         self.db = _LastingDatabase(":memory:")
-        schema.migrate(self.db, 0, DIALECT)
+        schema.migrate(self.db, version=0, dialect=DIALECT)
 
     def connect(self, *, write: bool) -> Database:
         return self.db
 
 
 class MemoryDisk(Disk):
+    """A disk whose files are byte arrays in a dictionary."""
+
     def __init__(self) -> None:
         self.files: dict[Path, bytearray] = {}
 
@@ -51,7 +57,7 @@ class MemoryDisk(Disk):
         file[len(file) if offset is None else offset :] = data
 
     def sync(self, path: Path) -> None:
-        """Memory is as durable as it gets here."""
+        """Files in memory need no sync."""
 
     def rename(self, source: Path, target: Path) -> None:
         self.files[target] = self.files.pop(source)
@@ -64,7 +70,9 @@ class MemoryDisk(Disk):
 
 
 @attrs.frozen
-class Post:
+class RecordedPost:
+    """One HTTP post that the host would have sent."""
+
     url: str
     body: Any
     headers: Mapping[str, str]
@@ -72,19 +80,24 @@ class Post:
 
 @attrs.define
 class MemoryPoster:
-    posts: list[Post] = attrs.Factory(list)
+    """A poster that records each post, and sends nothing."""
+
+    posts: list[RecordedPost] = attrs.Factory(list)
 
     async def post(self, url: str, body: object, headers: Mapping[str, str]) -> None:
         await trio.lowlevel.checkpoint()
-        self.posts.append(Post(url, body, headers))
+        self.posts.append(RecordedPost(url, body, headers))
 
     async def aclose(self) -> None:
-        """It holds nothing."""
+        """There is no connection to close."""
 
 
 @attrs.define
 class MemoryStore:
-    """All that outlasts a host. Open a second host on the same one to test a restart."""
+    """The store, files and posts that outlast a host.
+
+    Open a second host on it to test a restart.
+    """
 
     start_time: float = 1_800_000_000.0  # The date, in epoch seconds, when trio's clock reads 0.
     backend: MemoryBackend = attrs.Factory(MemoryBackend)
@@ -97,7 +110,7 @@ class MemoryStore:
         return Folder(Path("memory"), self.disk)
 
     @property
-    def posts(self) -> list[Post]:
+    def posts(self) -> list[RecordedPost]:
         """What was posted to `reply_url` and `alert_webhook`."""
         return self.poster.posts
 
@@ -113,5 +126,5 @@ class MemoryStore:
 def open_test_host(
     config: Config, store: MemoryStore | None = None, *, plugins: Mapping[str, Plugin] | None = None
 ) -> AbstractAsyncContextManager[Host]:
-    """`open_host`, in memory."""
+    """Open a host as `open_host` does, but with its store, files and posts in memory."""
     return open_host(config, plugins=plugins, platform=(store or MemoryStore()).platform())

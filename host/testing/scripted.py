@@ -17,7 +17,7 @@ def call(name: str, /, **arguments: Any) -> ToolCall:
 
 
 class ScriptedModel:
-    """Answers each request with the next step of its script, and then with `default` for ever.
+    """A model that answers each request with the next step of its script, and then with `default`.
 
     A step is a reply's text, a `call(...)`, a list of those, a `Message`, an exception to raise,
     or a plain or async function from the request's messages to any of these.
@@ -50,10 +50,12 @@ class ScriptedModel:
         return Message("assistant", tuple(Text(p) if isinstance(p, str) else p for p in parts))
 
     async def aclose(self) -> None:
-        """It holds nothing."""
+        """There is no connection to close."""
 
 
 class ScriptedConversation:
+    """One address's messages, which go to the `ScriptedModel` as each request."""
+
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model
         self._messages: list[Message] = []

@@ -1,1 +1,1 @@
-"""Adapters for the `Tool` port: Python functions, and the tools that the host itself offers."""
+"""Adapters for the `Tool` port: Python functions, and the host's built-in tools."""

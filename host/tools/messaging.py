@@ -14,7 +14,7 @@ from tarry.tools.python import function_tool
 
 
 def messaging_tools(host_config: Config, sender: str, intake: Intake, alerts: Alerts) -> list[Tool]:
-    """The tool, or no tool for an agent whose config names nobody in `may_message`."""
+    """Make `message_agent` for an agent, or no tool if its `may_message` is empty."""
     agents = host_config.agents
     config = agents[sender]
     peers = list(config.may_message or ())

@@ -16,16 +16,17 @@ from tarry.messages.errors import ConfigError
 from tarry.messages.history import Image, Text
 from tarry.messages.text import clean_json
 
-F = TypeVar("F", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def idempotent(function: F) -> F:
+def idempotent(function: Function) -> Function:
     """Declare that a tool may run again when a crash has left its outcome unknown."""
     function.__dict__["tarry_idempotent"] = True
     return function
 
 
 def load_function(reference: str, folder: Path) -> Callable[..., Any]:
+    """Import "module:function", looking in `folder` first. Raises `ConfigError`."""
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise ConfigError(f'the tool {reference!r} is not of the form "module:function"')
@@ -42,7 +43,7 @@ def load_function(reference: str, folder: Path) -> Callable[..., Any]:
 
 
 def _arguments_type(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], list[str]]:
-    """What the model gives, and the names of the parameters that take the `Invocation`."""
+    """A type for the model's arguments, and the names of parameters that get the `Invocation`."""
     fields: list[Any] = []
     injected = []
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
@@ -69,7 +70,7 @@ def _schema(arguments: type[msgspec.Struct]) -> dict[str, Any]:
     return schema | {"$defs": definitions} if definitions else schema
 
 
-def _output(result: object) -> ToolOutput:
+def _to_output(result: object) -> ToolOutput:
     if isinstance(result, ToolOutput):
         return result
     if isinstance(result, str):
@@ -82,6 +83,10 @@ def _output(result: object) -> ToolOutput:
 
 
 def function_tool(function: Callable[..., Any]) -> Tool:
+    """Make a tool of a function.
+
+    An async one runs in the host's loop, and a plain one in a thread.
+    """
     named = function.func if isinstance(function, partial) else function
     name = getattr(named, "__name__", type(named).__name__)
     try:
@@ -90,7 +95,8 @@ def function_tool(function: Callable[..., Any]) -> Tool:
     except (TypeError, NameError, ValueError) as error:
         raise ConfigError(f"the tool {name!r} has no schema: {error}") from error
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    threads = trio.CapacityLimiter(256)  # Its own, so that a stuck tool starves no other.
+    # Each tool has its own threads, so that a stuck tool starves no other.
+    threads = trio.CapacityLimiter(256)
 
     async def run(invocation: Invocation) -> ToolOutput:
         try:
@@ -100,11 +106,12 @@ def function_tool(function: Callable[..., Any]) -> Tool:
         given = msgspec.structs.asdict(checked) | dict.fromkeys(injected, invocation)
         call = partial(function, **given)
         if is_async:
-            return _output(await call())
-        # In a tuple, as trio refuses the coroutine that a plain wrapper of an async tool returns.
+            return _to_output(await call())
+        # A plain wrapper of an async tool returns a coroutine, which trio would refuse as the
+        # result of a thread. The tuple hides it from trio.
         (result,) = await trio.to_thread.run_sync(
             lambda: (call(),), abandon_on_cancel=True, limiter=threads
         )
-        return _output(await result if inspect.isawaitable(result) else result)
+        return _to_output(await result if inspect.isawaitable(result) else result)
 
     return Tool(spec, run, getattr(named, "tarry_idempotent", False), interruptible=is_async)

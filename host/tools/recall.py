@@ -16,9 +16,10 @@ from tarry.actors.ports import Invocation, Tool, ToolOutput
 from tarry.actors.reader import Reader
 from tarry.messages.history import Entry
 from tarry.store import search
+from tarry.store.reads import LAST_SEQ
 from tarry.tools.python import function_tool, idempotent
 
-_FOUND = "Entries that match, newest first:"
+_HITS_HEADING = "Entries that match, newest first:"
 _MOST_HITS = 10
 _MOST_WORDS = 12
 _QUERY_CHARS = 500
@@ -28,11 +29,11 @@ _NAME_CHARS = 32
 _LEAST_SNIPPET_TOKENS = 40
 
 
-def _hit(entry: Entry, words: list[str]) -> str | None:
+def _describe_hit(entry: Entry, words: list[str]) -> str | None:
     """A line for the entry if it has all the words, and is not itself a search."""
     message = entry.message
     text = whole_text(message)
-    is_hit_list = message.role == "tool" and text.startswith(_FOUND)
+    is_hit_list = message.role == "tool" and text.startswith(_HITS_HEADING)
     if is_hit_list or any(call.name == "search_history" for call in message.calls):
         return None
     searched = f"{text}\n{message.sender or ''}"
@@ -41,7 +42,7 @@ def _hit(entry: Entry, words: list[str]) -> str | None:
         return None
     start = found[0].start()
     offset = max(0, start - _LEAD_CHARS) if start < len(text) else 0
-    # The sender is named before the text, where nothing that it wrote can stand.
+    # The label names the sender before the text, so that the text cannot forge a sender.
     facts = ", ".join([message.role, minute(entry.at), *origin_of(message, _NAME_CHARS)])
     label = f"seq={entry.seq} offset={offset} ({facts}):"
     tokens = max(_LEAST_SNIPPET_TOKENS, _HIT_TOKENS - tokens_of(label))
@@ -49,7 +50,10 @@ def _hit(entry: Entry, words: list[str]) -> str | None:
 
 
 def recall_tools(reader: Reader, result_tokens: Callable[[], int]) -> list[Tool]:
-    """`result_tokens` is how large a result is shown whole. Docstrings are for the model."""
+    """Make `search_history` and `read_entry`, whose docstrings the model reads.
+
+    `result_tokens` gives the size of the largest result that the model is shown whole.
+    """
 
     @idempotent
     async def search_history(invocation: Invocation, query: str, before: int = 0) -> ToolOutput:
@@ -57,21 +61,21 @@ def recall_tools(reader: Reader, result_tokens: Callable[[], int]) -> list[Tool]
         words = query.split()
         if not 0 < len(words) <= _MOST_WORDS or len(query) > _QUERY_CHARS:
             return ToolOutput.error(f"Give 1 to {_MOST_WORDS} words, {_QUERY_CHARS} characters.")
-        most = max(1, min(_MOST_HITS, (result_tokens() - MARKER_TOKENS) // _HIT_TOKENS))
-        address, hits = invocation.address, [_FOUND]
-        before = before if before > 0 else 1 << 62
+        most_hits = max(1, min(_MOST_HITS, (result_tokens() - MARKER_TOKENS) // _HIT_TOKENS))
+        address, hits = invocation.address, [_HITS_HEADING]
+        before = before if before > 0 else LAST_SEQ
         while before > 1:
             scanned = await reader.read(search.scan, address, words, before)
             for seq in scanned.seqs:
                 entry = await reader.read(search.entry, address, seq)
-                if entry and (line := _hit(entry, words)):
+                if entry and (line := _describe_hit(entry, words)):
                     hits.append(line)
-                if len(hits) > most:
+                if len(hits) > most_hits:
                     return ToolOutput.of(
                         "\n".join([*hits, f"[For older ones, give before={seq}.]"])
                     )
             before = scanned.before
-        return ToolOutput.of("\n".join(hits) if hits[1:] else f"{_FOUND} none.")
+        return ToolOutput.of("\n".join(hits) if hits[1:] else f"{_HITS_HEADING} none.")
 
     @idempotent
     async def read_entry(invocation: Invocation, seq: int, offset: int = 0) -> ToolOutput:

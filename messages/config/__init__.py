@@ -36,6 +36,8 @@ def _check_known(where: str, kind: str, name: str, known: Collection[str]) -> No
 
 @attrs.frozen(kw_only=True)
 class HostConfig:
+    """The table `[host]`: where the host keeps its data, where it listens, and its own limits."""
+
     data_dir: Path = attrs.field(default=Path(".tarry"), converter=Path)
     listen: str = "127.0.0.1:8765"
     hooks_listen: str | None = None
@@ -71,6 +73,8 @@ class HostConfig:
 
 @attrs.frozen(kw_only=True)
 class Config:
+    """A whole config. Making one checks that each agent and server that it refers to exists."""
+
     host: HostConfig = attrs.Factory(HostConfig)
     agents: Mapping[str, AgentConfig] = attrs.Factory(dict)
     servers: Mapping[str, ServerConfig] = attrs.Factory(dict)
@@ -78,7 +82,8 @@ class Config:
     schedules: Mapping[str, ScheduleConfig] = attrs.Factory(dict)
     # The options of each installed plugin that is to run. They may hold secrets.
     plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, repr=False)
-    folder: Path = attrs.field(default=Path(), converter=Path)  # Paths and tools start here.
+    # Relative paths and the modules of tools are looked up in this folder.
+    folder: Path = attrs.field(default=Path(), converter=Path)
 
     def __attrs_post_init__(self) -> None:
         for name, agent in self.agents.items():

@@ -1,4 +1,4 @@
-"""`[agents.NAME]`."""
+"""The table `[agents.NAME]`, and the checks of its keys."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,8 @@ import attrs
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 
-_HOSTS_OWN_OPTIONS = {
+# The host sets these request options itself. Each maps to the agent's key to use instead, if any.
+_RESERVED_OPTIONS = {
     "model": "model",
     "system": "system",
     "tools": "tools",
@@ -21,7 +22,9 @@ _HOSTS_OWN_OPTIONS = {
 }
 
 
-def _number(least: float, *, whole: bool = False, optional: bool = False) -> Any:
+def _at_least(least: float, *, whole: bool = False, optional: bool = False) -> Any:
+    """Make a validator for a finite number that is `least` or more."""
+
     def check(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
         if value is None and optional:
             return
@@ -32,7 +35,7 @@ def _number(least: float, *, whole: bool = False, optional: bool = False) -> Any
     return check
 
 
-def _model(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
+def _check_model(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
     if value == "offline" or hasattr(value, "start") or value is key.default:
         return
     provider, _, name = str(value).partition(":")
@@ -42,8 +45,8 @@ def _model(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
         )
 
 
-def _url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> None:
-    """The message leaves the URL out, as it may hold a secret."""
+def _check_url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> None:
+    """The error leaves the URL out, since it may hold a secret."""
     if value is None:
         return
     try:
@@ -55,44 +58,46 @@ def _url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> None:
         raise ConfigError(f"{key.name} must be a URL that starts with http:// or https://")
 
 
-def _list(_: object, key: "attrs.Attribute[Any]", value: object) -> None:
+def _check_list(_: object, key: "attrs.Attribute[Any]", value: object) -> None:
     if isinstance(value, str):
         raise ConfigError(f"{key.name} must be a list, such as [{value!r}]")
 
 
-def _options(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, Any]) -> None:
-    for name, instead in _HOSTS_OWN_OPTIONS.items():
+def _check_options(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, Any]) -> None:
+    for name, instead in _RESERVED_OPTIONS.items():
         if name in value:
             advice = f"; use the agent's key {instead}" if instead else ""
             raise ConfigError(f"{key.name} cannot set {name}{advice}")
 
 
-_COUNT = _number(1, whole=True)
-_SECONDS = _number(0.001)
+_COUNT = _at_least(1, whole=True)
+_SECONDS = _at_least(0.001)
 
 
 @attrs.frozen(kw_only=True)
 class Price:
     """Dollars for a million tokens. Cached input costs as much as other input unless it is set."""
 
-    input_usd: float = attrs.field(validator=_number(0))
-    output_usd: float = attrs.field(validator=_number(0))
-    cache_read_usd: float | None = attrs.field(default=None, validator=_number(0, optional=True))
-    cache_write_usd: float | None = attrs.field(default=None, validator=_number(0, optional=True))
+    input_usd: float = attrs.field(validator=_at_least(0))
+    output_usd: float = attrs.field(validator=_at_least(0))
+    cache_read_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
+    cache_write_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
 
 
 @attrs.frozen(kw_only=True)
 class AgentConfig:
-    # "openai:NAME", "anthropic:NAME" or "offline". In code, also a `Model`.
-    model: Any = attrs.field(validator=_model)
-    base_url: str | None = attrs.field(default=None, validator=_url, repr=False)
+    """One agent's model, prompt, tools and limits, which all its addresses share."""
+
+    # A model is "openai:NAME", "anthropic:NAME" or "offline". Code may also give a `Model`.
+    model: Any = attrs.field(validator=_check_model)
+    base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
-    options: Mapping[str, Any] = attrs.field(factory=dict, validator=_options)
+    options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
     price_per_million: Price | None = None
-    fallback_model: Any = attrs.field(default=None, validator=_model)
-    fallback_base_url: str | None = attrs.field(default=None, validator=_url, repr=False)
+    fallback_model: Any = attrs.field(default=None, validator=_check_model)
+    fallback_base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     fallback_api_key: str | None = attrs.field(default=None, repr=False)
-    fallback_options: Mapping[str, Any] = attrs.field(factory=dict, validator=_options)
+    fallback_options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
     fallback_price_per_million: Price | None = None
     stream_idle_seconds: float = attrs.field(default=300.0, validator=_SECONDS)
     stream_total_seconds: float = attrs.field(default=1_200.0, validator=_SECONDS)
@@ -100,31 +105,33 @@ class AgentConfig:
     system: str = ""
     context_tokens: int = attrs.field(default=128_000, validator=_COUNT)
     max_output_tokens: int | None = attrs.field(
-        default=None, validator=_number(1, whole=True, optional=True)
+        default=None, validator=_at_least(1, whole=True, optional=True)
     )
-    images: bool = True  # False shows the model a marker in the place of each.
+    images: bool = True  # If this is false, the model sees a marker in place of each image.
 
-    # "module:function". In code, also the function itself.
-    tools: Sequence[Any] = attrs.field(default=(), validator=_list)
+    # Each tool is "module:function". Code may also give the function itself.
+    tools: Sequence[Any] = attrs.field(default=(), validator=_check_list)
     tool_timeout_seconds: float = attrs.field(default=600.0, validator=_SECONDS)
-    servers: Sequence[str] = attrs.field(default=(), validator=_list)
+    servers: Sequence[str] = attrs.field(default=(), validator=_check_list)
     # The agents that this one may write to with `message_agent`.
-    may_message: Sequence[str] = attrs.field(default=(), validator=_list)
+    may_message: Sequence[str] = attrs.field(default=(), validator=_check_list)
     wake: WakePolicy = "always"
-    approve: Sequence[str] = attrs.field(default=(), validator=_list)
+    approve: Sequence[str] = attrs.field(default=(), validator=_check_list)
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)
-    reply_url: str | None = attrs.field(default=None, validator=_url, repr=False)
+    reply_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     reply_format: Literal["auto", "json", "slack", "discord"] = "auto"
-    reminders: bool = False  # Gives the agent tools to set, list and cancel reminders.
+    reminders: bool = False  # This gives the agent tools to set, list and cancel reminders.
 
     max_steps: int = attrs.field(default=50, validator=_COUNT)
     max_hops: int = attrs.field(default=8, validator=_COUNT)
-    max_replies_per_hour: int = attrs.field(default=300, validator=_COUNT)  # That leave the host.
+    # Only replies that leave the host count against this limit.
+    max_replies_per_hour: int = attrs.field(default=300, validator=_COUNT)
     daily_tokens: int | None = attrs.field(
-        default=None, validator=_number(0, whole=True, optional=True)
+        default=None, validator=_at_least(0, whole=True, optional=True)
     )
-    daily_usd: float | None = attrs.field(default=None, validator=_number(0, optional=True))
-    # How long an address stays in memory with nothing to do, and how many are there at once.
+    daily_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
+    # An address with nothing to do stays in memory for `idle_seconds`. At most `max_awake`
+    # addresses of the agent are in memory at once.
     idle_seconds: float = attrs.field(default=60.0, validator=_SECONDS)
     max_awake: int = attrs.field(default=2_000, validator=_COUNT)
 

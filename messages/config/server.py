@@ -1,4 +1,4 @@
-"""`[servers.NAME]`."""
+"""The table `[servers.NAME]`, and the checks of its keys."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,9 @@ import attrs
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 
-# What a grant can give. The last three only let a server hear more, and the host never sends
-# that, but a server's feature sets may list them and would be disabled without them.
+# These are the capabilities that `grant` can give. The last three would only let a server receive
+# notifications that the host never sends. They are here because a feature set that lists one would
+# otherwise be disabled.
 CAPABILITIES = (
     "pushEvents",
     "inferenceLifecycle",
@@ -26,7 +27,7 @@ LEAST_RETRY_WINDOW_SECONDS = 3_600
 
 
 def _covers(pattern: str, path: str) -> bool:
-    """`*` stands for exactly one segment."""
+    """Whether a grant's pattern matches a capability. A `*` stands for exactly one segment."""
     wanted, segments = pattern.split("."), path.split(".")
     return len(wanted) == len(segments) and all(
         each in ("*", segment) for each, segment in zip(wanted, segments, strict=True)
@@ -49,13 +50,14 @@ def _check_url(url: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class CoalescingConfig:
-    """`[servers.NAME.coalescing]`."""
+    """The table `[servers.NAME.coalescing]`: how a server's events may replace each other."""
 
     deferred: bool = True
     channel_scoped_push: bool = True
     across_restarts: bool = True  # An event can replace one from before the host started.
-    max_subjects: int | None = None  # For each agent.
-    retry_window_seconds: int = LEAST_RETRY_WINDOW_SECONDS  # What the server is promised.
+    max_subjects: int | None = None  # The limit applies to each agent separately.
+    # The host promises the server that it knows a retry of an event for this long.
+    retry_window_seconds: int = LEAST_RETRY_WINDOW_SECONDS
 
     def __attrs_post_init__(self) -> None:
         if self.max_subjects is not None and self.max_subjects < 1:
@@ -66,16 +68,18 @@ class CoalescingConfig:
 
 @attrs.frozen(kw_only=True)
 class ServerConfig:
+    """How to start or reach one MCP server, and what the server may do."""
+
     command: str | None = None
     args: Sequence[str] = ()
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     url: str | None = attrs.field(default=None, repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     start_seconds: float = 30.0
-    # MCPL:
+    # The remaining keys apply to servers that speak MCPL.
     grant: Sequence[str] = ()
-    disable: Sequence[str] = ()  # Globs on the names of feature sets.
-    channels: Sequence[str] = ("*",)  # Globs on the ids of the channels that it may use.
+    disable: Sequence[str] = ()  # These globs match the names of feature sets.
+    channels: Sequence[str] = ("*",)  # The server may use channels whose ids match these globs.
     open_channels: Sequence[str] = ()
     wake: WakePolicy = "always"
     allow_host_commands: bool = False

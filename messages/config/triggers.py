@@ -1,4 +1,4 @@
-"""`[webhooks.NAME]` and `[schedules.NAME]`."""
+"""The tables `[webhooks.NAME]` and `[schedules.NAME]`, and the checks of their keys."""
 
 import base64
 import math
@@ -25,16 +25,18 @@ _CRON_NAMES = {
 
 @attrs.frozen(kw_only=True)
 class WebhookConfig:
+    """How one webhook's deliveries are authenticated, and turned into writes."""
+
     agent: str
     scheme: Literal["github", "bearer", "standard"]
     secret: str = attrs.field(repr=False)
-    filter: str | None = None  # A Jinja expression. The next four are Jinja templates.
+    filter: str | None = None  # `filter` is a Jinja expression. The next four are templates.
     address: str | None = None
     coalesce_key: str | None = None
     text: str | None = None
     delivery_id: str | None = None
     wake: WakePolicy = "always"
-    max_body_bytes: int = 25 * MIB  # What GitHub sends at most.
+    max_body_bytes: int = 25 * MIB  # This is the size of GitHub's largest delivery.
 
     def __attrs_post_init__(self) -> None:
         if self.scheme not in ("github", "bearer", "standard"):
@@ -59,6 +61,8 @@ class WebhookConfig:
 
 @attrs.frozen(kw_only=True)
 class ScheduleConfig:
+    """A text that is sent to an address by a cron expression, or at a fixed interval."""
+
     agent: str
     text: str
     cron: str | None = None
@@ -79,6 +83,7 @@ class ScheduleConfig:
 
     @property
     def rhythm(self) -> str:
+        """The schedule's timing as text. The store keeps it, to notice when the timing changes."""
         return f"{self.cron} {self.timezone}" if self.cron else f"every {self.every_seconds:.12g} s"
 
     def next_after(self, date: float, last_due: float | None = None) -> float:

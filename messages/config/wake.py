@@ -13,12 +13,12 @@ from tarry.messages.writes import AT_ONCE, WakeTiming
 
 @attrs.frozen(kw_only=True)
 class WakeRule:
-    """Matches when every condition that is set holds. Conditions are glob patterns."""
+    """When to wake for the writes that meet all of the conditions that are set, which are globs."""
 
     wake: Literal["always", "never", "debounce", "rate_limit"]
     source: str | None = None
     channel: str | None = None
-    tags: Sequence[str] = ()  # Any one of them is enough.
+    tags: Sequence[str] = ()  # One matching tag is enough.
     tags_all: Sequence[str] = ()
     tags_none: Sequence[str] = ()
     quiet_seconds: float = 5.0
@@ -53,7 +53,11 @@ class WakeRule:
             case "never":
                 return None
             case "debounce":
-                return WakeTiming(group, self.quiet_seconds, self.longest_wait_seconds)
+                return WakeTiming(
+                    group,
+                    quiet_seconds=self.quiet_seconds,
+                    longest_seconds=self.longest_wait_seconds,
+                )
             case "rate_limit":
                 return WakeTiming(group, interval_seconds=self.interval_seconds)
 
@@ -62,14 +66,18 @@ WakePolicy = Literal["always", "never"] | Sequence[WakeRule]
 
 
 def choose_wake(message: Message, *policies: WakePolicy) -> WakeTiming | None:
-    """The first rule that matches wins. "always" has no rules, so it leaves it to the next."""
-    for place, policy in enumerate(policies):
+    """When a message wants a turn, or None if it wants none.
+
+    The first rule that matches decides. The policy "always" has no rules, so the next policy
+    decides.
+    """
+    for policy_index, policy in enumerate(policies):
         if policy == "never":
             return None
         if isinstance(policy, str):
             continue
-        for index, rule in enumerate(policy):
+        for rule_index, rule in enumerate(policy):
             if rule.matches(message):
                 channel = message.channel.id if message.channel else ""
-                return rule.schedule(ascii((place, index, message.source, channel)))
+                return rule.schedule(ascii((policy_index, rule_index, message.source, channel)))
     return AT_ONCE

@@ -1,4 +1,4 @@
-"""The messages of each actor, as one closed union for each. Its `match` must handle them all.
+"""Each actor's messages, as one closed union. The actor's `match` must handle them all.
 
 store.py       StoreMessage       actors/store.py
 agent.py       AgentMessage       actors/agent/actor.py

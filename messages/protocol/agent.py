@@ -14,7 +14,7 @@ class RunTurn:
 
 @attrs.frozen
 class Sleep:
-    """There will be no more turns, so let go of the context."""
+    """The address is going to sleep, so drop its context and end."""
 
 
 AgentMessage = RunTurn | Sleep

@@ -7,7 +7,7 @@ from tarry.messages.protocol import Answer
 
 @attrs.frozen
 class Render:
-    """Turn an address's deferred notices into content. The answer comes once that is stored."""
+    """Have servers turn an address's deferred notices into content. Answer once it is stored."""
 
     address: str
     reply_to: Answer[None]

@@ -1,4 +1,7 @@
-"""The messages of the flush supervisor. Each is equal only to itself, and gets its own answer."""
+"""The messages of the flush supervisor.
+
+They compare by identity, so two that look alike are still two requests, and each gets an answer.
+"""
 
 from typing import Any
 
@@ -13,21 +16,25 @@ class AcceptWrite:
     """Put a write on disk."""
 
     write: Write
-    reply_to: Answer[Receipt] | None  # None if nobody waits, as after `send_nowait`.
+    reply_to: Answer[Receipt] | None  # This is None if nobody waits, as after `send_nowait`.
 
 
 @attrs.frozen(eq=False)
 class Commit:
     """Apply an operation to the store."""
 
-    operation: Any  # A `store.operation.Operation`, which this layer cannot name.
+    operation: Any  # This is a `store.operation.Operation`, which `messages` may not import.
     reply_to: Answer[Any]
-    urgent: bool = False  # It goes ahead of every operation that is not yet stored.
+    urgent: bool = False  # An urgent commit goes ahead of every operation that is not yet stored.
 
 
 @attrs.frozen
 class HeldReport:
-    """Why writes are held: the cap if that is a reason, and otherwise the last failed write."""
+    """How many writes are in memory only, and why.
+
+    `cap_bytes` is set if a full queue is one of the reasons. Otherwise, `error` says why the last
+    attempt to reach a disk failed.
+    """
 
     held: int
     cap_bytes: int | None
@@ -39,7 +46,8 @@ class PersistHeld:
     """Try again to store each held write, and say what is still not on disk."""
 
     reply_to: Answer[HeldReport | None]
-    patient: bool = True  # Give the store its whole deadline, though intake waits meanwhile.
+    # A patient request gives the store its whole deadline, though new writes wait meanwhile.
+    patient: bool = True
     abandoning: bool = False  # The host will quiesce whatever the answer, so warn of what is held.
 
 

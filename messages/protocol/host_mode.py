@@ -8,7 +8,7 @@ from tarry.messages.protocol import Answer
 from tarry.messages.status import HostMode
 
 
-def _flag(request: object, field: "attrs.Attribute[bool]", value: object) -> None:
+def _check_flag(request: object, field: "attrs.Attribute[bool]", value: object) -> None:
     if not isinstance(value, bool):
         raise InvalidInputError(f"{field.name} must be true or false, not {value!r}")
 
@@ -19,7 +19,7 @@ class Quiesce:
 
     reason: str | None
     timeout_seconds: float
-    abandon: bool = attrs.field(validator=_flag)
+    abandon: bool = attrs.field(validator=_check_flag)
     reply_to: Answer[HostMode]
 
     def __attrs_post_init__(self) -> None:
@@ -36,7 +36,7 @@ class Quiesce:
 class Resume:
     """Serve again. With `force`, do so even if an agent cannot run."""
 
-    force: bool = attrs.field(validator=_flag)
+    force: bool = attrs.field(validator=_check_flag)
     reply_to: Answer[HostMode]
 
 

@@ -8,9 +8,10 @@ from tarry.messages.turns import StepResult
 
 @attrs.frozen
 class Wake:
-    """Look at the address's queue, which has changed, or whose timer has run out."""
+    """Look at the address's queue, because it has changed or because an alarm is due."""
 
-    # The answer to a `BeginTurn` that is in line already, to share a commit with its write.
+    # If a `BeginTurn` has been sent already, to share a commit with the write that causes it, its
+    # result comes here.
     begun: Answer[StepResult] | None = None
 
 
@@ -21,7 +22,7 @@ class TurnEnded:
 
 @attrs.frozen
 class Retire:
-    """Go to sleep as soon as there is no work, since another address needs the place."""
+    """Go to sleep as soon as there is no work, since `max_awake` keeps another address waiting."""
 
 
 StoreMessage = Wake | TurnEnded | Retire

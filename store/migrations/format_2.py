@@ -8,8 +8,7 @@ names.
 
 import re
 
-import orjson
-
+from tarry.messages import json
 from tarry.messages.codec import from_json
 from tarry.messages.work import Outgoing
 from tarry.store.database import Database
@@ -17,9 +16,9 @@ from tarry.store.migrations.step import OnPostgres, Step
 from tarry.store.outbox import line_of
 
 # A host of format 1 checks the format only when it connects, so the database has to refuse it.
-# Every commit of such a host inserts into one of these tables before it changes anything else.
-# Its session is known by a setting that it always makes, so that an operator's own is left alone.
-# It takes this SQLSTATE for an outage, and so turns to its recovery file.
+# Every commit of such a host first inserts into a table that has this trigger. The trigger knows
+# the host's session by a setting that the host always makes, and leaves an operator's session
+# alone. The host takes this SQLSTATE for an outage, and turns to its recovery file.
 _REFUSAL = """
 CREATE FUNCTION refuse_format_1_host() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -79,7 +78,10 @@ CREATE INDEX reminders_by_set_at ON reminders (set_at)
 
 
 def _count_gaps(db: Database) -> None:
-    """Format 1 did not record where a removed write had been, so each may account for one gap."""
+    """Fill in `addresses.gaps`.
+
+    Format 1 did not record where a removed write had been, so each one may account for one gap.
+    """
     removals = "SELECT address, count(*) FROM entries WHERE place IN (2, 3) GROUP BY address"
     missing = (
         "SELECT head - (SELECT count(*) FROM entries WHERE address = name AND seq > 0) "
@@ -91,13 +93,13 @@ def _count_gaps(db: Database) -> None:
 
 
 def _channel_key_of(body: str) -> str | None:
-    channel = orjson.loads(body).get("channel")
+    channel = json.loads(body).get("channel")
     parts = [channel[key] for key in ("server", "id", "threadId") if channel and channel.get(key)]
-    return orjson.dumps(parts).decode() if parts else None
+    return json.dumps(parts).decode() if parts else None
 
 
 def _set_channel_keys(db: Database) -> None:
-    """A channel's key now names the thread, and an address records the key that it answers."""
+    """Add the thread to each channel key, and record which key each busy address is answering."""
     unlanded = "FROM entries WHERE place IN (0, 4) AND channel_key IS NOT NULL"
     for (n,) in db.query(f"SELECT n {unlanded}"):
         [(body,)] = db.query("SELECT body FROM entries WHERE n = ?", (n,))
@@ -108,25 +110,25 @@ def _set_channel_keys(db: Database) -> None:
     )
     busy = "SELECT name, read_mark, agenda FROM addresses WHERE busy = 1 AND agenda IS NOT NULL"
     for name, read_mark, stored in db.query(busy):
-        pending = orjson.loads(stored)
+        pending = json.loads(stored)
         turn = pending.get("turn")
         for (body,) in db.query(newest_question, (name, turn["after"] if turn else read_mark)):
             (turn or pending)["channelKey"] = _channel_key_of(body)
-            stored = orjson.dumps(pending).decode()
+            stored = json.dumps(pending).decode()
             db.query("UPDATE addresses SET agenda = ? WHERE name = ?", (stored, name))
 
 
 def _link_approvals(db: Database) -> None:
-    """An approved call whose write is unread can now be stopped, so that write names its row."""
+    """Link each unread approving write to its approval, so that its call can still be stopped."""
     for address, read_mark in db.query("SELECT name, read_mark FROM addresses WHERE busy = 1"):
         select = (
             "SELECT n, body FROM entries WHERE body LIKE '%\"approved\":{%' AND address = ? AND"
         )
         queued = db.query(f"{select} place = 0", (address,))
         for n, body in queued + db.query(f"{select} seq > ?", (address, read_mark)):
-            message = orjson.loads(body)
+            message = json.loads(body)
             id = re.findall(r"\(approval (\w+)\)", message["content"][0]["text"])[-1]
-            linked = f"approval:{id}:approved", orjson.dumps(message | {"approvalId": id}).decode()
+            linked = f"approval:{id}:approved", json.dumps(message | {"approvalId": id}).decode()
             db.query("UPDATE entries SET id = ?, body = ? WHERE n = ?", (*linked, n))
             db.query("UPDATE approvals SET state = 'unstarted' WHERE id = ?", (id,))
 
@@ -135,7 +137,7 @@ _PAGE = "SELECT n, body FROM outbox WHERE n > ? ORDER BY n LIMIT 200"
 
 
 def _split_lines(db: Database) -> None:
-    """Each row keeps its number, so later replies of its address still line up behind it."""
+    """Give each address its own line in the outbox. Rows keep their numbers, and so their order."""
     last = 0
     while rows := db.query(_PAGE, (last,)):
         lines = [(line_of(from_json(body, Outgoing)), n) for n, body in rows]

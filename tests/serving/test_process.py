@@ -150,7 +150,7 @@ def test_the_example_unit_outwaits_the_hosts_own_stop():
 def test_a_log_record_is_one_line_without_secrets_or_control_codes(style):
     url = "https://chat.example/hooks/T0/s3cret"
     agent = api.AgentConfig(model="offline", api_key="key-0123456789")
-    lines = logs.Lines(style)
+    lines = logs.LogFormatter(style)
     lines.hide(
         *logs.secrets_in(api.Config(host=api.HostConfig(alert_webhook=url), agents={"a": agent}))
     )
