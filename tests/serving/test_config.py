@@ -104,3 +104,20 @@ def test_no_error_quotes_what_may_be_a_secret(load, key):
     with pytest.raises(tarry.ConfigError, match=key) as raised:
         load(f'[host]\n{key} = "hunter2"\n{AGENT}')
     assert "hunter2" not in str(raised.value)
+
+
+def test_variables_are_filled_in_at_any_depth_and_never_in_keys(load, monkeypatch):
+    monkeypatch.setenv("WHO", "me")
+    config = load(AGENT + 'options = {"${WHO}" = [{name = "${WHO}"}, "$${WHO}"]}')
+    assert config.agents["oncall"].options == {"${WHO}": ({"name": "me"}, "${WHO}")}
+
+
+def test_a_misspelt_key_is_named_before_the_key_that_it_leaves_missing(load):
+    with pytest.raises(tarry.ConfigError, match=r"agents\.oncall\.modle\. Did you mean model"):
+        load(AGENT.replace("model", "modle"))
+
+
+def test_a_wrong_choice_is_quoted_without_its_variables_filled_in(load, monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    with pytest.raises(tarry.ConfigError, match=r"wake must be .* not '\$\{SECRET\}'$"):
+        load(AGENT + 'wake = "${SECRET}"')
