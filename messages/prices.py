@@ -23,9 +23,10 @@ class Rates:
             if usage.input_tokens > start:
                 price = higher
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        read_usd, write_usd = price.cache_read_usd, price.cache_write_usd
         return 1e-6 * (
             max(0, usage.input_tokens - read - written) * price.input_usd
-            + read * (price.input_usd if price.cache_read_usd is None else price.cache_read_usd)
-            + written * (price.cache_write_usd or price.input_usd)
+            + read * (price.input_usd if read_usd is None else read_usd)
+            + written * (price.input_usd if write_usd is None else write_usd)
             + usage.output_tokens * price.output_usd
         )
