@@ -86,17 +86,15 @@ async def sdk_storing_nothing():
 async def transport_alone():
     async def accept(frames):
         while True:
-            while not (requests := frames.inbox.take()):
-                await frames.inbox.arrived.wait()
-            for request in requests:
+            for request in await frames.inbox.next_batch():
                 frames.send({"id": request.id, "result": ACCEPTED})
 
     async with (
-        open_connection(SERVER, Path(), ServerLog("s")) as link,
+        open_connection(SERVER, Path(), ServerLog("s")) as connection,
         trio.open_nursery() as nursery,
     ):
-        nursery.start_soon(accept, link.frames)
-        rate = await flood_rate(link.request)
+        nursery.start_soon(accept, connection.frames)
+        rate = await flood_rate(connection.request)
         nursery.cancel_scope.cancel()
     return rate
 

@@ -20,31 +20,49 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 
 from tarry.mcp import wires
-from tarry.mcp.frames import Frames
+from tarry.mcp.frames import FrameRouter
 from tarry.mcp.log import ServerLog, logger, shorten
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
 from tarry.messages import limits
 from tarry.messages.config import ServerConfig
 from tarry.messages.text import clean_json
-from tarry.plugin import ReplyTo, root_cause
+from tarry.plugin import root_cause
 
 _CLIENT = types.Implementation(name="tarry", version=version("tarry"))
 _SESSION_GONE = re.compile(rb"session.?id|not initialized", re.IGNORECASE)
 
 
 class McpConnection:
-    def __init__(self, dispatcher: JSONRPCDispatcher[Any], frames: Frames | None) -> None:
-        self.frames = frames  # None over HTTP.
-        self.capabilities: Json = {}
-        self.tools_changed = trio.Event()
-        self.ended: ReplyTo[None] = ReplyTo()  # Failing it ends the connection, with that error.
+    """Owns one MCP session with a server, from its handshake until the transport ends."""
+
+    def __init__(self, dispatcher: JSONRPCDispatcher[Any], frames: FrameRouter | None) -> None:
+        self.frames = frames  # A connection over HTTP has none, and so cannot carry MCPL.
+        self.capabilities: Json = {}  # The server gives these in the handshake.
+        self._expired = trio.Event()
+        self._tools_changed = trio.Event()
         self.session = ClientSession(
             dispatcher=dispatcher, client_info=_CLIENT, message_handler=self._on_notification
         )
         self._dispatcher = dispatcher
+        # MCP forbids cancelling `initialize`. The handshake then replaces these options.
         self._options: CallOptions = {"cancel_on_abandon": False}
 
+    @property
+    def has_expired(self) -> bool:
+        """Whether the server has forgotten this session. The connection is then about to end."""
+        return self._expired.is_set()
+
+    async def fail_on_expiry(self) -> None:
+        await self._expired.wait()
+        raise ServerError("its session has expired")
+
+    async def wait_for_tool_change(self) -> None:
+        """Wait until the server has said that its tools changed, since this last returned."""
+        await self._tools_changed.wait()
+        self._tools_changed = trio.Event()
+
     async def handshake(self, experimental: Json | None) -> None:
+        """Agree on a version of MCP, offer the `experimental` capabilities, and learn its own."""
         offer = {
             "protocolVersion": LATEST_HANDSHAKE_VERSION,
             "capabilities": {"experimental": experimental} if experimental else {},
@@ -55,7 +73,8 @@ class McpConnection:
         except RpcError as error:
             if error.number != types.UNSUPPORTED_PROTOCOL_VERSION:
                 raise
-            found = await self.session.discover()  # It speaks only MCP without a handshake.
+            # The server speaks only the newer MCP, which has discovery in place of a handshake.
+            found = await self.session.discover()
             self.capabilities = found.capabilities.model_dump(by_alias=True, exclude_none=True)
             return
         if isinstance(result.get("capabilities"), dict):
@@ -65,16 +84,16 @@ class McpConnection:
         await self._dispatcher.notify("notifications/initialized", None, self._options)
 
     async def request(self, method: str, params: Json | None = None) -> Json:
-        """Raises `ServerError`. Cancelling the wait tells the server to cancel too."""
+        """Return the result, or raise `ServerError`. Cancelling tells the server to cancel too."""
         try:
             result: Json = clean_json(await self._send(method, params))
         except SessionNotFoundError:
-            self.ended.fail(ServerError("its session has expired"))
+            self._expired.set()
             raise NotSentError("its session has expired") from None
         except ConnectionClosedError:
             raise ServerError("the connection to it was lost") from None
         except MCPError as error:
-            raise RpcError(error.code, shorten(error.message, 2_000)) from None
+            raise RpcError(error.code, shorten(error.message, most_chars=2_000)) from None
         except ValueError as error:
             raise ServerError(f"its answer cannot be read: {shorten(error)}") from None
         return result
@@ -93,11 +112,11 @@ class McpConnection:
 
     async def _on_notification(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self.tools_changed.set()
+            self._tools_changed.set()
 
 
 def _describe(error: BaseException) -> str:
-    """Why a connection ended. The text of other errors may hold its URL, which is a secret."""
+    """Say why a connection ended. A library's error is only named, as it may quote a secret URL."""
     error = root_cause(error)
     match error:
         case ServerError() | MCPError():
@@ -149,12 +168,12 @@ async def open_connection(
                 )
                 frames, (reads, writes) = None, await enter(transport)
             else:
-                frames = Frames(await enter(wires.open_wire(config, folder, log)), log)
+                frames = FrameRouter(await enter(wires.open_wire(config, folder, log)), log)
                 reads, writes = frames.sdk_reads, frames.sdk_writes
             connection = McpConnection(JSONRPCDispatcher(reads, writes), frames)
             nursery = await enter(trio.open_nursery())
             stack.callback(nursery.cancel_scope.cancel)
-            nursery.start_soon(connection.ended.wait)
+            nursery.start_soon(connection.fail_on_expiry)
             if frames:
                 nursery.start_soon(frames.run)
             await enter(connection.session)

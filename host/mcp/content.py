@@ -1,11 +1,10 @@
-"""A server's content blocks, as a model may see them. No reference is ever fetched."""
+"""Turns a server's content blocks into blocks for a model. The host never fetches a URI in them."""
 
 from typing import Any
 
-import orjson
-
 from tarry.mcp.log import shorten
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
+from tarry.messages import json
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.history import Block, Image, Text
 from tarry.plugin import ToolOutput
@@ -13,8 +12,8 @@ from tarry.plugin import ToolOutput
 _LABEL_CHARS = 100
 
 
-def _stub(kind: str, block: Json) -> Text:
-    """Stands in for what is withheld. It leaves out the URI, which may be a credential."""
+def _placeholder(kind: str, block: Json) -> Text:
+    """Describe a block that the model is not shown. Its URI may be a credential, and is omitted."""
     labels = [block.get("name"), block.get("mimeType")]
     facts = [shorten(label, _LABEL_CHARS) for label in labels if isinstance(label, str)]
     size = block.get("sizeBytes", block.get("size"))
@@ -23,41 +22,45 @@ def _stub(kind: str, block: Json) -> Text:
     return Text(f"[{kind} not shown{': ' if facts else ''}{', '.join(facts)}]")
 
 
-def _block(block: Any) -> Block:
+def _read_block(block: Any) -> Block:
     match block:
         case {"type": "text", "text": str(text)}:
             return Text(text)
         case {"type": "image" | "audio" | "resource" | "resource_link" as kind, "disposition": _}:
-            return _stub(kind, block)
+            return _placeholder(kind, block)
         case {"type": "image", "data": str(data), "mimeType": str(media_type)}:
             return Image(media_type, data)
         case {"type": "resource", "resource": {"text": str(text)}}:
             return Text(text)
         case {"type": "resource", "resource": dict(resource)}:
-            return _stub("resource", resource)
+            return _placeholder("resource", resource)
         case {"type": "image" | "audio" | "resource" | "resource_link" as kind, "uri": str()}:
-            return _stub(kind, block)
+            return _placeholder(kind, block)
         case {"type": "audio", "data": str()}:
-            return _stub("audio", block)
+            return _placeholder("audio", block)
     raise InvalidInputError("a content block is not valid text, image, audio or resource")
 
 
 def content_of(blocks: Any) -> tuple[Block, ...]:
-    """Raises `InvalidInputError`. Blank text is dropped, since providers reject it."""
+    """Read a list of blocks, or a string, and raise `InvalidInputError` for anything else.
+
+    Blank text is dropped, since providers reject it.
+    """
     if isinstance(blocks, str):
         blocks = [{"type": "text", "text": blocks}]
     if not isinstance(blocks, list):
         raise InvalidInputError("content must be a list of blocks")
-    return tuple([b for b in map(_block, blocks) if not isinstance(b, Text) or b.text.strip()])
+    read = map(_read_block, blocks)
+    return tuple([block for block in read if not isinstance(block, Text) or block.text.strip()])
 
 
 def output_of(result: Json) -> ToolOutput:
-    """The tool has run, so a block of an unknown form does not cost the rest of its result."""
+    """Read a tool's result. The tool has run, so one bad block must not lose the other blocks."""
     try:
         content = content_of(result.get("content", []))
     except InvalidInputError:
         blocks = result["content"]
-        content = tuple(map(_tolerated, blocks if isinstance(blocks, list) else [blocks]))
+        content = tuple(map(_read_any_block, blocks if isinstance(blocks, list) else [blocks]))
     if not content:
         structured = result.get("structuredContent")
         content = (Text("(no output)") if structured is None else _as_json(structured),)
@@ -65,6 +68,7 @@ def output_of(result: Json) -> ToolOutput:
 
 
 def failure_of(server: str, error: ServerError) -> ToolOutput:
+    """Tell the model why a call has no result, and whether the tool may have run all the same."""
     if isinstance(error, RpcError):
         return ToolOutput.error(f"The server {server} answered with an error: {error}")
     if isinstance(error, NotSentError):
@@ -75,12 +79,12 @@ def failure_of(server: str, error: ServerError) -> ToolOutput:
     )
 
 
-def _tolerated(block: Any) -> Block:
+def _read_any_block(block: Any) -> Block:
     try:
-        return _block(block)
+        return _read_block(block)
     except InvalidInputError:
-        return _stub("content", block) if isinstance(block, dict) else _as_json(block)
+        return _placeholder("content", block) if isinstance(block, dict) else _as_json(block)
 
 
 def _as_json(value: object) -> Text:
-    return Text(orjson.dumps(value).decode())
+    return Text(json.to_text(value))

@@ -1,6 +1,5 @@
-"""Between a wire and the SDK. MCPL's requests go to an inbox, in order, and the rest to the SDK."""
+"""Sorts the frames of a wire. MCPL's requests go to an inbox, in order, and the rest to the SDK."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
@@ -11,23 +10,25 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from tarry.mcp.log import ServerLog
-from tarry.mcp.rpc import Inbox, Json, RpcRequest, ServerError
+from tarry.mcp.rpc import Json, RequestInbox, RpcRequest, ServerError
 from tarry.mcp.wires import Wire
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.plugin import Signal
 
-_UNSENT_CHARS = 2 * limits.REQUEST_BYTES
-_NOISE_PAUSE_SECONDS = 0.0001  # For each line, so that a flood of them takes little of the loop.
+_MOST_UNSENT_CHARS = 2 * limits.REQUEST_BYTES
+# The host pauses for each line that is not JSON-RPC, so that a flood of them does not slow it.
+_SKIPPED_LINE_SECONDS = 0.0001
 _FRAMES_AT_ONCE = 512
 _LAST_ANSWERS_SECONDS = 1.0
-_LAST_REQUESTS_SECONDS = 5.0  # Enough for a write to reach the recovery file if the store is stuck.
+# A write reaches the recovery file within this time, even if the store is stuck.
+_LAST_REQUESTS_SECONDS = 5.0
 
 
-class Frames:
-    """The messages of one connection, in both directions."""
+class FrameRouter:
+    """Is the only reader and writer of one wire, and owns the frames that wait to be sent."""
 
     def __init__(self, wire: Wire, log: ServerLog) -> None:
-        self.inbox = Inbox()
+        self.inbox = RequestInbox()
         self._to_sdk, self.sdk_reads = anyio.create_memory_object_stream[
             SessionMessage | Exception
         ]()
@@ -39,15 +40,15 @@ class Frames:
         self._queued = Signal()
         self._is_writing = False
         self._written = Signal()
-        self._is_closed = False  # Nothing more is sent.
+        self._is_closed = False  # After `close`, new frames are dropped.
         self._overflowed = trio.Event()
 
     def send(self, message: Json) -> None:
-        """Never waits, so a server that writes much before it reads cannot lock both sides."""
-        self._queue(json.dumps({"jsonrpc": "2.0", **message}))
+        """Queue a message. Waiting here could deadlock with a server that is waiting to write."""
+        self._queue(json.lenient_dumps({"jsonrpc": "2.0", **message}))
 
     async def run(self) -> None:
-        """Raises when the connection has ended, and the requests that it brought are stored."""
+        """Move frames until the connection ends. Raise why, once its last requests are handled."""
         with self._to_sdk, self._from_sdk:
             try:
                 async with trio.open_nursery() as nursery:
@@ -64,7 +65,7 @@ class Frames:
                 raise
 
     async def close(self) -> None:
-        """Send what is owed, and ask the server to end. `run` reads on until the server has."""
+        """Send the last answers, and ask the server to end. `run` reads on until it has ended."""
         with trio.move_on_after(_LAST_ANSWERS_SECONDS):
             await self.inbox.wait_until_handled()
             while self._unsent or self._is_writing:
@@ -78,7 +79,7 @@ class Frames:
         self._unsent.append(frame)
         self._unsent_chars += len(frame)
         self._queued.notify()
-        if self._unsent_chars > _UNSENT_CHARS:
+        if self._unsent_chars > _MOST_UNSENT_CHARS:
             self._overflowed.set()
 
     async def _take_from_sdk(self) -> None:
@@ -104,19 +105,20 @@ class Frames:
             await self.inbox.wait_for_room()
             frames = await self._wire.receive()
             for start in range(0, len(frames), _FRAMES_AT_ONCE):
-                some = frames[start : start + _FRAMES_AT_ONCE]
-                if noise := sum([not await self._route(frame) for frame in some]):
-                    await trio.sleep(noise * _NOISE_PAUSE_SECONDS)
+                batch = frames[start : start + _FRAMES_AT_ONCE]
+                routed = [await self._route(frame) for frame in batch]
+                if skipped := routed.count(False):
+                    await trio.sleep(skipped * _SKIPPED_LINE_SECONDS)
 
     async def _route(self, frame: bytes | str) -> bool:
-        """False if the frame is no JSON-RPC message."""
+        """Pass a frame to the inbox or to the SDK. Return False if it is not JSON-RPC."""
         text = frame if isinstance(frame, str) else frame.decode("utf-8-sig", "replace")
         try:
-            message = json.loads(text)
+            message = json.lenient_loads(text)
         except (ValueError, RecursionError):
             message = None
         match message:
-            case {"method": str(method)} if not _is_mcp(method):
+            case {"method": str(method)} if not _is_for_sdk(method):
                 request_id, params = message.get("id"), message.get("params", {})
                 if isinstance(request_id, str | int | None):
                     self.inbox.put(RpcRequest(request_id, method, params, len(frame)))
@@ -131,11 +133,11 @@ class Frames:
 
     async def _pass_to_sdk(self, message: dict[str, Any]) -> None:
         if message.get("result", {}) is None and not message.get("error"):
-            message["result"] = {}  # Legal in JSON-RPC, though not in MCP.
+            message["result"] = {}  # JSON-RPC allows a null result, and the SDK would refuse it.
         parsed = jsonrpc_message_adapter.validate_python(message, by_name=False)
         with suppress(anyio.BrokenResourceError):  # The session is closing.
             await self._to_sdk.send(SessionMessage(parsed))
 
 
-def _is_mcp(method: str) -> bool:
+def _is_for_sdk(method: str) -> bool:
     return method == "ping" or method.startswith("notifications/")

@@ -1,4 +1,4 @@
-"""A server as a child process, spoken to in lines.
+"""A server as a child process, with one frame on each line of its standard input and output.
 
 The SDK's own stdio transport stops only the process that it started, and only while the host
 lives. Here each server has a process group, led by a small shell that waits on a pipe from the
@@ -21,13 +21,13 @@ from tarry.messages import limits
 from tarry.messages.config import ServerConfig
 
 _GRACE_SECONDS = 1.0
-_LAST_OUTPUT_SECONDS = 2.0  # To read what is left in the pipe of a server that has gone.
-_WARDEN = ["/bin/sh", "-c", 'trap "" TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0']
-_STDERR_PAUSE_SECONDS = 0.002  # Between reads, so that a flood there takes little of the loop.
+_LAST_OUTPUT_SECONDS = 2.0  # The host reads an exited server's pipe for at most this long.
+_GROUP_LEADER = ["/bin/sh", "-c", 'trap "" TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0']
+_STDERR_PAUSE_SECONDS = 0.002  # This pause after each read keeps a flood from slowing the host.
 
 
 class ProcessWire:
-    """The pipes of a running server. Its output is read to the end, however the server ends."""
+    """Owns a server's process and its pipes. The output is read to its end, however that comes."""
 
     def __init__(self, process: trio.Process, group: int, log: ServerLog) -> None:
         assert process.stdin and process.stdout and process.stderr
@@ -35,22 +35,22 @@ class ProcessWire:
         self._group = group
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._log = log
-        self._partial = bytearray()
-        self._last_words = ""
+        self._unfinished_line = bytearray()
+        self._last_stderr_line = ""
         self._stderr_ended = trio.Event()
         self._output_ended = trio.Event()
 
     async def receive(self) -> Sequence[bytes | str]:
         while chunk := await self._stdout.receive_some():
-            self._partial += chunk
-            if len(self._partial) > limits.REQUEST_BYTES:
+            self._unfinished_line += chunk
+            if len(self._unfinished_line) > limits.REQUEST_BYTES:
                 raise ServerError(f"it sent a line of more than {limits.REQUEST_BYTES} bytes")
             if b"\n" in chunk:
-                *lines, rest = bytes(self._partial).split(b"\n")
-                self._partial = bytearray(rest)
+                *lines, rest = bytes(self._unfinished_line).split(b"\n")
+                self._unfinished_line = bytearray(rest)
                 return lines
-        if self._partial:  # The last line needs no line break.
-            last, self._partial = bytes(self._partial), bytearray()
+        if self._unfinished_line:  # The last line needs no line break.
+            last, self._unfinished_line = bytes(self._unfinished_line), bytearray()
             return [last]
         self._output_ended.set()
         await trio.sleep(_GRACE_SECONDS)
@@ -59,7 +59,7 @@ class ProcessWire:
         raise ServerError("it closed its output")
 
     async def send(self, frames: Sequence[str]) -> None:
-        # If it has died, `watch` says why.
+        # If the server has died, `watch` reports why.
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             await self._stdin.send_all("\n".join((*frames, "")).encode())
 
@@ -67,43 +67,45 @@ class ProcessWire:
         status = await self._process.wait()
         with trio.move_on_after(_GRACE_SECONDS / 4):
             await self._stderr_ended.wait()
-        words = f", after: {self._last_words}" if self._last_words else ""
+        after = f", after: {self._last_stderr_line}" if self._last_stderr_line else ""
         if not self._output_ended.is_set():  # A child may be holding the pipe open.
             await self._end_group()
             with trio.move_on_after(_LAST_OUTPUT_SECONDS):
                 await self._output_ended.wait()
-        raise ServerError(f"it exited with status {status}{words}")
+        raise ServerError(f"it exited with status {status}{after}")
 
     async def drain_stderr(self) -> None:
-        with trio.CancelScope(shield=True), suppress(trio.ClosedResourceError):  # `stop` ends it.
+        """Log what the server writes to stderr. This ignores cancellation, and `stop` ends it."""
+        with trio.CancelScope(shield=True), suppress(trio.ClosedResourceError):
             async for chunk in self._stderr:
                 for line in filter(str.strip, chunk.decode(errors="replace").splitlines()[-100:]):
                     self._log.note(line)
-                    self._last_words = shorten(line.strip())
+                    self._last_stderr_line = shorten(line.strip())
                 await trio.sleep(_STDERR_PAUSE_SECONDS)
         self._stderr_ended.set()
 
     async def close(self) -> None:
-        """End its input, and if it does not exit then, end it."""
+        """Close the server's input, give it a moment to exit, and then end its process group."""
         await self._stdin.aclose()
         with trio.move_on_after(_GRACE_SECONDS):
             await self._process.wait()
         await self._end_group()
 
     async def stop(self) -> None:
+        """End the server, and release its pipes."""
         await self.close()
         await self._stdout.aclose()
         await self._stderr.aclose()
         await self._process.wait()
 
     async def _end_group(self) -> None:
-        """TERM, then KILL. Its stderr ends once it and its children have all gone."""
+        """Send TERM, then KILL. The end of stderr shows that the server's children have gone."""
         _signal(self._group, signal.SIGTERM)
         with trio.move_on_after(_GRACE_SECONDS):
             await self._stderr_ended.wait()
             await self._process.wait()
         _signal(self._group, signal.SIGKILL)
-        self._process.kill()  # In case it has left the group.
+        self._process.kill()  # The server may have left the group.
 
 
 def _signal(group: int, number: int) -> None:
@@ -113,24 +115,25 @@ def _signal(group: int, number: int) -> None:
 
 @asynccontextmanager
 async def _process_group() -> AsyncIterator[int]:
-    warden = await trio.lowlevel.open_process(
-        _WARDEN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0
+    """Give the id of a new process group, which is killed when the block or the host ends."""
+    leader = await trio.lowlevel.open_process(
+        _GROUP_LEADER, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0
     )
     try:
-        yield warden.pid
+        yield leader.pid
     finally:
-        _signal(warden.pid, signal.SIGKILL)
-        assert warden.stdin
+        _signal(leader.pid, signal.SIGKILL)
+        assert leader.stdin
         with trio.CancelScope(shield=True):
-            await warden.stdin.aclose()
-            await warden.wait()
+            await leader.stdin.aclose()
+            await leader.wait()
 
 
 @asynccontextmanager
 async def open_process(
     config: ServerConfig, folder: Path, log: ServerLog
 ) -> AsyncIterator[ProcessWire]:
-    """The server gets `env` and a few harmless variables, and so none of the host's secrets."""
+    """Run a server. It gets its `env` and a few harmless variables, and no secret of the host's."""
     assert config.command
     async with _process_group() as group, trio.open_nursery() as nursery:
         try:

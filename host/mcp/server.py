@@ -31,63 +31,70 @@ from tarry.plugin import (
 
 if TYPE_CHECKING:
     from tarry.mcp.connection import McpConnection
-    from tarry.mcp.frames import Frames
+    from tarry.mcp.frames import FrameRouter
 
-WAIT_SECONDS = 10.0  # How long a turn or a call waits for a server that is starting.
+WAIT_SECONDS = 10.0  # A turn or a call waits this long for a server that is starting.
 PING_SECONDS = 30.0
+_FIRST_BACKOFF_SECONDS = 0.1
 _MOST_BACKOFF_SECONDS = 30.0
 _STEADY_SECONDS = 30.0  # A connection that lasts this long resets the backoff.
 _FAILURES_TO_ALERT = 5
-_RELIST_SECONDS = 1.0
+_RELIST_SECONDS = 1.0  # The host lists a server's changed tools no more often than this.
 _MOST_TOOLS = 10_000
-_LAST_START_SECONDS, _LAST_EVENTS_SECONDS = 2.0, 5.0  # At a stop.
+_LAST_START_SECONDS = 2.0  # A stop waits this long for a server to finish starting.
+_LAST_EVENTS_SECONDS = 5.0  # A stop then waits this long for the server's last events.
 _CONNECTION_MODULE = "tarry.mcp.connection"
 
 
 async def import_sdk() -> None:
+    """Import the MCP SDK on a thread, since that takes most of a second."""
     if _CONNECTION_MODULE not in sys.modules:
-        await trio.sleep(0.1)  # Even on a thread it slows the loop, so intake opens first.
+        # Even on a thread the import slows the host, so the host gets a moment to open first.
+        await trio.sleep(0.1)
         await trio.to_thread.run_sync(
             importlib.import_module, _CONNECTION_MODULE, abandon_on_cancel=True
         )
 
 
 class Extension(Protocol):
-    """A protocol that shares a server's connection."""
+    """A protocol that shares a server's connection with MCP. MCPL is the only one."""
 
     def advertise(self) -> Json:
-        """The host's `capabilities.experimental`."""
+        """Give the `capabilities.experimental` that the host offers in the handshake."""
 
     async def attach(self, connection: "McpConnection", nursery: trio.Nursery) -> None:
-        """Start on a new connection. Its tasks end with that connection."""
+        """Start serving a new connection. The tasks in `nursery` end with that connection."""
 
 
 class McpServer:
-    """Connects, lists the tools, passes on their calls, and reconnects whenever it has to."""
+    """Owns the current connection to one server, the server's tools, and its count of failures.
+
+    It is the `ToolServer` of the agents that list it. The tools stay while the server is down.
+    """
 
     def __init__(self, name: str, config: ServerConfig, folder: Path, alerts: Alerts) -> None:
         self.name = name
         self.config = config
         self.log = ServerLog(name)
-        self.connection: McpConnection | None = None  # Once it has started.
+        self.connection: McpConnection | None = None  # It is set once the tools are listed.
+        self.tools: Sequence[Tool] = []
         self.has_listed = False
-        self.changed = Signal()  # It is notified whenever it connects or lists its tools.
-        self.is_starting = True  # Turns wait for its first start, until one has waited in vain.
+        self.changed = Signal()  # It is notified whenever the server connects or lists its tools.
+        self.is_starting = True  # Turns wait for the first start, until one has waited in vain.
         self._folder = folder
         self._alerts = alerts
-        self._frames: Frames | None = None  # From the handshake to the end of the connection.
-        self.tools: Sequence[Tool] = []
+        self._frames: FrameRouter | None = None  # It is set sooner, right after the handshake.
         self._error: str | None = None
-        self._failures = 0  # In a row.
+        self._failures_in_a_row = 0
         self._restarts = 0
-        self._calls = 0  # In flight.
-        self._tried = trio.Event()  # Its first start has ended, one way or the other.
-        self._abandoned = Signal()
+        self._calls_in_flight = 0
+        self._first_start_ended = trio.Event()  # It is set whether that start worked or failed.
+        self._call_abandoned = Signal()
 
     @property
     def is_connected(self) -> bool:
-        """Whether it has listed its tools on a connection that is still open."""
-        return self.connection is not None and not self.connection.ended.answered
+        """Whether the server has listed its tools on a connection that is still open."""
+        return self.connection is not None and not self.connection.has_expired
 
     def report(self) -> dict[str, Any]:
         state = "ready" if self.connection else "retrying" if self._error else "starting"
@@ -96,29 +103,33 @@ class McpServer:
         return {"name": self.name, "state": state, **counts, **error}
 
     async def wait_started(self) -> None:
+        """Wait for the first start to work or fail, for at most `WAIT_SECONDS`."""
         with trio.move_on_after(WAIT_SECONDS):
-            await self._tried.wait()
+            await self._first_start_ended.wait()
         self.is_starting = False
 
     async def run(self, extension: Extension | None, stopping: trio.Event) -> None:
-        """Returns once `stopping` is set, and what the server had to say is stored."""
+        """Connect again and again, until `stopping` is set and the last events are stored."""
 
         def backoff(state: tenacity.RetryCallState) -> float:
-            return backoff_seconds(self._failures, 0.1, _MOST_BACKOFF_SECONDS)
+            return backoff_seconds(
+                self._failures_in_a_row, _FIRST_BACKOFF_SECONDS, _MOST_BACKOFF_SECONDS
+            )
 
-        async with until(partial(self._leave, stopping)):
+        async with until(partial(self._collect_last_events, stopping)):
             await retrying(ServerError, wait=backoff)(self._serve, extension, stopping)
 
     async def request(self, method: str, params: Json) -> Json:
-        """Raises `ServerError`. If its session has expired, the request goes to the next one."""
+        """Return the result, or raise `ServerError`. If the session has expired, use the next."""
         connection = await self.wait_for_connection()
         with suppress(NotSentError):
             return await connection.request(method, params)
         return await (await self.wait_for_connection()).request(method, params)
 
     async def wait_for_connection(self) -> "McpConnection":
+        """Raises `NotSentError` if the server is not ready within `WAIT_SECONDS`."""
         with trio.move_on_after(WAIT_SECONDS):
-            while not self.connection or self.connection.ended.answered:
+            while not self.connection or self.connection.has_expired:
                 await self.changed.wait()
             return self.connection
         raise NotSentError(f"it is not connected: {self._error or 'it is still starting'}")
@@ -129,35 +140,41 @@ class McpServer:
     async def connect(
         self, experimental: Json | None
     ) -> AsyncIterator[tuple["McpConnection", trio.CancelScope]]:
-        """Gives the connection after its handshake, and the deadline of its start, to be lifted."""
+        """Open a connection, and shake hands. Every failure is raised as a `ServerError`.
+
+        The block runs in a cancel scope that expires after `start_seconds`. It is given that
+        scope, and should lift the deadline once the server has started.
+        """
         from tarry.mcp.connection import open_connection
 
         seconds = self.config.start_seconds
-        with trio.move_on_after(seconds) as starting:
+        with trio.move_on_after(seconds) as start_scope:
             async with open_connection(self.config, self._folder, self.log) as connection:
                 await connection.handshake(experimental)
-                yield connection, starting
-                starting.deadline = math.inf
+                yield connection, start_scope
+                start_scope.deadline = math.inf
             return
         raise ServerError(f"it did not start within start_seconds, which is {seconds:g}")
 
     async def _serve(self, extension: Extension | None, stopping: trio.Event) -> None:
-        ready_at, offer = math.inf, extension.advertise() if extension else None
+        """Run one connection, and raise why it ended. At a stop, return instead."""
+        ready_at = math.inf
+        offer = extension.advertise() if extension else None
         try:
             async with (
-                self.connect(offer) as (connection, starting),
+                self.connect(offer) as (connection, start_scope),
                 trio.open_nursery() as nursery,
             ):
                 self._frames = connection.frames
                 if extension:
                     await extension.attach(connection, nursery)
                 await self.list_tools(connection)
-                starting.deadline = math.inf
+                start_scope.deadline = math.inf
                 ready_at = trio.current_time()
                 nursery.start_soon(self._follow_tools, connection)
                 self._note_ready(connection)
                 try:
-                    await self._check_after_abandoned_calls(connection)
+                    await self._ping_after_abandoned_calls(connection)
                 finally:
                     self.connection = None
         except ServerError as error:
@@ -168,8 +185,8 @@ class McpServer:
         finally:
             self._frames = None
 
-    async def _leave(self, stopping: trio.Event) -> None:
-        """At a stop, hear out a server that may have events. Returning cuts the connection."""
+    async def _collect_last_events(self, stopping: trio.Event) -> None:
+        """Wait for a stop, and let the server send its last events. `run` then disconnects."""
         await stopping.wait()
         frames = self._frames
         if frames and self.config.granted:
@@ -182,47 +199,47 @@ class McpServer:
 
     def _note_ready(self, connection: "McpConnection") -> None:
         self.connection, self._error = connection, None
-        self.log.state(f"ready, with {len(self.tools)} tools")
+        self.log.always(f"ready, with {len(self.tools)} tools")
         self.changed.notify()
-        self._tried.set()
+        self._first_start_ended.set()
         self.is_starting = False
 
     def _note_failure(self, error: str, *, steady: bool) -> None:
-        self._failures = 1 if steady else self._failures + 1
+        self._failures_in_a_row = 1 if steady else self._failures_in_a_row + 1
         self._restarts += 1
         if error != self._error:
-            self.log.state(f"{error}. It will be tried again.", logging.WARNING)
-        if self._failures == _FAILURES_TO_ALERT:
+            self.log.always(f"{error}. It will be tried again.", logging.WARNING)
+        if self._failures_in_a_row == _FAILURES_TO_ALERT:
             reason = f"Server {self.name} keeps failing: {error}. The host goes on trying."
             self._alerts.alert("server-failing", reason, data={"server": self.name})
         self._error = error
-        self._tried.set()
+        self._first_start_ended.set()
         self.is_starting = False
 
-    async def _check_after_abandoned_calls(self, connection: "McpConnection") -> None:
-        """A call that ran out of time may mean a hung server. Any answer shows that it is not."""
+    async def _ping_after_abandoned_calls(self, connection: "McpConnection") -> None:
+        """Raise if the server hangs. A cancelled call hints at that, and any answer refutes it."""
         while True:
-            await self._abandoned.wait()
+            await self._call_abandoned.wait()
             while True:
                 with trio.move_on_after(PING_SECONDS):
                     with suppress(RpcError):
                         await connection.request("ping")
                     break
-                if not self._calls:  # Otherwise it may only be busy.
+                if not self._calls_in_flight:  # A server with calls to work on may only be busy.
                     raise ServerError(f"it answered no ping within {PING_SECONDS:g} s")
 
     # Tools.
 
     async def _follow_tools(self, connection: "McpConnection") -> None:
+        """List the tools again whenever the server says that they have changed."""
         while True:
-            await connection.tools_changed.wait()
-            connection.tools_changed = trio.Event()
+            await connection.wait_for_tool_change()
             with trio.move_on_after(self.config.start_seconds), suppress(RpcError):
                 await self.list_tools(connection)
             await trio.sleep(_RELIST_SECONDS)
 
     async def list_tools(self, connection: "McpConnection") -> list[str]:
-        """Put the server's tools in its agents' toolboxes. Returns their names."""
+        """Replace `tools` with those that the server lists now, and return their names."""
         listed: list[Any] = []
         page: Json = {}
         while len(listed) <= _MOST_TOOLS:
@@ -234,18 +251,18 @@ class McpServer:
             except RpcError:
                 if "tools" in connection.capabilities:
                     raise
-                page = {}
+                page = {}  # A server that offers no tools need not know the method.
             listed += page["tools"] if isinstance(page.get("tools"), list) else []
             if not page.get("nextCursor"):
                 break
         else:
             raise ServerError(f"it lists more than {_MOST_TOOLS} tools")
         self.has_listed = True
-        self.tools = [tool for each in listed if (tool := self._tool(each))]
+        self.tools = [tool for each in listed if (tool := self._make_tool(each))]
         self.changed.notify()
         return [tool.spec.name for tool in self.tools]
 
-    def _tool(self, listed: Any) -> Tool | None:
+    def _make_tool(self, listed: Any) -> Tool | None:
         match listed:
             case {"name": str(name)} if name:
                 given = listed.get("inputSchema")
@@ -259,13 +276,13 @@ class McpServer:
 
     async def _call(self, name: str, invocation: Invocation) -> ToolOutput:
         params = {"name": name, "arguments": invocation.call.arguments}
-        self._calls += 1
+        self._calls_in_flight += 1
         try:
             return output_of(await self.request("tools/call", params))
         except ServerError as error:
             return failure_of(self.name, error)
         except trio.Cancelled:
-            self._abandoned.notify()
+            self._call_abandoned.notify()
             raise
         finally:
-            self._calls -= 1
+            self._calls_in_flight -= 1

@@ -12,11 +12,11 @@ from tarry.mcp.trial import try_server
 from tarry.messages.config import AgentConfig
 from tarry.plugin import Finding, StopRequest, until
 
-_FINISH_SECONDS = 12.0  # More than the steps by which a server is stopped take together.
+_FINISH_SECONDS = 12.0  # All the steps of stopping one server take less than this together.
 
 
 class McpServers:
-    """The servers in the config, and the service that keeps them running."""
+    """Owns the task of each server in the config. Its `run` is the service named `servers`."""
 
     def __init__(
         self,
@@ -27,19 +27,20 @@ class McpServers:
         self.servers = servers
         self.mcpl = mcpl
         self.stop = StopRequest(_FINISH_SECONDS)
-        self._listed = {name for agent in agents.values() for name in agent.servers}
+        self._used_by_agents = {name for agent in agents.values() for name in agent.servers}
 
     def report(self) -> list[dict[str, Any]]:
-        """For each server: `name`, `state`, `tools`, `restarts`, and `error` if it has one."""
+        """Give each server's `name`, `state`, `tools` and `restarts`, and its `error` if any."""
         return [server.report() for server in self.servers.values()]
 
     async def check(self) -> list[Finding]:
-        """Try each server, which lists its tools, and say what is amiss with its config."""
+        """Connect to each server once, load its tools, and say what is wrong with its config."""
         findings: dict[str, list[Finding]] = {name: [] for name in self.servers}
 
         async def check_one(server: McpServer) -> None:
             name, trial = server.name, await try_server(server)
-            findings[name] = Review(name, server.config, trial, name in self._listed).findings()
+            review = Review(name, server.config, trial, has_agents=name in self._used_by_agents)
+            findings[name] = review.findings()
 
         async with trio.open_nursery() as nursery:
             for server in self.servers.values():
@@ -47,6 +48,7 @@ class McpServers:
         return [finding for each in findings.values() for finding in each]
 
     async def run(self) -> None:
+        """Keep every server connected until a stop is asked for, and then save their channels."""
         stopping = self.stop.asked
         async with trio.open_nursery() as nursery:
             for mcpl in self.mcpl.values():

@@ -4,6 +4,7 @@ A check stores nothing, so an event that comes during one is dropped. The server
 that it may send none, and one that it sends anyway is refused as "try again", and counted.
 """
 
+import math
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
@@ -19,23 +20,23 @@ from tarry.plugin import until
 
 if TYPE_CHECKING:
     from tarry.mcp.connection import McpConnection
-    from tarry.mcp.frames import Frames
+    from tarry.mcp.frames import FrameRouter
 
 EVENT_CAPABILITIES = frozenset({"pushEvents", "channels.incoming"})
-_GLANCE_SECONDS = 2.0  # For an answer that the host could do without.
+_BRIEF_WAIT_SECONDS = 2.0  # The check waits this long for an answer that it could do without.
 
 
 @attrs.define
 class Trial:
     """What came of connecting to one server."""
 
-    error: str | None = None  # Why it could not be reached, or did not list its tools.
+    error: str | None = None  # It is set if connecting or listing the tools failed.
     tools: list[str] = attrs.Factory(list)
-    manifest: Json | None = None  # None unless it speaks MCPL.
-    receipt: Literal["accepted", "refused", "missing"] | None = None
-    refusal: str = ""  # The server's reason.
-    dropped: int = 0  # The events that it sent.
-    pushed_sets: set[str] = attrs.Factory(set)  # The feature sets that those named.
+    manifest: Json | None = None  # Only a server that speaks MCPL has one.
+    receipt: Literal["accepted", "refused", "missing"] | None = None  # It answers the policy.
+    refusal_reason: str = ""
+    dropped_events: int = 0
+    pushed_feature_sets: set[str] = attrs.Factory(set)  # The dropped events named these.
 
 
 async def try_server(server: McpServer) -> Trial:
@@ -48,26 +49,28 @@ async def try_server(server: McpServer) -> Trial:
 
 
 async def _connect(server: McpServer, trial: Trial, *, withheld: frozenset[str]) -> None:
+    """Fill in `trial` from one connection, whose policy leaves out the `withheld` capabilities."""
     config, is_done = server.config, False
     trial.error = trial.receipt = None
     offer = None if config.over_http else {"mcpl": advertisement(config)}
     try:
-        async with server.connect(offer) as (connection, starting):
+        async with server.connect(offer) as (connection, start_scope):
             if connection.frames is None:
                 trial.tools = await server.list_tools(connection)
                 return
             frames = connection.frames
             async with until(lambda: _answer_requests(frames, trial)):
-                await _question(server, connection, trial, withheld)
-                is_done, starting.relative_deadline = True, float("inf")
+                await _ask_for_tools_and_receipt(server, connection, trial, withheld)
+                is_done = True
+                start_scope.deadline = math.inf
                 await frames.close()
-                await trio.sleep(_GLANCE_SECONDS)  # The end of the connection cuts this short.
+                await trio.sleep(_BRIEF_WAIT_SECONDS)  # The end of the connection cuts this short.
     except ServerError as error:
         if not is_done and trial.receipt != "refused":  # A server may leave once it has refused.
             trial.error = str(error)
 
 
-async def _question(
+async def _ask_for_tools_and_receipt(
     server: McpServer, connection: "McpConnection", trial: Trial, withheld: frozenset[str]
 ) -> None:
     match connection.capabilities:
@@ -78,31 +81,29 @@ async def _question(
             return
     # The tools come first if they can, as a server may hide those of a feature set that is off.
     tools = None
-    with trio.move_on_after(_GLANCE_SECONDS), suppress(RpcError):
+    with trio.move_on_after(_BRIEF_WAIT_SECONDS), suppress(RpcError):
         tools = trial.tools = await server.list_tools(connection)
     config = server.config
     policy = Policy.offered(config, manifest)
     policy = attrs.evolve(policy, capabilities=policy.capabilities - withheld)
-    update = policy.update()
+    update = policy.update_params()
     if config.legacy and withheld:  # Such a server's sets may not say that they push.
         update |= {"enabled": [], "disabled": list(policy.declared)}
-    is_needed = config.granted and not config.legacy
-    seconds = RECEIPT_SECONDS if is_needed else _GLANCE_SECONDS
+    needs_receipt = config.granted and not config.legacy
+    seconds = RECEIPT_SECONDS if needs_receipt else _BRIEF_WAIT_SECONDS
     trial.receipt = "missing"
     with trio.move_on_after(min(seconds, config.start_seconds / 2)), suppress(RpcError):
         receipt = await connection.request("featureSets/update", update)
         trial.receipt = "refused" if receipt.get("accepted") is False else "accepted"
-        trial.refusal = str(receipt.get("reason", "no reason given"))
+        trial.refusal_reason = str(receipt.get("reason", "no reason given"))
     if tools is None:
         trial.tools = await server.list_tools(connection)
 
 
-async def _answer_requests(frames: "Frames", trial: Trial) -> None:
-    """Some servers read nothing more until they have their answer."""
+async def _answer_requests(frames: "FrameRouter", trial: Trial) -> None:
+    """Answer every request, since some servers read nothing more until they have their answer."""
     while True:
-        while not (requests := frames.inbox.take()):
-            await frames.inbox.arrived.wait()
-        for request in requests:
+        for request in await frames.inbox.next_batch():
             _count_events(request, trial)
             if request.id is not None:
                 frames.send({"id": request.id, **_answer(request)})
@@ -122,9 +123,9 @@ def _answer(request: RpcRequest) -> Json:
 def _count_events(request: RpcRequest, trial: Trial) -> None:
     match request.method, request.params:
         case "push/event", {"featureSet": str(name)}:
-            trial.dropped += 1
-            trial.pushed_sets.add(name)
+            trial.dropped_events += 1
+            trial.pushed_feature_sets.add(name)
         case "push/event", _:
-            trial.dropped += 1
+            trial.dropped_events += 1
         case "channels/incoming", {"messages": list(messages)}:
-            trial.dropped += len(messages)
+            trial.dropped_events += len(messages)

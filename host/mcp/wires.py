@@ -1,4 +1,7 @@
-"""The two transports that carry whole frames both ways, and so can carry MCPL."""
+"""The two transports that can carry MCPL: a WebSocket, and the pipes of a child process.
+
+A *frame* is the text of one JSON-RPC message, and a *wire* carries frames in both directions.
+"""
 
 import re
 from collections.abc import AsyncIterator, Sequence
@@ -18,25 +21,27 @@ from tarry.messages.config import ServerConfig
 
 PING_SECONDS = 30.0
 _CLOSE_SECONDS = 1.0
-_GOING_AWAY = 1001
+_GOING_AWAY = 1001  # This is the WebSocket close code for a side that is shutting down.
 
 
 class Wire(Protocol):
-    """Each method raises once the connection has ended."""
+    """One open transport to a server. `receive` or `watch` raises when the connection ends."""
 
-    async def receive(self) -> Sequence[bytes | str]: ...
+    async def receive(self) -> Sequence[bytes | str]:
+        """Wait for the next frames from the server."""
 
-    async def send(self, frames: Sequence[str]) -> None: ...
+    async def send(self, frames: Sequence[str]) -> None:
+        """Send frames in order. They are dropped if the connection has ended."""
 
     async def watch(self) -> None:
-        """Wait for an end that reading would not show."""
+        """Raise on a failure that reading would not show, such as a ping that gets no answer."""
 
     async def close(self) -> None:
         """Ask the server to end the connection. What it sends until then can still be received."""
 
 
 class SocketWire:
-    """A WebSocket, with one frame in each message."""
+    """A wire over one WebSocket, which has one frame in each of its messages."""
 
     def __init__(self, socket: trio_websocket.WebSocketConnection) -> None:
         self._socket = socket
@@ -46,7 +51,8 @@ class SocketWire:
         return [await self._socket.get_message()]
 
     async def send(self, frames: Sequence[str]) -> None:
-        with suppress(trio_websocket.ConnectionClosed):  # `receive` says so, after the last frame.
+        # `receive` reports a closed socket, once it has given the last frame that arrived.
+        with suppress(trio_websocket.ConnectionClosed):
             for frame in frames:
                 await self._socket.send_message(frame)
 

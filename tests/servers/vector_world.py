@@ -157,14 +157,14 @@ class World:
             while not condition():
                 await trio.sleep(50 * TICK)
 
-    def peer(self, name="editor"):
+    def session(self, name="editor"):
         return self.host.features.servers.mcpl[name].session
 
     def is_idle(self):
         wiring = self.host.wiring
         now = wiring.platform.now()
         owed = [each.wait_seconds(now) == 0 for each in wiring.disk.queues.values()]
-        return not (wiring.gate.turns or any(owed) or self.peer().renders)
+        return not (wiring.gate.turns or any(owed) or self.session().renders_in_flight)
 
     def query(self, sql, *parameters):
         return self.store.backend.db.query(sql, parameters)
@@ -175,15 +175,15 @@ class World:
             agent: [json.loads(body) | {"id": name} for name, body in self.query(sql, agent)]
             for agent in self.agents
         }
-        peer = self.peer()
+        session = self.session()
         summarized = any(m["role"] == "summary" for each in contexts.values() for m in each)
         editor = {
-            "connected": peer.server.link is not None,
-            "policyEstablished": "pushEvents" in peer.policy.capabilities,
-            "binding": peer.identity.binding,
-            "grant": sorted(peer.policy.capabilities),
-            "operatorPolicy": repr(peer.server.config),
-            "enabledFeatures": peer.policy.update()["enabled"],
+            "connected": session.server.connection is not None,
+            "policyEstablished": "pushEvents" in session.policy.capabilities,
+            "binding": session.admission.identity.binding,
+            "grant": sorted(session.policy.capabilities),
+            "operatorPolicy": repr(session.server.config),
+            "enabledFeatures": session.policy.update_params()["enabled"],
         }
         return {
             "requests": list(self.requests),
@@ -210,7 +210,7 @@ class World:
                 assert (await editor.register(channel))["result"]["results"][0]["accepted"]
             case "channelTool":
                 outbound = self.host.features.servers.mcpl["editor"].outbound
-                await outbound.switch(channel, is_open=step["name"] == "channel_open")
+                await outbound.set_open(channel, is_open=step["name"] == "channel_open")
             case "render":
                 self.plan = step["plan"]
             case "waitRender":
@@ -248,7 +248,7 @@ class World:
                 editor.hang_up()
             case "reconnect":
                 editor.up = True
-                await self.until(lambda: self.peer().server.link)
+                await self.until(lambda: self.session().server.connection)
             case "restart":
                 await self.restart()
             case "kill":
@@ -303,7 +303,7 @@ class World:
 
     async def change_policy(self, **changes):
         """A running host takes no new config, so this swaps it, and has the policy renegotiated."""
-        server = self.peer().server
+        server = self.session().server
         server.config = attrs.evolve(server.config, **changes)
         self.servers["editor"].notify("mcpl/manifestChanged")
 

@@ -1,1 +1,6 @@
-"""The host side of MCPL 0.5, on the same connection as a server's tools."""
+"""The host side of MCPL 0.5, by which a server pushes events to agents and lends them channels.
+
+MCPL shares the connection that carries the server's tools. `session` agrees on a `policy` with the
+server. `requests` then answers what the server sends, and `admission` makes writes of its events.
+`outbound`, `lifecycle` and `render` hold what the host sends to the server.
+"""

@@ -1,4 +1,7 @@
-"""From a server's events to writes, one for each agent that lists it, and back to its answers."""
+"""Turns a server's events into writes, and the receipts of those writes into the server's answer.
+
+An event makes one write for each agent that lists the server.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,9 +24,9 @@ from tarry.messages.history import Channel, Message
 from tarry.messages.writes import Coalesced, Keyed, Notice, Receipt, Write
 from tarry.plugin import Intake, subject_name
 
-# Where agents differ, the server is told the first of these that applies to any.
-_CAUTION = ("noted", "consumed", "appended", "replaced", "first", "retracted")
-_REASONS = {
+# If an event has different outcomes at different agents, the server is told the earliest here.
+_OUTCOME_ORDER = ("noted", "consumed", "appended", "replaced", "first", "retracted")
+_REFUSAL_REASONS = {
     rpc.CHANNEL_NOT_PERMITTED: "channel_not_permitted",
     rpc.UNKNOWN_CHANNEL: "unknown_channel",
     rpc.INVALID_PARAMS: "invalid_message",
@@ -32,32 +35,34 @@ _REASONS = {
 
 @attrs.frozen
 class Admitted:
-    """A request that has passed its checks. `result` takes the receipts of its writes."""
+    """A request that has passed its checks. `make_result` takes the receipts of its writes."""
 
     writes: Sequence[Write]
-    result: Callable[[Sequence[Receipt]], Json]
+    make_result: Callable[[Sequence[Receipt]], Json]
 
 
 def _accepted(receipts: Sequence[Receipt]) -> Json:
+    """Make the answer to one event. Raises `RpcError` unless all its writes are on disk."""
     for receipt in receipts:
         if not receipt.durable:
             raise RpcError(rpc.UNAVAILABLE, str(NotDurableError(receipt)), reason="not_durable")
     answers = [receipt.coalesce for receipt in receipts if receipt.coalesce]
     if not answers:
         return {"accepted": True}
-    outcome = min([answer.outcome for answer in answers], key=_CAUTION.index)
-    priors = {answer.prior_event_id for answer in answers}
-    merged = Coalesced(outcome, priors.pop() if len(priors) == 1 else None)
+    outcome = min([answer.outcome for answer in answers], key=_OUTCOME_ORDER.index)
+    prior_ids = {answer.prior_event_id for answer in answers}
+    merged = Coalesced(outcome, prior_ids.pop() if len(prior_ids) == 1 else None)
     return {"accepted": True, "coalesce": to_plain(merged)}
 
 
 def _refused(error: RpcError) -> Json:
-    if error.number not in _REASONS:
+    """Make the answer to one refused message. Any other error fails the whole request."""
+    if error.number not in _REFUSAL_REASONS:
         raise error
-    of_coalesce = str(error.data.get("field")).startswith("coalesce")
+    is_about_coalesce = str(error.data.get("field")).startswith("coalesce")
     return {
         "accepted": False,
-        "reason": "coalesce_invalid" if of_coalesce else _REASONS[error.number],
+        "reason": "coalesce_invalid" if is_about_coalesce else _REFUSAL_REASONS[error.number],
     }
 
 
@@ -74,34 +79,38 @@ class Admission:
     log: ServerLog
 
     def require_authority(self, policy: Policy, feature_set: str, channel_id: str | None) -> None:
-        """What a push needs when it comes, and a deferred one needs again when it is rendered."""
+        """Refuse a push that the policy forbids. A deferred push is checked again at its render."""
         policy.require_push(feature_set)
         if channel_id:
             policy.require("channels.incoming", rpc.CHANNEL_NOT_PERMITTED)
             self.channels.require(policy, channel_id)
 
     def push(self, policy: Policy, params: Any) -> Admitted:
+        """Admit the params of `push/event`, or raise `RpcError`."""
         policy.require("pushEvents")
         push = schemas.read(params, schemas.Push)
         content, keyed, channel = push.payload.content, None, None
         if push.coalesce is None:
             policy.require_push(push.feature_set)
-            write_id = self.identity.of_plain(push.event_id, content, push.timestamp)
+            write_id = self.identity.plain_write_id(push.event_id, content, push.timestamp)
         else:
             coalesce = schemas.read_coalesce(push.coalesce, policy.config.coalescing, pushed=True)
             self.require_authority(policy, push.feature_set, coalesce.channel_id or None)
             channel = Channel(self.server, coalesce.channel_id) if coalesce.channel_id else None
-            write_id = self.identity.of_keyed(push.event_id)
+            write_id = self.identity.keyed_write_id(push.event_id)
             keyed = self._keyed(policy, coalesce, push.event_id, channel, push.feature_set)
             if coalesce.deferred:
                 keyed = self._deferred(keyed, push, coalesce)
-        writes = self._writes(policy, write_id, content, None, push.tags, channel, keyed)
+        writes = self._writes(
+            policy, write_id, content, tags=push.tags, channel=channel, keyed=keyed
+        )
         return Admitted(writes, _accepted)
 
     def incoming(self, policy: Policy, params: Any) -> Admitted:
-        """Each message is judged alone, so a bad one does not stop the others."""
+        """Admit the params of `channels/incoming`. A bad message does not stop the others."""
         policy.require("channels.incoming")
         writes: list[Write] = []
+        # Each message has its id, and either its refusal or the place of its writes in `writes`.
         verdicts: list[tuple[Any, Json | slice]] = []
         for message in schemas.read(params, schemas.IncomingBatch).messages:
             message_id = message.get("messageId") if isinstance(message, dict) else None
@@ -113,35 +122,40 @@ class Admission:
                 verdicts.append((message_id, _refused(error)))
                 log_refusal(self.log, error)
 
-        def result(receipts: Sequence[Receipt]) -> Json:
-            return {
-                "results": [
-                    {
-                        "messageId": name,
-                        **(_accepted(receipts[it]) if isinstance(it, slice) else it),
-                    }
-                    for name, it in verdicts
-                ]
-            }
+        def make_result(receipts: Sequence[Receipt]) -> Json:
+            results = []
+            for message_id, verdict in verdicts:
+                answer = _accepted(receipts[verdict]) if isinstance(verdict, slice) else verdict
+                results.append({"messageId": message_id, **answer})
+            return {"results": results}
 
-        return Admitted(writes, result)
+        return Admitted(writes, make_result)
 
-    def _message(self, policy: Policy, it: schemas.IncomingMessage) -> list[Write]:
-        self.channels.require(policy, it.channel_id)
-        channel = Channel(self.server, it.channel_id, it.message_id, it.thread_id)
-        keyed = None
-        if it.coalesce is None:
-            name = it.event_id or f"{it.channel_id}/{it.message_id}"
-            write_id = self.identity.of_plain(name, it.content, it.timestamp)
-        elif it.event_id:
-            coalesce = schemas.read_coalesce(it.coalesce, policy.config.coalescing, pushed=False)
-            write_id = self.identity.of_keyed(it.event_id)
-            keyed = self._keyed(policy, coalesce, it.event_id, channel)
+    def _message(self, policy: Policy, message: schemas.IncomingMessage) -> list[Write]:
+        self.channels.require(policy, message.channel_id)
+        channel = Channel(self.server, message.channel_id, message.message_id, message.thread_id)
+        content, keyed = message.content, None
+        if message.coalesce is None:
+            event_id = message.event_id or f"{message.channel_id}/{message.message_id}"
+            write_id = self.identity.plain_write_id(event_id, content, message.timestamp)
+        elif message.event_id:
+            config = policy.config.coalescing
+            coalesce = schemas.read_coalesce(message.coalesce, config, pushed=False)
+            write_id = self.identity.keyed_write_id(message.event_id)
+            keyed = self._keyed(policy, coalesce, message.event_id, channel)
         else:
             raise schemas.invalid("coalesce", "the message needs an eventId")
-        author = it.author and (it.author.name or it.author.id)
+        author = message.author and (message.author.name or message.author.id)
         sender = str(author)[: limits.SENDER_CHARS] if author else None
-        return self._writes(policy, write_id, it.content, sender, it.tags, channel, keyed)
+        return self._writes(
+            policy,
+            write_id,
+            content,
+            tags=message.tags,
+            channel=channel,
+            keyed=keyed,
+            sender=sender,
+        )
 
     def _keyed(
         self,
@@ -151,6 +165,7 @@ class Admission:
         channel: Channel | None,
         feature_set: str = "",
     ) -> Keyed:
+        """Name the event's subject. A key counts within its channel, or else its feature set."""
         config = policy.config.coalescing
         scope = ("channel", channel.id) if channel else ("featureSet", feature_set)
         run = () if config.across_restarts else (self.run_id,)
@@ -167,6 +182,7 @@ class Admission:
     def _deferred(
         self, keyed: Keyed, push: schemas.Push, coalesce: schemas.CoalesceParams
     ) -> Keyed:
+        """Add the notice of a deferred push, and what `render` will need to ask for its content."""
         subject = {"featureSet": push.feature_set, "key": coalesce.key}
         if coalesce.channel_id:
             subject["channelId"] = coalesce.channel_id
@@ -180,10 +196,11 @@ class Admission:
         policy: Policy,
         write_id: str,
         blocks: Any,
-        sender: str | None,
+        *,
         tags: list[str] | None,
         channel: Channel | None,
         keyed: Keyed | None,
+        sender: str | None = None,
     ) -> list[Write]:
         if not self.agents:
             raise RpcError(rpc.UNAVAILABLE, "no agent has this server in its servers")

@@ -7,7 +7,6 @@ registered gives no authority: each use is checked against the policy of the mom
 from fnmatch import fnmatchcase
 from typing import Any
 
-import orjson
 import trio
 
 from tarry.mcp import rpc
@@ -15,7 +14,7 @@ from tarry.mcp.log import ServerLog
 from tarry.mcp.mcpl.policy import Policy
 from tarry.mcp.mcpl.schemas import ChannelChanges
 from tarry.mcp.rpc import Json, RpcError
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.messages.errors import StoreUnavailableError
 from tarry.plugin import Reader, Signal, Writer, retrying
 from tarry.store.facts import SetFact, fact
@@ -30,23 +29,24 @@ class Channels:
     """Owns one server's list of channels, and stores each change of it."""
 
     def __init__(self, binding: str, log: ServerLog, writer: Writer, reader: Reader) -> None:
-        self.registered: dict[str, Json] = {}
-        self.confirmed: set[str] = set()  # Named by the server on this connection.
+        self.registered: dict[str, Json] = {}  # It has each channel's descriptor, by id.
+        self.confirmed: set[str] = set()  # The server has named these on this connection.
         self.changed = Signal()
-        self._choices: dict[str, bool] = {}  # Whether an agent last opened or closed each.
+        self._choices: dict[str, bool] = {}  # True if an agent last opened that channel.
         self._writer = writer
         self._reader = reader
-        self._fact = f"channels {binding}"
+        self._fact_name = f"channels {binding}"
         self._log = log
         self._loaded = trio.Event()
         self._unsaved = False
 
     async def run(self) -> None:
+        """Load the stored channels, and then store each change. What changed meanwhile stands."""
         if not self._loaded.is_set():
             read = retrying(StoreUnavailableError, most_seconds=2)
-            found: str | None = await read(self._reader.read, fact, self._fact)
+            found: str | None = await read(self._reader.read, fact, self._fact_name)
             if found:
-                stored = orjson.loads(found)
+                stored = json.loads(found)
                 self.registered = stored["registered"] | self.registered
                 self._choices = stored["choices"] | self._choices
             self._loaded.set()
@@ -55,23 +55,25 @@ class Channels:
             while not self._unsaved:
                 await self.changed.wait()
             body = self._take_unsaved()
-            await self._writer.commit(SetFact(self._fact, body))
+            await self._writer.commit(SetFact(self._fact_name, body))
             await trio.sleep(len(body) / limits.MIB)  # A long list is rewritten less often.
 
     def save_nowait(self) -> None:
-        """At a stop, put in line what `run` has yet to store."""
+        """At a stop, submit the change that `run` has yet to store."""
         if self._unsaved and self._loaded.is_set():
-            self._writer.commit_nowait(SetFact(self._fact, self._take_unsaved()))
+            self._writer.commit_nowait(SetFact(self._fact_name, self._take_unsaved()))
 
     def _take_unsaved(self) -> str:
         self._unsaved = False
-        return orjson.dumps({"registered": self.registered, "choices": self._choices}).decode()
+        return json.to_text({"registered": self.registered, "choices": self._choices})
 
     async def wait_loaded(self) -> None:
+        """Wait briefly for the stored channels. While the store is down, give up on them."""
         with trio.move_on_after(_LOAD_SECONDS):
             await self._loaded.wait()
 
     def require(self, policy: Policy, channel_id: str) -> Json:
+        """Return the descriptor of a permitted and registered channel, or raise `RpcError`."""
         policy.require_channel(channel_id)
         if channel_id in self.registered:
             return self.registered[channel_id]
@@ -81,6 +83,7 @@ class Channels:
         raise RpcError(rpc.UNKNOWN_CHANNEL, message, channelId=channel_id)
 
     def is_wanted(self, policy: Policy, channel_id: str) -> bool:
+        """Whether the channel should be open. An agent's last choice overrides `open_channels`."""
         by_config = any(fnmatchcase(channel_id, each) for each in policy.config.open_channels)
         return self._choices.get(channel_id, by_config)
 
@@ -89,7 +92,7 @@ class Channels:
         self._note_change()
 
     def change(self, policy: Policy, changes: ChannelChanges) -> Json:
-        """Judge each descriptor alone."""
+        """Apply the server's changes, and make its answer. A bad descriptor stops no other."""
         for channel_id in changes.removed:
             self._forget(channel_id)
         described = (*changes.channels, *changes.added, *changes.updated)
@@ -102,7 +105,7 @@ class Channels:
         kept = {member: given[member] for member in _KEPT_MEMBERS if member in given}
         channel_id = kept.get("id")
         is_name = isinstance(channel_id, str) and 0 < len(channel_id) <= limits.ID_CHARS
-        if not is_name or len(orjson.dumps(kept)) > _DESCRIPTOR_BYTES:
+        if not is_name or len(json.dumps(kept)) > _DESCRIPTOR_BYTES:
             reason = "invalid_descriptor"
         elif not policy.permits(kept["id"]):
             reason = "capability_denied"

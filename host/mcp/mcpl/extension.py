@@ -27,6 +27,7 @@ class Mcpl:
         return {"mcpl": advertisement(self.session.server.config)}
 
     async def attach(self, connection: "McpConnection", nursery: trio.Nursery) -> None:
+        """Return once the connection's policy is agreed, with MCPL's tasks running."""
         assert connection.frames
         await nursery.start(self.session.serve, connection)
         nursery.start_soon(self.outbound.run)

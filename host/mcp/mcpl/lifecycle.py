@@ -9,9 +9,10 @@ import trio
 from tarry.mcp.mcpl.session import McplSession
 from tarry.mcp.rpc import Json
 from tarry.messages.writes import agent_of
+from tarry.plugin import TurnPhase
 
 if TYPE_CHECKING:
-    from tarry.mcp.frames import Frames
+    from tarry.mcp.frames import FrameRouter
 
 
 class Lifecycle:
@@ -20,12 +21,12 @@ class Lifecycle:
     def __init__(self, session: McplSession, new_id: Callable[[], str]) -> None:
         self._new_id = new_id
         self._session = session
-        self._frames: Frames | None = None
-        self._counts: Counter[str] = Counter()  # Each agent's turns, since the host started.
-        self._turns: dict[str, Json] = {}  # By address: begun, and not yet ended.
+        self._frames: FrameRouter | None = None
+        self._counts: Counter[str] = Counter()  # It counts each agent's turns in this run.
+        self._turns: dict[str, Json] = {}  # It has the turn that is under way at each address.
 
-    async def run(self, frames: "Frames") -> None:
-        """For one connection, which first hears of the turns that are under way."""
+    async def run(self, frames: "FrameRouter") -> None:
+        """Report turns on this connection until it ends, beginning with those under way."""
         self._frames = frames
         for turn in self._turns.values():
             self._tell(turn, "started")
@@ -34,7 +35,7 @@ class Lifecycle:
         finally:
             self._frames = None
 
-    def on_turn(self, address: str, phase: str) -> None:
+    def on_turn(self, address: str, phase: TurnPhase) -> None:
         agent = agent_of(address)
         if agent not in self._session.agents:
             return
@@ -49,6 +50,6 @@ class Lifecycle:
         else:
             self._tell(self._turns.pop(address), phase)
 
-    def _tell(self, turn: Json, phase: str) -> None:
+    def _tell(self, turn: Json, phase: TurnPhase) -> None:
         if self._frames and "inferenceLifecycle" in self._session.policy.capabilities:
             self._frames.send({"method": "inference/lifecycle", "params": turn | {"phase": phase}})

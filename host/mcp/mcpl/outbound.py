@@ -1,22 +1,20 @@
-"""What the host asks of a server's channels."""
+"""What the host asks of a server's channels: to list them, open and close them, and publish."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import trio
 
 from tarry.mcp import rpc
 from tarry.mcp.mcpl import schemas
+from tarry.mcp.mcpl.policy import log_refusal
 from tarry.mcp.mcpl.session import McplSession
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
 from tarry.messages.history import Channel
 from tarry.messages.limits import POST_SECONDS
 from tarry.plugin import PostError
 
-if TYPE_CHECKING:
-    pass
-
-_HOPELESS = (
+# No retry can help a post that is refused with one of these codes.
+_PERMANENT_ERRORS = (
     rpc.INVALID_PARAMS,
     rpc.CAPABILITY_DENIED,
     rpc.CHANNEL_NOT_PERMITTED,
@@ -24,79 +22,97 @@ _HOPELESS = (
 )
 
 
-class _TooSlowError(ServerError):
-    pass
+class _NoAnswerError(ServerError):
+    """The server did not answer a request in time."""
 
 
 class Outbound:
-    """Publishes to one server's channels, and owns which are open on this connection."""
+    """Publishes to one server's channels, and owns the set that is open on this connection."""
 
     def __init__(self, session: McplSession) -> None:
-        self.session = session
-        self._open: set[str] = set()  # On this connection.
-
-    def is_open(self, channel_id: str) -> bool:
-        return channel_id in self._open
+        self.server = session.server
+        self._session = session
+        self._channels = session.channels
+        self._open: set[str] = set()
 
     async def run(self) -> None:
-        """For one connection: learn the server's channels, and open the ones that are wanted."""
+        """Learn the channels of a new connection, and keep opening the ones that are wanted."""
         self._open.clear()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._fetch_channels)
             await self._keep_open()
 
-    async def wait_ready(self) -> None:
+    def list_channels(self) -> list[Json]:
+        """Give the `id` and `label` of each permitted channel, and whether it is `open`."""
+        return [
+            {"id": channel_id, "label": descriptor.get("label"), "open": channel_id in self._open}
+            for channel_id, descriptor in self._channels.registered.items()
+            if self._session.policy.permits(channel_id)
+        ]
+
+    def require(self, capability: str, channel_id: str) -> Json:
+        """Return the channel's descriptor if the policy allows this use, or raise `RpcError`."""
+        policy = self._session.policy
         try:
-            await self.session.server.wait_for_connection()
+            policy.require(capability)
+            return self._channels.require(policy, channel_id)
+        except RpcError as error:
+            log_refusal(self.server.log, error)
+            raise
+
+    async def wait_ready(self) -> None:
+        """Wait a bounded time for a connection, or raise `PostError`."""
+        try:
+            await self.server.wait_for_connection()
         except NotSentError as error:
             raise PostError(f"no answer, as {error}") from None
 
-    async def publish(self, channel: Channel, text: str, key: str) -> None:
+    async def publish(self, channel: Channel, text: str, idempotency_key: str) -> None:
         """Make one attempt. Raises `PostError`, with a 4xx status if no retry can help."""
-        session = self.session
+        agents = self._session.agents
         params = {
-            "conversationId": session.agents[0] if session.agents else "",
+            "conversationId": agents[0] if agents else "",
             "channelId": channel.id,
             "content": [{"type": "text", "text": text}],
-            "idempotencyKey": key,
+            "idempotencyKey": idempotency_key,
         } | ({"threadId": channel.thread_id} if channel.thread_id else {})
         try:
             await self._deliver(params)
         except RpcError as error:
-            session.log_refusal(error)
-            hopeless = error.number in _HOPELESS or channel.id not in session.channels.registered
-            raise PostError(f"refused: {error}", 400 if hopeless else 502) from None
+            log_refusal(self.server.log, error)
+            is_unknown = channel.id not in self._channels.registered
+            is_permanent = is_unknown or error.number in _PERMANENT_ERRORS
+            raise PostError(f"refused: {error}", status=400 if is_permanent else 502) from None
         except ServerError as error:
             raise PostError(f"no answer, as {error}") from None
 
-    async def switch(self, channel_id: str, *, is_open: bool) -> None:
+    async def set_open(self, channel_id: str, *, is_open: bool) -> None:
         """Open or close a channel, now and on later connections. Raises `ServerError`."""
-        await self.session.server.wait_for_connection()
+        await self.server.wait_for_connection()
         await (self._open_channel if is_open else self._close_channel)(channel_id)
-        self.session.channels.choose(channel_id, is_open=is_open)
+        self._channels.choose(channel_id, is_open=is_open)
 
     async def _deliver(self, params: Json) -> None:
-        server = self.session.server
-        connection = await server.wait_for_connection()
-        policy = self.session.policy
+        connection = await self.server.wait_for_connection()
+        policy = self._session.policy
         if policy.withheld:
             raise NotSentError("it has not taken its policy")
         policy.require("channels.publish")
         policy.require_channel(params["channelId"])
-        if server.config.publish_as_notification or not await self._ask_to_publish(params):
+        if self.server.config.publish_as_notification or not await self._ask_to_publish(params):
             assert connection.frames
             connection.frames.send({"method": "channels/publish", "params": params})
 
     async def _ask_to_publish(self, params: Json) -> bool:
-        """False for an older server, which takes only the notification."""
+        """Publish by a request. Return False for an older server, which takes a notification."""
         try:
             receipt = await self._request("channels/publish", params)
         except RpcError as error:
             if error.number == rpc.METHOD_NOT_FOUND:
                 return False
             raise
-        except _TooSlowError as error:
-            self.session.server.log.advise(str(error), "publish_as_notification = true")
+        except _NoAnswerError as error:
+            self.server.log.advise(str(error), "publish_as_notification = true")
             raise
         if receipt.get("delivered") is False:
             raise RpcError(rpc.UNAVAILABLE, "it says that it did not deliver")
@@ -104,21 +120,12 @@ class Outbound:
 
     async def _request(self, method: str, params: Json) -> Json:
         with trio.move_on_after(POST_SECONDS):
-            return await self.session.server.request(method, params)
-        raise _TooSlowError(f"it did not answer {method} within {POST_SECONDS:g} s")
-
-    def require(self, capability: str, channel_id: str) -> Json:
-        session = self.session
-        try:
-            session.policy.require(capability)
-            return session.channels.require(session.policy, channel_id)
-        except RpcError as error:
-            session.log_refusal(error)
-            raise
+            return await self.server.request(method, params)
+        raise _NoAnswerError(f"it did not answer {method} within {POST_SECONDS:g} s")
 
     async def _open_channel(self, channel_id: str) -> None:
-        known = self.require("channels.lifecycle", channel_id)
-        params = {member: known[member] for member in ("type", "address") if member in known}
+        descriptor = self.require("channels.lifecycle", channel_id)
+        params = {key: descriptor[key] for key in ("type", "address") if key in descriptor}
         match await self._request("channels/open", params | {"channelId": channel_id}):
             case {"channel": {"id": str(other)}} if other != channel_id:
                 if other not in self._open:
@@ -132,16 +139,15 @@ class Outbound:
         self._open.discard(channel_id)
 
     async def _fetch_channels(self) -> None:
-        session = self.session
-        if "channels.register" in session.policy.capabilities:
-            with suppress(ServerError):  # Many servers only register.
-                listed = schemas.read(
-                    await self._request("channels/list", {}), schemas.ChannelChanges
-                )
-                session.channels.change(session.policy, listed)
+        if "channels.register" in self._session.policy.capabilities:
+            with suppress(ServerError):  # Many servers register their channels, and list none.
+                listed = await self._request("channels/list", {})
+                changes = schemas.read(listed, schemas.ChannelChanges)
+                self._channels.change(self._session.policy, changes)
 
     async def _keep_open(self) -> None:
-        session, channels = self.session, self.session.channels
+        """Make one attempt to open each wanted channel, when the server names it."""
+        session, channels = self._session, self._channels
         tried: set[str] = set()
         while True:
             changed = channels.changed.listen()
@@ -154,5 +160,5 @@ class Outbound:
                     try:
                         await self._open_channel(channel_id)
                     except ServerError as error:
-                        session.server.log.warn(f"could not open {channel_id}: {error}")
+                        self.server.log.warn(f"could not open {channel_id}: {error}")
             await changed.wait()

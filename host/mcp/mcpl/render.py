@@ -1,4 +1,7 @@
-"""`push/render`: asking a server what its deferred notices came to."""
+"""`push/render`: asking a server for the content of its deferred events, just before a turn.
+
+A deferred event brings only a *notice* that something changed, and a fallback text.
+"""
 
 import trio
 
@@ -17,7 +20,10 @@ RENDER_SECONDS = 5.0
 
 
 async def render(session: McplSession, frozen: Frozen) -> tuple[Block, ...] | None:
-    """The batch's content, nothing if its authority has lapsed, or None for its fallback."""
+    """Return the content for a batch of notices, or None if the agent is to get the fallback.
+
+    If the server may no longer push the event, return no blocks, which drops the batch.
+    """
     context = frozen.batch.context or {}
     if context["binding"] != session.admission.identity.binding:
         return None  # The name is now that of another server.
@@ -36,7 +42,7 @@ def _has_authority(session: McplSession, subject: Json) -> bool:
             session.policy, subject["featureSet"], subject.get("channelId")
         )
     except RpcError as error:
-        return error.number == rpc.UNAVAILABLE
+        return error.number == rpc.UNAVAILABLE  # A store that cannot be read revokes nothing.
     return True
 
 
@@ -47,7 +53,7 @@ async def _ask(session: McplSession, subject: Json, batch: NoticeBatch) -> tuple
         "notices": [to_plain(notice) for notice in batch.notices],
         "dropped": batch.dropped,
     }
-    session.renders += 1
+    session.renders_in_flight += 1
     try:
         content = content_of((await session.server.request("push/render", params)).get("content"))
         if len(to_json(Message("user", content))) > limits.WRITE_BYTES:
@@ -56,5 +62,5 @@ async def _ask(session: McplSession, subject: Json, batch: NoticeBatch) -> tuple
         session.server.log.warn(f"a render failed, so its fallback is used: {error}")
         return None
     finally:
-        session.renders -= 1
+        session.renders_in_flight -= 1
     return content

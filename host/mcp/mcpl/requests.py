@@ -15,55 +15,58 @@ import trio
 from tarry.mcp import rpc
 from tarry.mcp.mcpl import schemas
 from tarry.mcp.mcpl.admission import Admission, Admitted
-from tarry.mcp.mcpl.channels import Channels
 from tarry.mcp.mcpl.commands import run_command
 from tarry.mcp.mcpl.policy import Policy, RefusalError, log_refusal
 from tarry.mcp.rpc import Json, RpcError, RpcRequest
-from tarry.mcp.server import McpServer
 from tarry.messages.errors import InvalidInputError, TarryError
 from tarry.messages.text import clean_json
 from tarry.plugin import ModeControl, Writer
 
 if TYPE_CHECKING:
-    from tarry.mcp.frames import Frames
+    from tarry.mcp.frames import FrameRouter
 
 _COMMANDS_AT_ONCE = 16
-_FLOOD_PAUSE_SECONDS = 0.01  # Other senders need many turns of the loop for one write.
+# During a flood the handler pauses after each batch. A bare checkpoint would starve other senders,
+# whose writes each take many passes of the event loop.
+_FLOOD_PAUSE_SECONDS = 0.01
 _REGISTERING = ("channels/register", "channels/changed")
 _NEVER_GRANTED = {"inference/request": "inferenceRequest", "model/info": "modelInfo"}
 
 
-class Session(Protocol):
-    """What a handler needs of the `McplSession` that starts it."""
+class SessionState(Protocol):
+    """The part of an `McplSession` that changes while its `RequestHandler` runs."""
 
-    server: McpServer
-    admission: Admission
-    channels: Channels
     policy: Policy
-    manifest_changed: trio.Event
-    renders: int
+    renders_in_flight: int
+
+    def note_manifest_changed(self) -> None: ...
 
 
 class RequestHandler:
-    """Answers the requests of one connection."""
+    """Answers the requests of one connection, and owns the count of its running host commands."""
 
     def __init__(
         self,
-        session: Session,
-        frames: "Frames",
+        session: SessionState,
+        admission: Admission,
+        frames: "FrameRouter",
         nursery: trio.Nursery,
         writer: Writer,
         mode: ModeControl,
     ) -> None:
-        self._writer = writer
-        self._mode = mode
         self._session = session
+        self._admission = admission
         self._frames = frames
         self._nursery = nursery
-        self._commands = 0
+        self._writer = writer
+        self._mode = mode
+        self._commands_running = 0
 
-    async def register_early(self, offered: Policy) -> None:
-        """Some servers read nothing until their channels are answered, not even the policy."""
+    async def register_channels_early(self, offered: Policy) -> None:
+        """Answer only the requests that register channels, until this is cancelled.
+
+        Some servers read nothing, not even their policy, until those have been answered.
+        """
         while True:
             arrived = self._frames.inbox.arrived.listen()
             for request in self._frames.inbox.take_only(*_REGISTERING):
@@ -73,21 +76,22 @@ class RequestHandler:
     async def run(self) -> None:
         inbox = self._frames.inbox
         while True:
-            while not (requests := inbox.take()):
-                await inbox.arrived.wait()
+            requests = await inbox.next_batch()
             policy = self._session.policy
-            admitted = [(each, it) for each in requests if (it := self._admit(each, policy))]
-            await self._store(admitted)
+            batch = [(each, events) for each in requests if (events := self._admit(each, policy))]
+            await self._store_and_answer(batch)
             inbox.note_handled()
             await trio.sleep(_FLOOD_PAUSE_SECONDS if inbox.is_flooded else 0)
 
-    async def _store(self, admitted: Sequence[tuple[RpcRequest, Admitted]]) -> None:
-        writes = [write for _, it in admitted for write in it.writes]
-        receipts = iter([self._writer.submit(write) for write in writes])
-        for request, it in admitted:
-            own = list(islice(receipts, len(it.writes)))
+    async def _store_and_answer(self, batch: Sequence[tuple[RpcRequest, Admitted]]) -> None:
+        """Submit all the writes before waiting for any, so that they share a commit."""
+        writes = [write for _, admitted in batch for write in admitted.writes]
+        replies = iter([self._writer.submit(write) for write in writes])
+        for request, admitted in batch:
+            own_replies = list(islice(replies, len(admitted.writes)))
             try:
-                self._answer(request, it.result([await receipt.wait() for receipt in own]))
+                receipts = [await reply.wait() for reply in own_replies]
+                self._answer(request, admitted.make_result(receipts))
             except TarryError as error:
                 self._refuse(request, error)
 
@@ -104,25 +108,28 @@ class RequestHandler:
         return outcome
 
     def _handle(self, request: RpcRequest, policy: Policy) -> Admitted | Json | None:
-        session, params = self._session, clean_json(request.params)
+        """Return the writes to store, or the result, or None if a task will answer later."""
+        admission, params = self._admission, clean_json(request.params)
         match request.method:
             case "push/event":
-                return session.admission.push(policy, params)
+                return admission.push(policy, params)
             case "channels/incoming":
-                return session.admission.incoming(policy, params)
+                return admission.incoming(policy, params)
             case "channels/register" | "channels/changed":
                 policy.require("channels.register")
-                return session.channels.change(policy, schemas.read(params, schemas.ChannelChanges))
+                return admission.channels.change(
+                    policy, schemas.read(params, schemas.ChannelChanges)
+                )
             case "channels/list":
                 policy.require("channels.register")
-                return {"channels": list(session.channels.registered.values())}
+                return {"channels": list(admission.channels.registered.values())}
             case "mcpl/manifestChanged":
-                session.manifest_changed.set()
+                self._session.note_manifest_changed()
                 return {}
             case "host/command":
                 self._start_command(request, params)
                 return None
-            case "inference/request" if session.renders:
+            case "inference/request" if self._session.renders_in_flight:
                 raise RpcError(rpc.INVALID_REQUEST, "no inference may be asked for in a render")
             case method if capability := _NEVER_GRANTED.get(method):
                 message = f"the host does not offer {capability}"
@@ -130,18 +137,18 @@ class RequestHandler:
         raise RpcError(rpc.METHOD_NOT_FOUND, f"the host has no method {request.method[:100]}")
 
     def _start_command(self, request: RpcRequest, params: object) -> None:
-        """A quiesce may wait for minutes, and intake goes on meanwhile."""
+        """Run a command in a task. A quiesce may take minutes, and events must go on meanwhile."""
 
         async def run() -> None:
             self._answer(request, await run_command(self._mode, params))
-            self._commands -= 1
+            self._commands_running -= 1
 
-        if not self._session.server.config.allow_host_commands:
+        if not self._session.policy.config.allow_host_commands:
             message, line = "host commands are denied", "allow_host_commands = true"
             raise RefusalError(rpc.CAPABILITY_DENIED, message, line, capability="hostCommands")
-        if self._commands == _COMMANDS_AT_ONCE:
+        if self._commands_running == _COMMANDS_AT_ONCE:
             raise RpcError(rpc.UNAVAILABLE, f"{_COMMANDS_AT_ONCE} host commands are running")
-        self._commands += 1
+        self._commands_running += 1
         self._nursery.start_soon(run)
 
     def _answer(self, request: RpcRequest, result: Json) -> None:
@@ -153,7 +160,7 @@ class RequestHandler:
             error = schemas.invalid("params", str(error))
         elif not isinstance(error, RpcError):
             error = RpcError(rpc.UNAVAILABLE, str(error))
-        log_refusal(self._session.server.log, error)
+        log_refusal(self._admission.log, error)
         if request.id is not None:
             body = {"code": error.number, "message": str(error), "data": error.data}
             self._frames.send({"id": request.id, "error": body})

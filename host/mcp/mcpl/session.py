@@ -1,4 +1,8 @@
-"""MCPL with one server: what outlasts its connections, and the policy exchange on each."""
+"""Agreeing on a policy with one MCPL server, at each connection and when its manifest changes.
+
+The server's *manifest* says what it can do. The host sends it a policy in `featureSets/update`,
+and the server's answer is its *receipt*. A policy gives nothing until its receipt has come.
+"""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -6,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from tarry.mcp.mcpl.admission import Admission
-from tarry.mcp.mcpl.policy import LEGACY, Policy, RefusalError, log_refusal
+from tarry.mcp.mcpl.policy import LEGACY_LINE, Policy, log_refusal
 from tarry.mcp.mcpl.requests import RequestHandler
 from tarry.mcp.rpc import Json, RpcError, ServerError
 from tarry.mcp.server import McpServer
-from tarry.plugin import ModeControl, Writer
+from tarry.plugin import ModeControl, Writer, until
 
 if TYPE_CHECKING:
     from tarry.mcp.connection import McpConnection
 
 RECEIPT_SECONDS = 10.0
-_REFETCH_SECONDS = 5.0  # The least time between two fetches of a changed manifest.
+_REFETCH_SECONDS = 5.0  # The host fetches a changed manifest no more often than this.
 
 
 class McplSession:
@@ -30,10 +34,14 @@ class McplSession:
         self.agents, self.channels = admission.agents, admission.channels
         self._writer = writer
         self._mode = mode
-        # A lost connection revokes nothing, but the next admits nothing until it has its own.
+        # The policy outlasts a lost connection. The next one agrees on its own before it admits
+        # any event.
         self.policy = Policy.presumed(server.config)
-        self.manifest_changed = trio.Event()
-        self.renders = 0  # In flight.
+        self.renders_in_flight = 0
+        self._manifest_changed = trio.Event()
+
+    def note_manifest_changed(self) -> None:
+        self._manifest_changed.set()
 
     async def serve(
         self,
@@ -41,16 +49,18 @@ class McplSession:
         *,
         task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     ) -> None:
-        """Has started once the policy is settled. Requests that come before that are held."""
+        """Agree on a policy, report that the task has started, and then answer the requests."""
         assert connection.frames
         config = self.server.config
         await self.channels.wait_loaded()
         self.channels.confirmed.clear()
         async with trio.open_nursery() as nursery:
-            handler = RequestHandler(self, connection.frames, nursery, self._writer, self._mode)
+            handler = RequestHandler(
+                self, self.admission, connection.frames, nursery, self._writer, self._mode
+            )
             match connection.capabilities:
                 case {"experimental": {"mcpl": dict(manifest)}}:
-                    await self._open_policy(connection, manifest, handler, nursery)
+                    await self._agree_on_policy(connection, manifest, handler, nursery)
                 case _:
                     self.policy = Policy.offered(config, {})
                     if config.grant and not config.legacy:
@@ -58,22 +68,20 @@ class McplSession:
             task_status.started()
             await handler.run()
 
-    def log_refusal(self, error: RpcError) -> None:
-        log_refusal(self.server.log, error)
-
-    async def _open_policy(
+    async def _agree_on_policy(
         self,
         connection: "McpConnection",
         manifest: Json,
         handler: RequestHandler,
         nursery: trio.Nursery,
     ) -> None:
+        """Set a connection's first policy. A task in `nursery` then keeps it up to date."""
         config = self.server.config
         offered = Policy.offered(config, manifest)
         answered = trio.Event()
 
         async def negotiate() -> None:
-            await self._exchange(connection, offered)
+            await self._offer(connection, offered)
             answered.set()
             await self._follow_manifest(connection, manifest)
 
@@ -82,25 +90,25 @@ class McplSession:
             self.policy = offered
             return
         with trio.move_on_after(min(RECEIPT_SECONDS, config.start_seconds / 2)):
-            async with trio.open_nursery() as early:
-                early.start_soon(handler.register_early, offered)
-                await answered.wait()
-                early.cancel_scope.cancel()
+            async with until(answered.wait):
+                await handler.register_channels_early(offered)
         if not answered.is_set():  # A late receipt still counts.
             self.policy = Policy(config, withheld=True)
-            self.server.log.advise("it does not answer featureSets/update", LEGACY)
+            self.server.log.advise("it does not answer featureSets/update", LEGACY_LINE)
 
-    async def _exchange(self, connection: "McpConnection", offered: Policy) -> None:
+    async def _offer(self, connection: "McpConnection", offered: Policy) -> None:
         """Tell the server its policy. Only its receipt puts that in force."""
         config, log = offered.config, self.server.log
         try:
-            receipt = await connection.request("featureSets/update", offered.update())
+            receipt = await connection.request("featureSets/update", offered.update_params())
         except RpcError as error:
             self.policy = offered if config.legacy else Policy(config, withheld=True)
             if config.legacy and connection.frames:
-                connection.frames.send({"method": "featureSets/update", "params": offered.update()})
+                connection.frames.send(
+                    {"method": "featureSets/update", "params": offered.update_params()}
+                )
             elif config.grant:
-                log.advise(f"it answers featureSets/update with an error ({error})", LEGACY)
+                log.advise(f"it answers featureSets/update with an error ({error})", LEGACY_LINE)
             return
         if receipt.get("accepted") is False:
             self.policy = Policy(config, withheld=True)
@@ -111,19 +119,20 @@ class McplSession:
             return
         self.policy = offered
         self.channels.changed.notify()
-        for fault in offered.faults():
-            if config.grant and isinstance(fault, RefusalError):
-                self.log_refusal(fault)
+        if config.grant:
+            for refusal in offered.refusals():
+                log_refusal(log, refusal)
 
     async def _follow_manifest(self, connection: "McpConnection", manifest: Any) -> None:
+        """Offer a new policy whenever the server says that its manifest has changed."""
         while True:
-            await self.manifest_changed.wait()
-            self.manifest_changed = trio.Event()
+            await self._manifest_changed.wait()
+            self._manifest_changed = trio.Event()
             with trio.move_on_after(RECEIPT_SECONDS), suppress(RpcError):
                 fetched = await connection.request("mcpl/manifest")
                 manifest = fetched if "version" in fetched else manifest
             offered = Policy.offered(self.server.config, manifest)
             self.policy = self.policy.narrowed(offered)
             with trio.move_on_after(RECEIPT_SECONDS):
-                await self._exchange(connection, offered)
+                await self._offer(connection, offered)
             await trio.sleep(_REFETCH_SECONDS)
