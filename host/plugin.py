@@ -36,7 +36,7 @@ from tarry.actors.runtime.retry import backoff_seconds, retrying
 from tarry.actors.service import Service, StopRequest
 from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
-from tarry.commands.command import Command, WithStatus
+from tarry.commands.command import Command, WithStatus, documented
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
@@ -80,6 +80,7 @@ __all__ = [
     "WithStatus",
     "Writer",
     "backoff_seconds",
+    "documented",
     "function_tool",
     "lasting_name",
     "retrying",

@@ -1,13 +1,14 @@
 """The host's own commands. Plugins add theirs, and a process adds `host.restart`."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import attrs
 
 from tarry.actors.runtime.nurseries import until
 from tarry.api.bodies import MessageBody, plain_entry
 from tarry.api.host import Host
-from tarry.commands.command import Caller, Command, Later, WithStatus
+from tarry.commands.command import Caller, Command, Later, WithStatus, documented
 from tarry.commands.mode import mode_commands
 from tarry.messages import limits
 from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
@@ -15,11 +16,17 @@ from tarry.messages.history import Entry
 from tarry.messages.status import Status
 from tarry.messages.writes import Draft, Receipt
 
+Address = Annotated[
+    str, documented("An agent, or agent:key, in printable text.", maxLength=limits.ADDRESS_CHARS)
+]
+Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0, exclusiveMaximum=1 << 62)]
+PageSize = Annotated[int, documented("How many entries.", minimum=1, maximum=limits.HISTORY_PAGE)]
+
 
 class SendParams(MessageBody, kw_only=True):
     """A message, where it goes, and whether to wait for the reply."""
 
-    address: str
+    address: Address
     wait: bool = False
 
 
@@ -51,7 +58,7 @@ def host_commands(host: Host) -> list[Command]:
         return acknowledge
 
     async def receipt(
-        caller: Caller, address: str, id: str, wait: bool = False
+        caller: Caller, address: Address, id: str, wait: bool = False
     ) -> WithStatus[Receipt]:
         """Say how far a write has come. With `wait`, answer once it has its reply."""
         receipts = [await host.receipt(address, id)]
@@ -59,10 +66,20 @@ def host_commands(host: Host) -> list[Command]:
         return WithStatus(receipts[0], status)
 
     async def history(
-        address: str, after: int = 0, limit: int = limits.HISTORY_PAGE, newest: bool = False
+        address: Address,
+        after: Seq = 0,
+        limit: PageSize = limits.HISTORY_PAGE,
+        newest: bool = False,
     ) -> list[Entry]:
         """Read a page of the entries past the seq `after`, or with `newest` the last page."""
         return await host.history(address, after=after, limit=limit, newest=newest)
+
+    async def cancel(address: Address) -> bool:
+        """Stop the address's turn, and its approved calls that have not started.
+
+        If the result is true, no tool starts and no reply leaves. If not, nothing was running.
+        """
+        return await host.cancel(address)
 
     async def status(addresses: int = 50) -> Status:
         """Show the mode, counters, the busiest addresses, servers, spend, hosts and alerts."""
@@ -108,7 +125,7 @@ def host_commands(host: Host) -> list[Command]:
             key="entries",
             encode=lambda entries: list(map(plain_entry, entries)),
         ),
-        Command("agent.cancel", host.cancel, "manage", f"POST {agent}/cancel", key="cancelled"),
+        Command("agent.cancel", cancel, "manage", f"POST {agent}/cancel", key="cancelled"),
         *mode_commands(host.wiring.mode),
         Command("host.status", status, "read", "GET /status"),
         Command("host.health", health, None, "GET /health", statuses=(200, 503)),

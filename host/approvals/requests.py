@@ -6,6 +6,7 @@ comes back as a write. An approving write carries the stored call, and reading i
 
 import hashlib
 from collections.abc import Callable
+from typing import Annotated
 
 import attrs
 
@@ -24,6 +25,7 @@ from tarry.plugin import (
     Tool,
     ToolOutput,
     Writer,
+    documented,
     lasting_name,
 )
 from tarry.store import approvals
@@ -34,6 +36,7 @@ PER_ADDRESS = 100
 _BATCH = 256
 _LONGEST_SECONDS = 100 * 366 * 86_400  # Keeps the expiry a date that can be written.
 _STATES: dict[str, ApprovalState] = {"approve": "approved", "deny": "denied"}
+Decision = Annotated[str, documented("Whether the call may run.", enum=list(_STATES))]
 _FATES: dict[ApprovalState, str] = {
     "approved": "was approved already, and its call has started",
     "denied": "was denied already",
@@ -86,7 +89,7 @@ class Approvals:
         """Show one approval, whatever its state."""
         return (await self._find(id)).approval
 
-    async def decide(self, id: str, decision: str) -> Approval:
+    async def decide(self, id: str, decision: Decision) -> Approval:
         """Decide a waiting call. `decision` is "approve" or "deny".
 
         Repeating a decision is harmless, and it is a conflict if another one stands. An approved

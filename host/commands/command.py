@@ -8,7 +8,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, Generic, Literal, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 import msgspec
@@ -38,6 +38,11 @@ def convert(fields: Mapping[str, Any], cls: type[T]) -> T:
         return msgspec.convert(given, cls, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidInputError(str(error)) from None
+
+
+def documented(description: str, **schema: Any) -> msgspec.Meta:
+    """Describes a parameter in OpenAPI alone. Its handler checks it, and has the clearer error."""
+    return msgspec.Meta(description=description, extra_json_schema=schema)
 
 
 def _is_list(kind: msgspec.inspect.Type) -> bool:
@@ -112,6 +117,13 @@ class Command:
     def fields(self) -> dict[str, msgspec.structs.FieldInfo]:
         """The parameters, by their names in JSON."""
         return {field.encode_name: field for field in msgspec.structs.fields(self.params)}
+
+    @property
+    def result_type(self) -> Any:
+        kind = self.types.get("return", Any)
+        while get_origin(kind) in (Callable, Awaitable, WithStatus):
+            kind = get_args(kind)[-1]
+        return kind
 
     @cached_property
     def lists(self) -> list[str]:

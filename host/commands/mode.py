@@ -1,12 +1,17 @@
 """The three commands for the host's mode. They are all that an MCPL server can be allowed."""
 
+from typing import Annotated
+
 from tarry.actors.host_mode.control import ModeControl
 from tarry.actors.runtime.nurseries import until
-from tarry.commands.command import Caller, Command
+from tarry.commands.command import Caller, Command, documented
+from tarry.messages import limits
 from tarry.messages.errors import HostStoppedError
 from tarry.messages.status import HostMode
 
 DRAIN_MS = 120_000
+_MOST_MS = limits.QUIESCE_SECONDS * 1000
+DrainMs = Annotated[float, documented("How long to wait for turns.", minimum=0, maximum=_MOST_MS)]
 
 
 def mode_commands(control: ModeControl) -> list[Command]:
@@ -17,7 +22,7 @@ def mode_commands(control: ModeControl) -> list[Command]:
     async def quiesce(
         caller: Caller,
         reason: str | None = None,
-        timeout_ms: float = DRAIN_MS,
+        timeout_ms: DrainMs = DRAIN_MS,
         abandon: bool = False,
     ) -> HostMode:
         """Stop turns from starting and writes from landing, while intake goes on.

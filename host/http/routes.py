@@ -21,6 +21,7 @@ from tarry.api.host import Host
 from tarry.commands.command import PATH_PARAMETER, Caller, Command, Params, convert
 from tarry.commands.table import CommandTable
 from tarry.http import wire
+from tarry.http.openapi import document
 from tarry.http.websocket import WebSocketSession
 from tarry.messages.codec import to_plain
 from tarry.messages.errors import InvalidInputError, NotDurableError
@@ -67,6 +68,7 @@ class Routes:
                 if by_method
             ],
             Route("/commands/{name:name}", self.by_name, methods=["POST"]),
+            Route("/openapi.json", self.openapi),
             Route("/metrics", self.metrics),
             Route("/events", EventStream(self._host, self._closing), methods=["GET"]),
             WebSocketRoute("/ws", self.websocket),
@@ -114,6 +116,9 @@ class Routes:
 
     async def websocket(self, socket: WebSocket) -> None:
         await WebSocketSession(self._host, self._commands, socket, self._closing).run()
+
+    async def openapi(self, request: Request) -> Response:
+        return wire.plain_response(document(self._commands), 200)
 
     async def metrics(self, request: Request) -> Response:
         metrics = await trio.to_thread.run_sync(import_module, "tarry.http.metrics")

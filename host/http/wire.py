@@ -11,7 +11,7 @@ from tarry.commands.command import Params, convert
 from tarry.commands.mode import DRAIN_MS
 from tarry.messages import errors, json, limits
 from tarry.messages.codec import to_plain
-from tarry.messages.text import clean, clean_json, parse_json
+from tarry.messages.text import clean, parse_json
 
 T = TypeVar("T")
 
@@ -98,8 +98,8 @@ async def read_params(request: Request, cls: type[T]) -> T:
 def dumps(plain: object) -> bytes:
     try:
         return json.dumps(plain, default=str)
-    except TypeError:  # A plugin's result may have numbers as keys, or a lone surrogate.
-        return json.dumps(clean_json(plain), default=str)
+    except TypeError:  # A plugin's result may have numbers as keys, or past 64 bits.
+        return json.lenient_dumps(plain, default=str, allow_nan=False).encode()
 
 
 def json_response(value: object, status: int = 200) -> Response:
