@@ -14,6 +14,7 @@ from tarry.messages import limits
 from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
 from tarry.messages.history import Entry
 from tarry.messages.status import Status
+from tarry.messages.work import Undelivered
 from tarry.messages.writes import Draft, Receipt
 
 Address = Annotated[
@@ -91,6 +92,10 @@ def host_commands(host: Host) -> list[Command]:
         report = Health(not problems, problems, quiesced, host.oldest_wait_seconds())
         return WithStatus(report, 503 if problems else 200)
 
+    async def undelivered() -> list[Undelivered]:
+        """List up to 1,000 replies that have not arrived, the failed ones first."""
+        return await outbox.undelivered()
+
     async def resend(id: str) -> int:
         """Send a failed reply again, with no new model call."""
         return await outbox.resend(id)
@@ -129,7 +134,7 @@ def host_commands(host: Host) -> list[Command]:
         *mode_commands(host.wiring.mode),
         Command("host.status", status, "read", "GET /status"),
         Command("host.health", health, None, "GET /health", statuses=(200, 503)),
-        Command("reply.list", outbox.undelivered, "read", "GET /replies", key="replies"),
+        Command("reply.list", undelivered, "read", "GET /replies", key="replies"),
         Command("reply.resend", resend, "manage", "POST /replies/{id}/resend", key="resent"),
         Command("reply.resend_all", resend_all, "manage", "POST /replies/resend", key="resent"),
         Command("reply.discard", discard, "manage", "POST /replies/{id}/discard", key="discarded"),

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from tarry.messages.config import HostConfig, split_listen
 from tarry.store.forks import disown
 
-_ports: list[int] = []  # Those of every host that is open in this process.
+_ports: list[int] = []  # These are the ports of every host that is open in this process.
 
 
 @contextmanager

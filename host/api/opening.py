@@ -66,7 +66,7 @@ async def open_host(
         finally:
             with trio.move_on_after(_CLOSE_SECONDS, shield=True):
                 await _close(wiring, platform)
-        if failure:  # Raised out here, so that callers get it as it was and not in a group.
+        if failure:  # It is raised out here, so that callers do not get it inside a group.
             raise failure
 
 

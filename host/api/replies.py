@@ -18,14 +18,14 @@ from tarry.messages.writes import Receipt
 from tarry.store import reads
 from tarry.supervisor.flushes.state import FlushState
 
-_POLL_SECONDS = 1.0  # For what ends a wait without a turn here, such as a retraction.
+_POLL_SECONDS = 1.0  # Polling finds what ends a wait without a turn here, such as a retraction.
 
 
 class Replies:
     """Owns the callers that wait for a reply, and tells each when its turn has ended."""
 
     def __init__(self, disk: FlushState, reader: Reader, events: Events) -> None:
-        self.turns = 0  # How many have ended so far.
+        self.turns = 0  # This counts the turns that have ended.
         self._disk = disk
         self._reader = reader
         self._events = events

@@ -13,7 +13,7 @@ from tarry.messages.writes import agent_of
 from tarry.supervisor.addresses import AwakeAddress
 from tarry.supervisor.flushes.state import FlushState
 
-STALL_SECONDS = 60.0  # How long an address may be parked, or wait for a turn, on a healthy host.
+STALL_SECONDS = 60.0  # A host is unhealthy once a turn has been parked for longer than this.
 
 
 @attrs.frozen

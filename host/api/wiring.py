@@ -74,7 +74,7 @@ class Wiring:
         signals = self._signals = Signals(now, shared=shared)
         self.intake = Intake(config, platform, gate)
 
-        # The way to disk, and back from it.
+        # These parts write to disk, and read from it.
         self.store = Store(platform.backend, platform.run_id)
         disk = self.disk = FlushState(
             config.host,
@@ -89,12 +89,12 @@ class Wiring:
         reader = self.reader = Reader(self.store, platform.start_job)
         self.replies = Replies(disk, reader, events)
 
-        # The host's mode.
+        # These parts read and change the host's mode.
         self._keeper = RecordKeeper(platform, record)
         self.mode = ModeControl(Mailbox(), gate, disk, self._keeper)
         self.canceller = Canceller(platform, gate, writer, disk, events)
 
-        # Plugins, and the agents that their parts go into.
+        # Plugins come before the agents, since their parts go into the agents.
         sinks: dict[str, ChannelSink] = {}
         toolboxes: dict[str, Toolbox] = {}
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
@@ -116,7 +116,7 @@ class Wiring:
         self.hooks = _by_name("a hook", [item for each in parts for item in each.routes.items()])
         self.validate()
 
-        # The supervisors.
+        # The supervisors come last, since they run all the rest.
         self.coalescer: Mailbox[CoalescerMessage] = Mailbox()
         self.cluster = Cluster(platform, gate, writer, disk, signals, self.replies.look_again)
         self.addresses: AddressSupervisor = AddressSupervisor(

@@ -34,7 +34,7 @@ from tarry.store.atomic import Atomic
 LISTED = 10_000
 PER_ADDRESS = 100
 _BATCH = 256
-_LONGEST_SECONDS = 100 * 366 * 86_400  # Keeps the expiry a date that can be written.
+_LONGEST_SECONDS = 100 * 366 * 86_400  # This keeps the expiry a date that can be written.
 _STATES: dict[str, ApprovalState] = {"approve": "approved", "deny": "denied"}
 Decision = Annotated[str, documented("Whether the call may run.", enum=list(_STATES))]
 _FATES: dict[ApprovalState, str] = {
@@ -78,7 +78,8 @@ class Approvals:
     _outbox: Outbox
     _now: Callable[[], float]
     _shared: bool
-    _unannounced: dict[str, Approval] = attrs.Factory(dict)  # Asked here, and not yet seen stored.
+    # These were asked for on this host, and have not been seen in the store yet.
+    _unannounced: dict[str, Approval] = attrs.Factory(dict)
 
     async def pending(self) -> list[Approval]:
         """List the calls that wait for a decision, and then approved ones that have not started."""

@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = args.run(args) or 0
         sys.stdout.flush()
-    except BrokenPipeError:  # As in `tarry history oncall | head`.
+    except BrokenPipeError:  # The reader has left, as in `tarry history oncall | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (TarryError, OSError) as error:

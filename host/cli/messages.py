@@ -77,7 +77,7 @@ def _say_reply(receipt: Fields) -> None:
 def chat(args: Namespace) -> None:
     """Talk to an agent, a line at a time. Ctrl-D leaves."""
     client, prompt = Client(args.config), ""
-    client.call("agent.history", address=args.address, limit=1)  # Fail before anyone types.
+    client.call("agent.history", address=args.address, limit=1)  # This fails before anyone types.
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     if sys.stdin.isatty():
@@ -95,7 +95,7 @@ def chat(args: Namespace) -> None:
 def history(args: Namespace) -> None:
     """Print a history, oldest first."""
     pages = filter(None, _pages(Client(args.config), args))
-    if args.json:  # One JSON value, printed a page at a time.
+    if args.json:  # The output is one JSON value, printed a page at a time.
         print(json.lenient_dumps({"entries": next(pages, [])}).removesuffix("]}"), end="")
         for page in pages:
             print(",", json.lenient_dumps(page)[1:-1], end="")

@@ -93,7 +93,7 @@ def restart(args: Namespace) -> None:
 
     client, asked = Client(args.config), time.monotonic()
     with progress("Checking the config, and waiting for live turns"), ExitStack() as stack:
-        upgrade = _offer_upgrade(client, stack)
+        upgrade = _propose_upgrade(client, stack)
         body = _drain(args) | ({"upgrade": upgrade} if upgrade else {})
         plan = client.call("host.restart", **body, seconds=args.timeout + 2 * _RESTART_SECONDS)
     with progress("Replacing the process"):
@@ -111,8 +111,8 @@ def restart(args: Namespace) -> None:
     _say_mode(args, status["hostMode"])
 
 
-def _offer_upgrade(client: Client, stack: ExitStack) -> str | None:
-    """Offer this installation to the host, and give the key. None if it is the host's own."""
+def _propose_upgrade(client: Client, stack: ExitStack) -> str | None:
+    """Propose this installation to the host. Returns the key, or None if the host runs on it."""
     from tarry.process.upgrade import Installation, offer, python_of
 
     here, host = Installation.current(), find_host(client.data_dir)

@@ -21,7 +21,7 @@ from tarry.console.watch import Watch
 
 _FRAME_SECONDS = 1 / 15
 _STALEST_SECONDS = 2.0
-# How long to rest for each second spent drawing, so that a busy host keeps its processor.
+# The console rests this long for each second of drawing, so that a busy host keeps its processor.
 _REST_WHEN_CALM, _REST_WHEN_BUSY = 5, 80
 
 

@@ -1,6 +1,5 @@
 """What each key does. No single key changes the host: each action asks first."""
 
-import json
 import uuid
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -13,6 +12,7 @@ from tarry.console.source import Source
 from tarry.console.state import Page, Prompt, Question, Refusal, State
 from tarry.console.terminal import Key, Paste
 from tarry.console.watch import FAILURES, Watch
+from tarry.messages import json
 from tarry.messages.errors import ModeChangeError
 from tarry.messages.status import HostMode
 
@@ -67,14 +67,18 @@ def _ways_out(error: Exception) -> tuple[str, ...]:
 
 @attrs.define
 class Controls:
+    """Turns keys into changes of the state and into commands. It owns the unsent messages."""
+
     source: Source
     state: State
     watch: Watch
-    nursery: trio.Nursery  # Of the actions. Cancelling it quits.
+    nursery: trio.Nursery  # The actions run here. Cancelling it quits.
     on_change: Callable[[], None]
-    quit_warning: str = ""  # If quitting does more than detach.
-    _drafts: dict[str, Prompt] = attrs.Factory(dict)  # By address, until the host has them.
-    _failed: dict[tuple[str, str], str] = attrs.Factory(dict)  # The id, by address and text.
+    quit_warning: str = ""  # It is set if quitting does more than detach.
+    # Each address's draft is kept until the host has it.
+    _drafts: dict[str, Prompt] = attrs.Factory(dict)
+    # The id of a failed send is kept by its address and text, so that a retry is the same write.
+    _failed: dict[tuple[str, str], str] = attrs.Factory(dict)
 
     def press(self, key: Key) -> None:
         dialog = self.state.dialog
@@ -187,7 +191,7 @@ class Controls:
             await self.source.decide(approval.id, decision)
             return f"{'Approved' if decision == 'approve' else 'Denied'} {approval.tool}."
 
-        arguments = json.dumps(approval.arguments, indent=2, ensure_ascii=False)
+        arguments = json.lenient_dumps(approval.arguments, indent=2, ensure_ascii=False)
         tool = f"{approval.tool} of {approval.server}" if approval.server else approval.tool
         text = f"{approval.agent} asks to call {tool} with {arguments}"
         self._ask(f"{decision.title()} {approval.tool}?", text, decide)

@@ -11,7 +11,7 @@ from tarry.messages.status import AddressStatus, Status
 from tarry.messages.work import Approval
 from tarry.messages.writes import agent_of
 
-ENTRIES = 100  # Of the selected history.
+ENTRIES = 100  # The console keeps this many entries of the selected history.
 ENTRY_CHARS = 4_000
 _LOG_LINES = 1_000
 _SAMPLES = 200
@@ -66,7 +66,7 @@ class Transcript:
     address: str = ""
     entries: list[Entry] = attrs.Factory(list)
     streaming: str = ""
-    problem: str = ""  # Why it could not be read.
+    problem: str = ""  # This says why the history could not be read.
 
     @property
     def settled(self) -> int:
@@ -104,6 +104,8 @@ class Prompt:
 
 @attrs.frozen
 class Question:
+    """A box that asks before an action. `accept` is called if the user agrees."""
+
     title: str
     text: str
     accept: Callable[[], None]
@@ -111,8 +113,10 @@ class Question:
 
 @attrs.frozen
 class Refusal:
+    """Why the host refused an action, and the commands that are the ways out."""
+
     text: str
-    commands: tuple[str, ...] = ()  # The ways out.
+    commands: tuple[str, ...] = ()
 
 
 def _urgency(row: AddressStatus) -> tuple[int, bool, bool, int, str]:
@@ -125,20 +129,23 @@ Page = Literal["main", "details", "log", "help"]
 
 @attrs.define
 class State:
-    now: float = 0.0  # In seconds since the epoch.
+    """Owns what the host last reported, and what the user has selected or is typing."""
+
+    now: float = 0.0  # The date is in seconds since the epoch.
     status: Status | None = None
-    lost: str = ""  # Why the host does not answer. Meanwhile `status` is the last that it gave.
+    lost: str = ""  # This says why the host does not answer, while `status` is its last answer.
     approvals: Sequence[Approval] = ()
     pulse: Pulse = attrs.Factory(Pulse)
     transcript: Transcript = attrs.Factory(Transcript)
-    log: deque[str] = attrs.Factory(lambda: deque(maxlen=_LOG_LINES))  # What this process printed.
+    # The log has what this process printed.
+    log: deque[str] = attrs.Factory(lambda: deque(maxlen=_LOG_LINES))
     caption: str = ""
     page: Page = "main"
-    scroll: int = 0  # In lines, of whatever is in front.
+    scroll: int = 0  # Whatever is in front is scrolled by this many lines.
     dialog: Prompt | Question | None = None
-    refusal: Refusal | None = None  # Of the last action. It stays until the next, or escape.
-    note: str = ""  # What became of the last action.
-    chosen: str = ""  # The id of an approval.
+    refusal: Refusal | None = None  # A refusal stays until the next action, or escape.
+    note: str = ""  # The note says what became of the last action.
+    chosen: str = ""  # This is the id of the approval that the keys decide.
 
     def report(self, status: Status) -> None:
         self.status, self.lost = status, ""

@@ -16,7 +16,7 @@ from prompt_toolkit.keys import Keys
 
 from tarry.messages.text import printable
 
-# The alternate screen, no cursor, no wrapping at the margin, and bracketed paste.
+# These codes switch the alternate screen, the cursor, wrapping at the margin and bracketed paste.
 ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h"
 LEAVE = "\x1b[0m\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
 _ESCAPE_SECONDS = 0.25  # An escape that nothing follows for this long is the key itself.
@@ -27,10 +27,12 @@ _NAMES = {"c-m": "enter", "c-j": "enter", "c-h": "backspace", "c-i": "tab"}
 
 @attrs.frozen
 class Paste:
+    """Text that was pasted, and so must not be taken for keys."""
+
     text: str
 
 
-Key = str | Paste  # A character, or a name such as "up" or "c-c".
+Key = str | Paste  # A key is a character, or a name such as "up" or "c-c".
 
 
 def is_usable() -> bool:
@@ -46,6 +48,8 @@ def _key(press: KeyPress) -> Key:
 
 
 class Terminal:
+    """Owns the keyboard, and the lines that are on the screen now."""
+
     def __init__(self, stdin: TextIO, screen: int) -> None:
         self.input = Vt100Input(stdin)
         self._screen = screen
@@ -77,12 +81,14 @@ class Terminal:
             for row, line in enumerate(lines)
             if shown[row : row + 1] != [line]
         ]
-        if changes:  # As one synchronized update, where the terminal has those.
+        if changes:  # The changes go as one synchronized update, where the terminal has those.
             await self.write(f"\x1b[?2026h{''.join(changes)}\x1b[?2026l")
 
     async def write(self, text: str) -> None:
         """On a thread, as a terminal that has stopped reading must not stop the host."""
-        screen = os.dup(self._screen)  # The thread's own, as it may outlast the console.
+        screen = os.dup(
+            self._screen
+        )  # The thread gets its own copy, as it may outlast the console.
 
         def write() -> None:
             with self._writing, open(screen, "w", errors="replace") as file:

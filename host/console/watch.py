@@ -35,6 +35,8 @@ async def _rest(since: float, unless: trio.Event) -> None:
 
 
 class Watch:
+    """Owns the tasks that ask the host for news, and puts their answers into the state."""
+
     def __init__(self, source: Source, state: State, on_change: Callable[[], None]) -> None:
         self._source = source
         self._state = state
@@ -130,6 +132,6 @@ class Watch:
                         return
                     await self._read(transcript)
                     transcript.streaming = ""
-                else:  # A retry, or a gap in the events.
+                else:  # The model starts again, or some events were missed.
                     transcript.streaming = ""
                 self._on_change()

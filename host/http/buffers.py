@@ -9,7 +9,7 @@ from starlette.types import Message
 from tarry.actors.mailbox import Signal
 
 _BYTES_AHEAD = 256 << 10
-_BYTES_A_MESSAGE = 64  # So that empty messages count too.
+_BYTES_A_MESSAGE = 64  # Each message adds this to its size, so that empty ones count too.
 
 
 def _size(message: Message) -> int:
@@ -58,7 +58,7 @@ class SendBuffer:
     def __init__(self, stream: trio.SocketStream) -> None:
         self._stream = stream
         self._chunks: list[bytes] = []
-        self._bytes = 0  # Those being sent included.
+        self._bytes = 0  # This includes the bytes that are being sent.
         self._ended = False
         self._added = Signal()
         self._sent = Signal()

@@ -23,17 +23,21 @@ from tarry.http.buffers import ReceiveBuffer, SendBuffer
 
 logger = logging.getLogger("tarry.http")
 
-SILENCE_SECONDS = 620.0  # Longer than proxies and clients keep theirs, so they are first to close.
+SILENCE_SECONDS = 620.0  # Proxies and clients give up sooner, so they are the first to close.
 _LINGER_SECONDS = 5.0
 _GLANCE_SECONDS = 0.002
 
 
 class _Protocol(H11Protocol):
+    """hypercorn's HTTP/1.1, which here never upgrades to HTTP/2."""
+
     async def _check_protocol(self, event: h11.Request) -> None:
-        """Pass over offers of HTTP/2, whose connections could not be handed over."""
+        """Ignore a request for HTTP/2, whose connections could not be handed over."""
 
 
 class Connection:
+    """Owns one socket, the bytes that wait to be sent on it, and the tasks of its requests."""
+
     def __init__(self, app: ASGIApp, config: Config, stream: trio.SocketStream) -> None:
         self.answers_pending: set[trio.Event] = set()
         self._stream = stream
@@ -80,7 +84,7 @@ class Connection:
         while not self._closed:
             http = self._protocol.connection
             if self._releasing and http.their_state is h11.DONE:
-                await trio.sleep(_GLANCE_SECONDS)  # Its answer is on the way.
+                await trio.sleep(_GLANCE_SECONDS)  # The request's answer is on the way.
                 continue
             if self._releasing and http.their_state is h11.IDLE and not http.trailing_data[0]:
                 return True
@@ -92,7 +96,7 @@ class Connection:
                 await self._protocol.handle(RawData(data))
             if data == b"" or (data is None and is_their_turn and not self._releasing):
                 return False
-        # Closing with their bytes unread would reset the connection, and take our answer with it.
+        # Closing with the client's bytes unread would reset the connection, and lose the answer.
         with trio.move_on_after(_LINGER_SECONDS):
             while not self._releasing and await self._receive(math.inf):
                 pass

@@ -40,6 +40,8 @@ def _family(name: str, about: str, values: float | dict[str, float], label: str 
 
 @attrs.frozen(eq=False)
 class _Collector:
+    """Gives Prometheus's client the metrics of one scrape."""
+
     status: Status
     folder: Folder
 

@@ -77,7 +77,7 @@ def _operation(command: Command, schemas: Schemas) -> Schema:
             {status: _response(HTTPStatus(status).phrase, result) for status in command.statuses}
         ),
         "x-right": command.right,
-        "x-parameters": list(command.fields),  # Those that it takes when it is called by its name.
+        "x-parameters": list(command.fields),  # `tarry call` lists these.
         **({} if command.right else {"security": []}),
     }
     in_path, in_body = PATH_PARAMETER.findall(command.path), {}

@@ -10,7 +10,7 @@ class Port:
     """A listening socket, which outlives the process when the host restarts in place."""
 
     listener: socket.socket
-    connections: list[socket.socket] = attrs.Factory(list)  # Kept alive, and between requests.
+    connections: list[socket.socket] = attrs.Factory(list)  # These await their next request.
 
     @property
     def url(self) -> str:

@@ -16,6 +16,8 @@ logger = logging.getLogger("tarry.http")
 
 
 class HttpServer:
+    """Owns the connections of one port while it serves. The port itself outlives it."""
+
     def __init__(self, app: ASGIApp, port: Port) -> None:
         self._port = port
         self._app = app

@@ -113,6 +113,7 @@ def test_webhooks_can_have_a_port_that_serves_nothing_else(tmp_path):
         host.url = json.loads((host.data_dir / "host.json").read_text())["hooksUrl"]
         assert host.post("/hooks/ci", {"a": 1}, headers=sender).status == 202
         assert (host.post("/quiesce").status, host.get("/status").status) == (404, 404)
+        assert host.post("/commands/host.quiesce").status == host.get("/openapi.json").status == 404
 
 
 def test_under_systemd_it_takes_the_socket_and_says_when_it_is_ready(tmp_path):

@@ -24,7 +24,7 @@ _WIDE = 100
 _GAUGE = 8
 _LEAST_STEP = 12
 
-Cells = dict[str, tuple[str, str] | Text]  # By column. A pair is a text and its style.
+Cells = dict[str, tuple[str, str] | Text]  # The keys are columns. A pair is a text and its style.
 
 
 def _widths(state: State, width: int) -> dict[str, int]:

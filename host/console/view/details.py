@@ -1,6 +1,5 @@
 """The host beyond its addresses: approvals, alerts, spend, servers, other hosts and actors."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from rich.text import Text
 from tarry.console.state import State
 from tarry.console.view import parts
 from tarry.console.view.parts import amount, plain, spread
+from tarry.messages import json
 from tarry.messages.status import ActorStatus, Status
 from tarry.printing import count
 
@@ -20,6 +20,8 @@ _ACTOR_COLUMNS = 19
 
 @attrs.frozen
 class Section:
+    """The title and the lines of one box."""
+
     title: str
     lines: list[Text]
     style: str = "dim"
@@ -27,7 +29,7 @@ class Section:
 
 def approval_line(state: State) -> Text:
     assert state.approval
-    arguments = json.dumps(state.approval.arguments, ensure_ascii=False)
+    arguments = json.lenient_dumps(state.approval.arguments, ensure_ascii=False)
     return Text.assemble(
         plain(state.approval.agent),
         (" asks for " if state.approval.state == "pending" else " is approved to run ", "dim"),

@@ -8,7 +8,7 @@ from tarry.console.view import parts
 from tarry.console.view.details import Section, approval_line
 from tarry.console.view.parts import keys, plain
 
-# Each key, what it does, and the command that does the same.
+# Each row has a key, what it does, and the command that does the same.
 HELP = (
     ("↑ ↓", "Select an address (also k and j)", ""),
     ("/", "Go to any address by name", "tarry history ADDRESS"),

@@ -78,12 +78,12 @@ def _roomy(state: State, width: int, height: int) -> Layout:
     height -= charts_height
     table, side = height * 2 // 5, min(max(width // 3 - 2, 42), 62)
     main, rest = width - side, height - table
-    story = transcript(state, main, rest)
+    history = transcript(state, main, rest)
     if main >= _ROOMY_COLUMNS:  # The table is wide enough beside the sidebar.
-        left = _split([(addresses(state, main, table), table), (story, rest)])
+        left = _split([(addresses(state, main, table), table), (history, rest)])
         body = _split([(left, main), (_sidebar(state, side, height), side)], "row")
     else:
-        below = _split([(story, main), (_sidebar(state, side, rest), side)], "row")
+        below = _split([(history, main), (_sidebar(state, side, rest), side)], "row")
         body = _split([(addresses(state, width, table), table), (below, rest)])
     return _split([(_split(charts, "row"), charts_height), (body, height)])
 

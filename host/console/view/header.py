@@ -80,6 +80,8 @@ def banners(state: State, width: int) -> list[Text]:
 
 @attrs.frozen
 class Series:
+    """One rate over time, with its label and its unit."""
+
     name: str
     values: Sequence[float]
     unit: str

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from tarry.messages.text import printable
 
-BORDER_COLUMNS, BORDER_LINES = 4, 2  # What a box takes, with its padding.
+BORDER_COLUMNS, BORDER_LINES = 4, 2  # A box's border and padding take this much.
 _BARS = " ▁▂▃▄▅▆▇█"
 _LINE_CHARS = 1_000
 _measure = Console(width=80)

@@ -1,6 +1,5 @@
 """The selected address's history, with the answer that is streaming in."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
 
@@ -11,6 +10,7 @@ from rich.text import Text
 from tarry.console.state import ENTRY_CHARS, State
 from tarry.console.view import parts
 from tarry.console.view.parts import plain
+from tarry.messages import json
 from tarry.messages.history import Entry
 from tarry.messages.status import AddressStatus
 from tarry.messages.writes import agent_of
@@ -25,6 +25,8 @@ _DAY_SECONDS = 86_400
 
 @attrs.frozen
 class Speech:
+    """What one speaker said, and how it is drawn in the transcript."""
+
     name: str
     mark: str
     colour: str
@@ -74,7 +76,7 @@ def _speeches(entry: Entry, agent: str, tools: Mapping[str, str], now: float) ->
         if text:
             yield Speech(agent, "◆", "magenta", text, when=when)
         for call in message.calls:
-            arguments = json.dumps(call.arguments, ensure_ascii=False)[:ENTRY_CHARS]
+            arguments = json.lenient_dumps(call.arguments, ensure_ascii=False)[:ENTRY_CHARS]
             text = f"{call.name} {arguments}"
             yield Speech(agent, "→", "magenta", text, "cyan", when=when, most_lines=_RESULT_LINES)
     else:
