@@ -7,21 +7,21 @@ from email.utils import parsedate_to_datetime
 from time import time
 from typing import TYPE_CHECKING
 
-import orjson
 import trio
 
 from tarry.actors.ports import PostError
+from tarry.messages import json
 from tarry.messages.limits import POST_SECONDS
 
 if TYPE_CHECKING:
     import httpx2
 
 _LONGEST_RETRY_AFTER_SECONDS = 3_600.0
-_posting = ContextVar("posting", default=False)
+_is_posting = ContextVar("posting", default=False)
 
 
 def parse_retry_after(value: str | None) -> float | None:
-    """`Retry-After` is a number of seconds or a date."""
+    """Read `Retry-After`, which is a number of seconds or a date. A bad value counts as none."""
     if value is None:
         return None
     try:
@@ -32,15 +32,15 @@ def parse_retry_after(value: str | None) -> float | None:
     return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER_SECONDS)
 
 
-def _is_not_ours(record: logging.LogRecord) -> bool:
-    """httpx2 logs each request's URL, into whatever log the program around the host keeps."""
-    return not _posting.get()
+def _is_outside_a_post(record: logging.LogRecord) -> bool:
+    """Filter out httpx2's lines about posts, which would put their URLs in the program's log."""
+    return not _is_posting.get()
 
 
 def _new_client() -> "httpx2.AsyncClient":
     import httpx2
 
-    logging.getLogger("httpx2").addFilter(_is_not_ours)
+    logging.getLogger("httpx2").addFilter(_is_outside_a_post)
     return httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
 
 
@@ -49,22 +49,23 @@ class HttpPoster:
 
     def __init__(self) -> None:
         self._client: httpx2.AsyncClient | None = None
-        self._starting = trio.Lock()
+        self._making_client = trio.Lock()
 
     async def post(self, url: str, body: object, headers: Mapping[str, str]) -> None:
-        async with self._starting:  # The import and the certificates would stall the loop.
+        # The client is made on a thread, as the import and the certificates are slow.
+        async with self._making_client:
             client = self._client = self._client or await trio.to_thread.run_sync(_new_client)
         import httpx2
 
         headers = {"Content-Type": "application/json", **headers}
-        posting = _posting.set(True)
+        token = _is_posting.set(True)
         try:
             with trio.fail_after(POST_SECONDS):
-                response = await client.post(url, content=orjson.dumps(body), headers=headers)
+                response = await client.post(url, content=json.dumps(body), headers=headers)
         except (httpx2.HTTPError, httpx2.InvalidURL, trio.TooSlowError) as error:
             raise PostError(f"no answer ({type(error).__name__})") from None
         finally:
-            _posting.reset(posting)
+            _is_posting.reset(token)
         if not response.is_success:
             wait = parse_retry_after(response.headers.get("Retry-After"))
             raise PostError(f"HTTP {response.status_code}", response.status_code, wait)

@@ -1,1 +1,1 @@
-"""Models: one small interface, and the providers behind it."""
+"""The providers behind the `Model` port. `choose` picks one from an agent's config."""

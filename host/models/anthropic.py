@@ -1,19 +1,21 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API.
 
-import json
+The API caches a request up to each *breakpoint*, which is a block marked with `cache_control`.
+"""
+
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
-import orjson
 
 from tarry.actors.ports import ModelError, Progress, ToolSpec
+from tarry.messages import json
 from tarry.messages.history import Block, Image, Message, Text, Thinking, ToolCall, Usage
-from tarry.models import wire
+from tarry.models import failures, formats
 from tarry.models.http import HttpModel
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
-_LOOKBACK_BLOCKS = 20  # How far back from a breakpoint the API looks for a cached prefix.
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+_LOOKBACK_BLOCKS = 20  # The API looks this far back from a breakpoint for a cached prefix.
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 _DELTA_KEYS = {
     "text_delta": "text",
@@ -24,7 +26,9 @@ _DELTA_KEYS = {
 
 
 class AnthropicModel(HttpModel):
-    quirks = ("cache_control",)  # Not every server takes the request's own breakpoint.
+    """A model behind the Messages API."""
+
+    quirks = ("cache_control",)  # Not every server takes this key at the top of a request.
 
     def start(self) -> "AnthropicConversation":
         return AnthropicConversation(self)
@@ -39,43 +43,47 @@ class AnthropicModel(HttpModel):
 
     def _settings(self, system: str, tools: Sequence[ToolSpec]) -> dict[str, Any]:
         settings: dict[str, Any] = {"max_tokens": self._config.output_tokens}
-        if "cache_control" not in self.refuses:
-            settings |= _CACHED  # It stands for a breakpoint on the last block, and moves no byte.
+        if "cache_control" not in self.quirks_seen:
+            # Here it marks whichever block is last, so the encoded history need not change.
+            settings |= _BREAKPOINT
         if tools:
             settings["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
                 for tool in tools
             ]
         if system.strip():  # The cache runs from the tools through the system prompt.
-            settings["system"] = [{"type": "text", "text": system, **_CACHED}]
+            settings["system"] = [{"type": "text", "text": system, **_BREAKPOINT}]
         elif tools:
-            settings["tools"][-1] |= _CACHED
+            settings["tools"][-1] |= _BREAKPOINT
         return settings
 
 
-def _plain(blocks: list[dict[str, Any]]) -> object:
-    """Mere text goes as a string. Some chat templates show a model nothing of a list."""
+def _as_content(blocks: list[dict[str, Any]]) -> object:
+    """Join blocks that are all text into a string, since some chat templates ignore a list."""
     texts = [block["text"] for block in blocks if block["type"] == "text"]
     return "\n".join(texts) if len(texts) == len(blocks) else blocks
 
 
 def _with_breakpoint(encoded: memoryview) -> bytes:
-    message = orjson.loads(encoded[:-1])
+    """Encode one message of the history again, with a breakpoint on its last block."""
+    message = json.loads(encoded[:-1])
     if isinstance(message["content"], str):
         message["content"] = [{"type": "text", "text": message["content"]}]
-    message["content"][-1] |= _CACHED
-    return orjson.dumps(message) + b","
+    message["content"][-1] |= _BREAKPOINT
+    return json.dumps(message) + b","
 
 
 class AnthropicConversation:
+    """Owns one history, encoded as the `messages` of a request, and knows how far it is cached."""
+
     def __init__(self, model: AnthropicModel) -> None:
         self._model = model
-        self._history = bytearray()  # Each message, with a comma after it.
-        self._role = ""
+        self._history = bytearray()  # It has the JSON of each message, with a comma after each.
+        self._last_role = ""
         self._results: list[dict[str, Any]] = []  # A round's results share one message.
-        self._last = slice(0, 0)  # Where the last message is,
-        self._cached = slice(0, 0)  # and the one that ended the last answered request,
-        self._blocks = 0  # and how many blocks have followed that.
+        self._last_message = slice(0, 0)  # These slices are places in `_history`.
+        self._last_cached = slice(0, 0)  # This message ended the last request that was answered.
+        self._blocks_since_cached = 0
 
     def append(self, message: Message, header: str = "") -> None:
         blocks = [encoded for block in message.content if (encoded := self._encode(block))]
@@ -83,14 +91,14 @@ class AnthropicConversation:
             result = {
                 "type": "tool_result",
                 "tool_use_id": message.call_id,
-                "content": _plain(blocks) or wire.NO_OUTPUT,
+                "content": _as_content(blocks) or formats.NO_OUTPUT,
             }
             self._results.append(result | {"is_error": True} if message.is_error else result)
             return
-        self._end_round()
+        self._add_results()
         if message.role == "assistant":
             while blocks and blocks[-1]["type"] not in ("text", "tool_use"):
-                blocks.pop()
+                blocks.pop()  # The API refuses an answer that ends in thinking.
         elif header and blocks and blocks[0]["type"] == "text":
             blocks[0]["text"] = f"{header}\n{blocks[0]['text']}"
         elif header:
@@ -100,19 +108,20 @@ class AnthropicConversation:
 
     async def complete(self, system: str, tools: Sequence[ToolSpec], progress: Progress) -> Message:
         model = self._model
-        self._end_round()
-        if self._role != "user":
-            self._add("user", [{"type": "text", "text": wire.GO_ON}])
+        self._add_results()
+        if self._last_role != "user":
+            self._add("user", [{"type": "text", "text": formats.GO_ON}])
 
-        def body() -> bytes:
-            cached, head = self._cached, model.head(system, tools)
+        def build_body() -> bytes:
+            cached, head = self._last_cached, model.request_head(system, tools)
             with memoryview(self._history) as history:
-                if self._blocks < _LOOKBACK_BLOCKS or not cached.stop:
+                if self._blocks_since_cached < _LOOKBACK_BLOCKS or not cached.stop:
                     return b"".join((head, history[:-1], b"]}"))
+                # The cached prefix ends too far back for the API to find it without a mark.
                 before, after = history[: cached.start], history[cached.stop : -1]
                 return b"".join((head, before, _with_breakpoint(history[cached]), after, b"]}"))
 
-        return await model.stream(body, _Assembler(model.name, progress), progress)
+        return await model.stream(build_body, _MessagesAssembler(model.name, progress), progress)
 
     def _encode(self, block: Block) -> dict[str, Any] | None:
         match block:
@@ -124,94 +133,102 @@ class AnthropicConversation:
             case Thinking(model, exact):
                 return exact if model == self._model.name else None
             case ToolCall(call_id, name, arguments):
-                name = wire.replayable_name(name)
+                name = formats.replayable_name(name)
                 return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
-    def _end_round(self) -> None:
+    def _add_results(self) -> None:
         if self._results:
             self._add("user", self._results)
             self._results = []
 
     def _add(self, role: str, blocks: list[dict[str, Any]]) -> None:
-        if role == "assistant" and self._role != "user":
-            self._add("user", [{"type": "text", "text": wire.GO_ON}])
+        if role == "assistant" and self._last_role != "user":
+            self._add("user", [{"type": "text", "text": formats.GO_ON}])
         if role == "assistant":
-            self._cached, self._blocks = self._last, 0
+            self._last_cached, self._blocks_since_cached = self._last_message, 0
         start = len(self._history)
-        self._history += orjson.dumps({"role": role, "content": _plain(blocks)}) + b","
-        self._last, self._role = slice(start, len(self._history)), role
-        self._blocks += len(blocks)
+        self._history += json.dumps({"role": role, "content": _as_content(blocks)}) + b","
+        self._last_message, self._last_role = slice(start, len(self._history)), role
+        self._blocks_since_cached += len(blocks)
 
 
 @attrs.define
-class _Part:
+class _PartialBlock:
+    """One content block: the event that started it, and the pieces that have followed."""
+
     start: dict[str, Any]
     pieces: dict[str, list[str]] = attrs.Factory(dict)
 
     def whole(self, key: str) -> str:
-        return wire.joined([str(self.start.get(key) or ""), *self.pieces.get(key, ())])
+        return formats.joined([str(self.start.get(key) or ""), *self.pieces.get(key, ())])
 
 
-class _Assembler:
+class _MessagesAssembler:
+    """Owns the pieces of one answer while they stream in as events of the Messages API."""
+
     def __init__(self, model: str, progress: Progress) -> None:
         self.ended = False
         self._model = model
         self._progress = progress
-        self._parts: dict[int, _Part] = {}
+        self._parts: dict[int, _PartialBlock] = {}
         self._counts: dict[str, int] = {}
-        self._stop: str | None = None
+        self._stop_reason: str | None = None
 
     def feed(self, event: Any) -> None:
         match event["type"] if event is not None else "message_stop":
             case "content_block_delta":
                 self._extend(self._parts[event["index"]], event["delta"])
             case "content_block_start":
-                self._parts[event["index"]] = _Part(dict(event["content_block"]))
+                self._parts[event["index"]] = _PartialBlock(dict(event["content_block"]))
                 self._progress.characters += 1
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._note_usage(event["message"].get("usage"))
             case "message_delta":
-                self._stop = event["delta"].get("stop_reason") or self._stop
-                self._count(event.get("usage"))
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._note_usage(event.get("usage"))
             case "message_stop":
                 self.ended = True
             case "message":
-                self._parts = dict(enumerate(_Part(dict(block)) for block in event["content"]))
-                self._stop = event.get("stop_reason")
-                self._count(event.get("usage"))
+                self._parts = dict(
+                    enumerate(_PartialBlock(dict(block)) for block in event["content"])
+                )
+                self._stop_reason = event.get("stop_reason")
+                self._note_usage(event.get("usage"))
             case "error":
-                raise wire.stream_error(event)
+                raise failures.stream_error(event)
 
     def answer(self) -> Message:
-        if not self.ended and not self._stop:
+        if not self.ended and not self._stop_reason:
             raise ModelError("transient", "the stream ended before the answer did")
         parts = list(self._parts.values())
-        blocks = [block for part in parts if (block := self._block(part, part is parts[-1]))]
+        blocks = [
+            block for part in parts if (block := self._block(part, is_last=part is parts[-1]))
+        ]
         message = Message("assistant", tuple(blocks), usage=self._progress.usage)
-        if self._stop == "refusal" and (message.calls or not message.text):
+        if self._stop_reason == "refusal" and (message.calls or not message.text):
             raise ModelError("rejected", "the model refused to answer")
         return message
 
-    def _extend(self, part: _Part, delta: dict[str, Any]) -> None:
+    def _extend(self, part: _PartialBlock, delta: dict[str, Any]) -> None:
         key = _DELTA_KEYS.get(delta["type"])
         if key and (piece := delta[key]):
-            part.pieces.setdefault(key, []).append(wire.text_of(piece))
+            part.pieces.setdefault(key, []).append(formats.require_text(piece))
             if key == "text":
                 self._progress(piece)
             else:
                 self._progress.characters += len(piece)
 
-    def _count(self, usage: dict[str, Any] | None) -> None:
+    def _note_usage(self, usage: dict[str, Any] | None) -> None:
         """Each report is a running total. `input_tokens` leaves the cached ones out."""
         counts = self._counts
-        counts |= {key: n for key, n in (usage or {}).items() if wire.count(n)}
+        counts |= {key: n for key, n in (usage or {}).items() if formats.token_count(n)}
         if counts:
             read = counts.get("cache_read_input_tokens", 0)
             written = counts.get("cache_creation_input_tokens", 0)
             total = counts.get("input_tokens", 0) + read + written
             self._progress.usage = Usage(total, counts.get("output_tokens", 0), read, written)
 
-    def _block(self, part: _Part, is_last: bool) -> Block | None:
+    def _block(self, part: _PartialBlock, *, is_last: bool) -> Block | None:
         match part.start.get("type"):
             case "text" if (text := part.whole("text")).strip():
                 return Text(text)
@@ -222,6 +239,10 @@ class _Assembler:
                 return Thinking(self._model, part.start)
             case "tool_use" if (name := part.whole("name")).strip():
                 given = part.start.get("input")
-                arguments = part.whole("partial_json") or (json.dumps(given) if given else "")
-                return wire.parse_call(name, arguments, cut_off=is_last and self._stop in _CUT_OFF)
+                arguments = part.whole("partial_json") or (
+                    json.lenient_dumps(given) if given else ""
+                )
+                return formats.parse_call(
+                    name, arguments, cut_off=is_last and self._stop_reason in _CUT_OFF
+                )
         return None

@@ -1,7 +1,7 @@
-"""From an agent's config to its models."""
+"""From an agent's config to its models. `MAKERS` has a row for each prefix of `model`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,48 +17,80 @@ from tarry.models.offline import OfflineModel
 from tarry.models.openai import OpenAIModel
 
 
+@attrs.frozen(kw_only=True)
+class ModelSettings:
+    """What the config says of one model: the agent's own, or its fallback."""
+
+    model: str | Model  # The text is "prefix:NAME" or "offline". Code may give a model itself.
+    base_url: str | None = attrs.field(repr=False)
+    api_key: str | None = attrs.field(repr=False)
+    options: Mapping[str, Any]
+    key_setting: str  # Errors name the key by this, "api_key" or "fallback_api_key".
+
+
 @attrs.frozen
-class _Provider:
-    model: type[AnthropicModel | OpenAIModel]
+class HttpProvider:
+    """Makes the models of one HTTP API, at the provider's own URL unless the config has another."""
+
+    model_class: type[AnthropicModel | OpenAIModel]
     url: str
     key_variable: str
 
+    def __call__(self, settings: ModelSettings, agent: AgentConfig, start_job: StartJob) -> Model:
+        name, url, key = str(settings.model), settings.base_url or self.url, settings.api_key
+        is_own = urlsplit(url)[:2] == urlsplit(self.url)[:2]
+        if is_own:  # The environment's key is never sent to any other server.
+            key = key or os.environ.get(self.key_variable)
+        key = key and key.strip()
+        if is_own and not key:
+            needs = f"{settings.key_setting}, or {self.key_variable} to be set"
+            raise ConfigError(f"{name} needs {needs}")
+        if key and not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"{settings.key_setting} has a character that no key has")
+        endpoint = Endpoint(name.partition(":")[2], url, key, settings.options, is_own)
+        return self.model_class(name, endpoint, agent, start_job)
 
-_PROVIDERS = {
-    "anthropic": _Provider(AnthropicModel, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-    "openai": _Provider(OpenAIModel, "https://api.openai.com/v1", "OPENAI_API_KEY"),
+
+# `AgentConfig` refuses any other prefix, so a new row must be allowed there too.
+MAKERS: Mapping[str, Callable[[ModelSettings, AgentConfig, StartJob], Model]] = {
+    "anthropic": HttpProvider(AnthropicModel, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+    "openai": HttpProvider(OpenAIModel, "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "offline": lambda settings, agent, start_job: OfflineModel(),
 }
 
 
-def choose_models(config: AgentConfig, start_job: StartJob) -> list[Model]:
-    """The agent's model, and its fallback if it has one. Raises `ConfigError`."""
+def choose_models(agent: AgentConfig, start_job: StartJob) -> list[Model]:
+    """Make the agent's model, and its fallback if it has one. Raises `ConfigError`."""
+    return [
+        MAKERS[_prefix(each.model)](each, agent, start_job)
+        if isinstance(each.model, str)
+        else each.model
+        for each in _settings_of(agent)
+    ]
 
-    def choose(
-        name: Any, url: str | None, key: str | None, options: Mapping[str, Any], key_name: str
-    ) -> Model:
-        if not isinstance(name, str):
-            model: Model = name
-            return model
-        if name == "offline":
-            return OfflineModel()
-        provider_name, _, model_name = name.partition(":")
-        provider = _PROVIDERS[provider_name]
-        url = url or provider.url
-        is_own = urlsplit(url)[:2] == urlsplit(provider.url)[:2]
-        if is_own:  # The environment's key is never sent to any other server.
-            key = key or os.environ.get(provider.key_variable)
-        key = key and key.strip()
-        if is_own and not key:
-            raise ConfigError(f"{name} needs {key_name}, or {provider.key_variable} to be set")
-        if key and not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{key_name} has a character that no key has")
-        endpoint = Endpoint(model_name, url, key, options, is_own)
-        return provider.model(name, endpoint, config, start_job)
 
-    models = [choose(config.model, config.base_url, config.api_key, config.options, "api_key")]
-    if fallback := config.fallback_model:
-        url, key = config.fallback_base_url, config.fallback_api_key
-        if not url and str(fallback).partition(":")[0] == str(config.model).partition(":")[0]:
-            url, key = config.base_url, key or config.api_key
-        models.append(choose(fallback, url, key, config.fallback_options, "fallback_api_key"))
-    return models
+def _prefix(model: object) -> str:
+    return str(model).partition(":")[0]
+
+
+def _settings_of(agent: AgentConfig) -> list[ModelSettings]:
+    first = ModelSettings(
+        model=agent.model,
+        base_url=agent.base_url,
+        api_key=agent.api_key,
+        options=agent.options,
+        key_setting="api_key",
+    )
+    if not agent.fallback_model:
+        return [first]
+    url, key = agent.fallback_base_url, agent.fallback_api_key
+    if not url and _prefix(agent.fallback_model) == _prefix(agent.model):
+        url, key = first.base_url, key or first.api_key  # The same server has the fallback too.
+    fallback = ModelSettings(
+        model=agent.fallback_model,
+        base_url=url,
+        api_key=key,
+        options=agent.fallback_options,
+        key_setting="fallback_api_key",
+    )
+    return [first, fallback]

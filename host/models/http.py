@@ -1,43 +1,46 @@
 """One streamed request to a provider, under an idle and a total deadline."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit, urlunsplit
 
 import attrs
-import orjson
 import trio
 
 from tarry.actors.ports import ModelError, Progress, ToolSpec
 from tarry.actors.runtime.jobs import Job, StartJob
-from tarry.messages import limits
+from tarry.messages import json, limits
 from tarry.messages.config import AgentConfig
 from tarry.messages.history import Message
 from tarry.messages.text import printable
-from tarry.models.wire import classify, describe
+from tarry.models.failures import classify, describe
 from tarry.posting import parse_retry_after
 
 if TYPE_CHECKING:
     import httpx2
 
 _CONNECT_SECONDS = 15.0
-_CLOSE_SECONDS = 1.0  # For what follows the last event. Reading it keeps the connection usable.
+# The host reads on for this long after the last event, so that the connection can be used again.
+_CLOSE_SECONDS = 1.0
 _DETAIL_CHARS = 500
-# What an event raises when it is not JSON, or not of the shape that the API documents.
+_SHORTEST_KEY_CHARS = 8  # A shorter key is a placeholder, and hiding it would garble an error.
+# Reading an event raises one of these if it is not JSON, or not of the shape that the API gives.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @attrs.frozen
 class Endpoint:
+    """Where a model is served, under what name, and with what key and options it is asked."""
+
     model: str
     base_url: str = attrs.field(repr=False)
     api_key: str | None = attrs.field(repr=False)
     options: Mapping[str, Any]
-    is_providers_own: bool
+    is_providers_own: bool  # It is False for a proxy, and for a server that copies the API.
 
     def url(self, path: str) -> str:
+        """Add `path` to the base URL, unless that ends with it already. Any query is kept."""
         parts = urlsplit(self.base_url)
         return urlunsplit(parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path))
 
@@ -48,14 +51,14 @@ class Assembler(Protocol):
     ended: bool  # No event that matters is still to come.
 
     def feed(self, event: Any) -> None:
-        """`event` is None for `[DONE]`."""
+        """Take the next event's JSON value, or None for the `[DONE]` that ends a stream."""
 
     def answer(self) -> Message:
-        """Raises `ModelError` if the stream stopped early."""
+        """Return the whole answer. Raises `ModelError` if the stream stopped early."""
 
 
 def new_client() -> "httpx2.AsyncClient":
-    """Not for the loop: the import and the certificates would stall it."""
+    """Make an HTTP client. Call this on a thread, as the import and the certificates are slow."""
     import httpx2
 
     timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
@@ -63,9 +66,14 @@ def new_client() -> "httpx2.AsyncClient":
 
 
 class HttpModel:
-    """A provider's subclass gives `_settings`, and conversations that call `head` and `stream`."""
+    """Owns the HTTP client of one model, and what it has learned of the server's quirks.
 
-    # Words by which a server's rejection shows that it needs to be asked in a plainer way.
+    A subclass for each API gives `_url`, `_headers` and `_settings`. Its conversations build each
+    request from `request_head` and their history, and send it with `stream`.
+    """
+
+    # Some servers lack a part of the API. If a rejection has one of these words, the request is
+    # sent again in a plainer form, as are all later ones.
     quirks: tuple[str, ...] = ()
 
     def __init__(
@@ -77,7 +85,7 @@ class HttpModel:
     ) -> None:
         self.name = name
         self.endpoint = endpoint
-        self.refuses: frozenset[str] = frozenset()  # The quirks that this server has shown.
+        self.quirks_seen: frozenset[str] = frozenset()
         self._config = config
         self._start_job = start_job
         self._client: Job[httpx2.AsyncClient] | None = None
@@ -93,75 +101,84 @@ class HttpModel:
         """What the request holds beside the model's name, the options and the history."""
         raise NotImplementedError
 
-    def head(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
-        """The request's bytes up to where the history begins."""
+    def request_head(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
+        """Encode a request as far as `"messages":[`. The bytes are reused while they hold."""
         if not self._head or self._head[0] != system or self._head[1] is not tools:
             settings = {"model": self.endpoint.model, "stream": True, **self.endpoint.options}
-            head = orjson.dumps(self._settings(system, tools) | settings | {"messages": None})
+            head = json.dumps(self._settings(system, tools) | settings | {"messages": None})
             self._head = system, tools, head.removesuffix(b"null}") + b"["
         return self._head[2]
 
     async def stream(
-        self, body: Callable[[], bytes], assembler: Assembler, progress: Progress
+        self, build_body: Callable[[], bytes], assembler: Assembler, progress: Progress
     ) -> Message:
-        allowed_for = self.refuses
+        """Send a request and return its answer, or raise `ModelError`.
+
+        If the server rejects it for a quirk that the body did not allow for, build it anew.
+        """
+        allowed_for = self.quirks_seen
         try:
-            await self._exchange(body(), assembler, progress)
+            await self._exchange(build_body(), assembler, progress)
             return assembler.answer()
         except ModelError as error:
             detail = str(error)
             if error.kind == "rejected" and not progress.billed:
-                self.refuses |= {quirk for quirk in self.quirks if quirk in detail}
-            if progress.billed or self.refuses == allowed_for:
-                if len(key := self.endpoint.api_key or "") > 7:  # Servers quote a key they refuse.
-                    detail = detail.replace(key, "[key]")
-                error.args = (printable(" ".join(detail[:_DETAIL_CHARS].split())),)
+                self.quirks_seen |= {quirk for quirk in self.quirks if quirk in detail}
+            if progress.billed or self.quirks_seen == allowed_for:
+                error.args = (self._fit_to_show(detail),)
                 raise
         self._head = None
-        return await self.stream(body, assembler, progress)
+        return await self.stream(build_body, assembler, progress)
+
+    def _fit_to_show(self, detail: str) -> str:
+        """Make one short line of a server's error, without the key, which servers may quote."""
+        if len(key := self.endpoint.api_key or "") >= _SHORTEST_KEY_CHARS:
+            detail = detail.replace(key, "[key]")
+        return printable(" ".join(detail[:_DETAIL_CHARS].split()))
 
     async def aclose(self) -> None:
         if self._client and self._client.done and not self._client.failed:
             await self._client.result().aclose()
 
-    async def _connect(self) -> "httpx2.AsyncClient":
+    async def _get_client(self) -> "httpx2.AsyncClient":
         job = self._client = self._client or self._start_job(new_client)
         await job.wait()
         try:
             return job.result()
-        except (OSError, ValueError, ImportError) as error:  # From proxy or certificate settings.
+        except (OSError, ValueError, ImportError) as error:
+            # The environment has a bad proxy or certificate setting.
             self._client = None
             raise ModelError("auth", f"no HTTP client could be made: {error}") from None
 
     async def _exchange(self, body: bytes, assembler: Assembler, progress: Progress) -> None:
-        client = await self._connect()
+        client = await self._get_client()
         import httpx2
 
         idle, total = self._config.stream_idle_seconds, self._config.stream_total_seconds
         headers = {"Content-Type": "application/json", **self._headers()}
         progress.billed = True
         try:
-            with trio.move_on_after(total) as whole, trio.move_on_after(idle) as quiet:
+            with trio.move_on_after(total) as total_scope, trio.move_on_after(idle) as idle_scope:
                 async with client.stream(
                     "POST", self._url(), content=body, headers=headers
                 ) as response:
                     if not response.is_success:
                         progress.billed = False
-                        raise await _refusal(response)
-                    await _read(response, assembler, progress, quiet, idle)
+                        raise await _read_error(response)
+                    await _read_answer(response, assembler, progress, idle_scope, idle)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL):
                 progress.billed = False
             if not assembler.ended:
                 reason = f"the connection failed: {type(error).__name__} {error}"
                 raise ModelError("transient", reason) from None
-        if not assembler.ended and whole.cancelled_caught:
+        if not assembler.ended and total_scope.cancelled_caught:
             raise ModelError("transient", f"the answer took over {total:g} s")
-        if not assembler.ended and quiet.cancelled_caught:
+        if not assembler.ended and idle_scope.cancelled_caught:
             raise ModelError("transient", f"the answer made no progress for {idle:g} s")
 
 
-async def _refusal(response: "httpx2.Response") -> ModelError:
+async def _read_error(response: "httpx2.Response") -> ModelError:
     await response.aread()
     try:
         detail = describe(response.json())
@@ -173,14 +190,14 @@ async def _refusal(response: "httpx2.Response") -> ModelError:
     return ModelError(kind, f"HTTP {status}: {detail}", retry_after_seconds=wait)
 
 
-async def _read(
+async def _read_answer(
     response: "httpx2.Response",
     assembler: Assembler,
     progress: Progress,
-    quiet: trio.CancelScope,
+    idle_scope: trio.CancelScope,
     idle_seconds: float,
 ) -> None:
-    """Only output moves the idle deadline: comments, pings and empty deltas do not."""
+    """Feed the assembler. Output moves the idle deadline, and pings and empty deltas do not."""
     import httpx2
 
     if "text/event-stream" not in response.headers.get("Content-Type", "").lower():
@@ -198,19 +215,20 @@ async def _read(
             if progress.characters > limits.WRITE_BYTES:
                 failure = ModelError("transient", "the answer is larger than a message may be")
             if failure:  # Leaving the loop by cancellation closes the generators under it.
-                quiet.deadline = -math.inf
+                idle_scope.deadline = -math.inf
             elif assembler.ended:
-                quiet.relative_deadline = _CLOSE_SECONDS
+                idle_scope.relative_deadline = _CLOSE_SECONDS
             elif progress.characters > before:
-                quiet.relative_deadline = idle_seconds
+                idle_scope.relative_deadline = idle_seconds
     finally:
         if failure:
             raise failure
 
 
 def _feed(assembler: Assembler, data: str) -> ModelError | None:
+    """Feed one event, and return its failure, which `_read_answer` raises after its loop."""
     try:
-        assembler.feed(None if data.strip() == "[DONE]" else json.loads(data))
+        assembler.feed(None if data.strip() == "[DONE]" else json.lenient_loads(data))
     except ModelError as error:
         return error
     except _MALFORMED:

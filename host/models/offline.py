@@ -7,19 +7,23 @@ import trio
 from tarry.actors.ports import ToolSpec
 from tarry.messages import results
 from tarry.messages.history import Message, Text, ToolCall, Usage
-from tarry.models.wire import parse_call
+from tarry.models.formats import parse_call
+
+_CHARS_PER_TOKEN = 4
 
 
-def _call(command: str) -> ToolCall:
+def _parse_command(command: str) -> ToolCall:
     _, name, arguments = (*command.split(maxsplit=2), "{}")[:3]
     return parse_call(name, arguments)
 
 
 class OfflineConversation:
+    """Owns the next answer: the calls that were asked for, or else the texts to echo."""
+
     def __init__(self) -> None:
         self._characters = 0
         self._to_call: list[ToolCall] = []
-        self._called: dict[str, ToolCall] = {}  # The calls of its last answer, by id.
+        self._called: dict[str, ToolCall] = {}  # It has the last answer's calls, by id.
         self._to_say: list[str] = []
 
     def append(self, message: Message, header: str = "") -> None:
@@ -30,9 +34,9 @@ class OfflineConversation:
         elif message.role == "assistant":
             self._to_call, self._called = [], {call.id: call for call in message.calls}
         elif message.call_id in self._called and text == results.HELD:
-            self._to_call.append(self._called[message.call_id])
+            self._to_call.append(self._called[message.call_id])  # A held call is made again.
         elif message.role == "user" and text.startswith("/tool ") and text[6:].strip():
-            self._to_call.append(_call(text))
+            self._to_call.append(_parse_command(text))
         elif message.role in ("user", "tool"):
             self._to_say.append(text)
 
@@ -40,21 +44,23 @@ class OfflineConversation:
         self, system: str, tools: Sequence[ToolSpec], on_text: Callable[[str], None]
     ) -> Message:
         await trio.lowlevel.checkpoint()
+        input_tokens = self._characters // _CHARS_PER_TOKEN
         if self._to_call:
             calls = tuple(self._to_call)
-            return Message("assistant", calls, usage=Usage(self._characters // 4, len(calls)))
+            return Message("assistant", calls, usage=Usage(input_tokens, output_tokens=len(calls)))
         text = "[offline model] " + "\n".join(self._to_say)
         on_text(text)
-        return Message(
-            "assistant", (Text(text),), usage=Usage(self._characters // 4, len(text) // 4)
-        )
+        usage = Usage(input_tokens, output_tokens=len(text) // _CHARS_PER_TOKEN)
+        return Message("assistant", (Text(text),), usage=usage)
 
 
 class OfflineModel:
+    """The model of `model = "offline"`. It has no state, and uses no network."""
+
     name = "offline"
 
     def start(self) -> OfflineConversation:
         return OfflineConversation()
 
     async def aclose(self) -> None:
-        """It holds nothing."""
+        """There is nothing to close."""

@@ -1,19 +1,20 @@
 """OpenAI's Chat Completions API, and the many servers that copy it more or less closely."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
-import orjson
 
 from tarry.actors.ports import ModelError, Progress, ToolSpec
+from tarry.messages import json
 from tarry.messages.history import Block, Image, Message, Text, Thinking, Usage
-from tarry.models import wire
+from tarry.models import failures, formats
 from tarry.models.http import HttpModel
 
 
 class OpenAIModel(HttpModel):
+    """A model behind the Chat Completions API."""
+
     # Some chat templates take no two user messages in a row: their roles "must alternate".
     quirks = ("alternate", "stream_options")
 
@@ -29,7 +30,7 @@ class OpenAIModel(HttpModel):
 
     def _settings(self, system: str, tools: Sequence[ToolSpec]) -> dict[str, Any]:
         settings: dict[str, Any] = {}
-        if "stream_options" not in self.refuses:
+        if "stream_options" not in self.quirks_seen:
             settings["stream_options"] = {"include_usage": True}
         if most := self._config.max_output_tokens:
             key = "max_completion_tokens" if self.endpoint.is_providers_own else "max_tokens"
@@ -61,9 +62,10 @@ def _image_parts(message: Message) -> list[dict[str, Any]]:
     ]
 
 
-def _alternating(history: bytearray) -> bytes:
+def _merge_user_messages(history: bytearray) -> bytes:
+    """Encode the history again, with each run of user messages joined into one."""
     merged: list[dict[str, Any]] = []
-    for message in orjson.loads(b"[%s]" % history[:-1]):
+    for message in json.loads(b"[%s]" % history[:-1]):
         if not merged or not merged[-1]["role"] == message["role"] == "user":
             merged.append(message)
             continue
@@ -73,30 +75,36 @@ def _alternating(history: bytearray) -> bytes:
         else:
             first, second = ([_text_part(c)] if isinstance(c, str) else c for c in both)
             merged[-1]["content"] = first + second
-    return orjson.dumps(merged)[1:-1] + b","
+    return json.dumps(merged)[1:-1] + b","
 
 
 class OpenAIConversation:
+    """Owns one history, encoded as the `messages` of a request."""
+
     def __init__(self, model: OpenAIModel) -> None:
         self._model = model
-        self._history = bytearray()  # Each message, with a comma after it.
-        self._role = "assistant"
-        self._images: list[dict[str, Any]] = []  # From results, which cannot hold them.
+        self._history = bytearray()  # It has the JSON of each message, with a comma after each.
+        self._last_role = "assistant"
+        # A tool's result cannot hold images, so they follow the results as a user's message.
+        self._result_images: list[dict[str, Any]] = []
 
     def append(self, message: Message, header: str = "") -> None:
         text = message.text
         if message.role == "tool":
             if images := _image_parts(message):
-                self._images += [_text_part(f"[From the result of {message.call_id}:]"), *images]
+                self._result_images += [
+                    _text_part(f"[From the result of {message.call_id}:]"),
+                    *images,
+                ]
                 text = f"{text}\n[Its images follow the results.]".lstrip()
-            content = text if text.strip() else wire.NO_OUTPUT
+            content = text if text.strip() else formats.NO_OUTPUT
             content = f"Error: {content}" if message.is_error else content
             self._add({"role": "tool", "tool_call_id": message.call_id, "content": content})
             return
-        self._end_round()
+        self._add_result_images()
         if message.role == "assistant":
             if text.strip() or message.calls:
-                self._add(self._assistant(message, text))
+                self._add(self._encode_answer(message, text))
             return
         text = f"{header}\n{text}" if header else text
         if images := _image_parts(message):
@@ -106,51 +114,58 @@ class OpenAIConversation:
 
     async def complete(self, system: str, tools: Sequence[ToolSpec], progress: Progress) -> Message:
         model = self._model
-        self._end_round()
-        if self._role == "assistant":
-            self._add({"role": "user", "content": wire.GO_ON})
-        first = orjson.dumps({"role": "system", "content": system}) + b"," if system else b""
+        self._add_result_images()
+        if self._last_role == "assistant":
+            self._add({"role": "user", "content": formats.GO_ON})
+        first = json.dumps({"role": "system", "content": system}) + b"," if system else b""
 
-        def body() -> bytes:
-            history = _alternating(self._history) if "alternate" in model.refuses else self._history
+        def build_body() -> bytes:
+            history = (
+                _merge_user_messages(self._history)
+                if "alternate" in model.quirks_seen
+                else self._history
+            )
             with memoryview(history) as view:
-                return b"".join((model.head(system, tools), first, view[:-1], b"]}"))
+                return b"".join((model.request_head(system, tools), first, view[:-1], b"]}"))
 
-        return await model.stream(body, _Assembler(model.name, progress), progress)
+        return await model.stream(build_body, _ChatAssembler(model.name, progress), progress)
 
-    def _assistant(self, message: Message, text: str) -> dict[str, Any]:
+    def _encode_answer(self, message: Message, text: str) -> dict[str, Any]:
         encoded: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else None}
         calls = [
             {
                 "id": call.id,
                 "type": "function",
                 "function": {
-                    "name": wire.replayable_name(call.name),
-                    "arguments": orjson.dumps(call.arguments).decode(),
+                    "name": formats.replayable_name(call.name),
+                    "arguments": json.dumps(call.arguments).decode(),
                 },
             }
             for call in message.calls
         ]
         if not calls:
             return encoded
-        for block in message.content:  # Servers that send these want them back with the calls.
+        # A server that sent reasoning or extra content with its calls wants it back with them.
+        for block in message.content:
             if type(block) is Thinking and block.model == self._model.name:
                 fields = dict(block.block)
                 (calls[fields.pop("call")] if "call" in fields else encoded).update(fields)
         return encoded | {"tool_calls": calls}
 
-    def _end_round(self) -> None:
-        if self._images:
-            self._add({"role": "user", "content": self._images})
-            self._images = []
+    def _add_result_images(self) -> None:
+        if self._result_images:
+            self._add({"role": "user", "content": self._result_images})
+            self._result_images = []
 
     def _add(self, message: dict[str, Any]) -> None:
-        self._history += orjson.dumps(message) + b","
-        self._role = message["role"]
+        self._history += json.dumps(message) + b","
+        self._last_role = message["role"]
 
 
 @attrs.define
-class _Call:
+class _PartialCall:
+    """The pieces of one tool call that have arrived so far."""
+
     id: object
     index: object
     name: str = ""
@@ -160,55 +175,61 @@ class _Call:
     @property
     def is_whole(self) -> bool:
         text = "".join(self.arguments)
-        return bool(text.strip()) and wire.parse_call(self.name, text).problem is None
+        return bool(text.strip()) and formats.parse_call(self.name, text).problem is None
 
 
-class _Assembler:
+class _ChatAssembler:
+    """Owns the pieces of one answer while they stream in as Chat Completions chunks."""
+
     def __init__(self, model: str, progress: Progress) -> None:
         self.ended = False
         self._model = model
         self._progress = progress
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._calls: list[_Call] = []
-        self._finish: str | None = None
+        self._calls: list[_PartialCall] = []
+        self._finish_reason: str | None = None
 
     def feed(self, event: Any) -> None:
         if event is None:
             self.ended = True
             return
         if event.get("error"):
-            raise wire.stream_error(event)
+            raise failures.stream_error(event)
         if usage := event.get("usage"):
             details = usage.get("prompt_tokens_details") or {}
             self._progress.usage = Usage(
-                wire.count(usage.get("prompt_tokens")),
-                wire.count(usage.get("completion_tokens")),
-                wire.count(details.get("cached_tokens")),
-                wire.count(details.get("cache_write_tokens")),
+                formats.token_count(usage.get("prompt_tokens")),
+                formats.token_count(usage.get("completion_tokens")),
+                formats.token_count(details.get("cached_tokens")),
+                formats.token_count(details.get("cache_write_tokens")),
             )
         for choice in (event.get("choices") or ())[:1]:
-            self._finish = choice.get("finish_reason") or self._finish
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
             self._extend(choice.get("delta") or choice.get("message") or {})
 
     def answer(self) -> Message:
         is_empty = not self._text and not self._calls
-        if self._finish == "error" or (not self._finish and (is_empty or not self.ended)):
+        if self._finish_reason == "error" or (
+            not self._finish_reason and (is_empty or not self.ended)
+        ):
             raise ModelError("transient", "the stream ended before the answer did")
-        if self._finish == "content_filter" and (self._calls or is_empty):
+        if self._finish_reason == "content_filter" and (self._calls or is_empty):
             raise ModelError("rejected", "the provider's content filter stopped the answer")
         blocks: list[Block] = []
         calls = [call for call in self._calls if call.name.strip()]
         if self._reasoning and calls:
-            reasoning = {"reasoning_content": wire.joined(self._reasoning)}
+            reasoning = {"reasoning_content": formats.joined(self._reasoning)}
             blocks.append(Thinking(self._model, reasoning))
-        if (text := wire.joined(self._text)).strip():
+        if (text := formats.joined(self._text)).strip():
             blocks.append(Text(text))
         for place, call in enumerate(calls):
             if call.extra:
                 blocks.append(Thinking(self._model, {"call": place, "extra_content": call.extra}))
-            cut_off = self._finish == "length" and call is self._calls[-1]
-            blocks.append(wire.parse_call(call.name, wire.joined(call.arguments), cut_off=cut_off))
+            cut_off = self._finish_reason == "length" and call is self._calls[-1]
+            blocks.append(
+                formats.parse_call(call.name, formats.joined(call.arguments), cut_off=cut_off)
+            )
         return Message("assistant", tuple(blocks), usage=self._progress.usage)
 
     def _extend(self, delta: dict[str, Any]) -> None:
@@ -216,16 +237,19 @@ class _Assembler:
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content)
         if content:
-            self._text.append(wire.text_of(content))
+            self._text.append(formats.require_text(content))
             self._progress(content)
         if reasoning := delta.get("reasoning_content"):
-            self._reasoning.append(wire.text_of(reasoning))
+            self._reasoning.append(formats.require_text(reasoning))
         self._progress.characters += len(reasoning or delta.get("reasoning") or "")
         for piece in delta.get("tool_calls") or ():
             function = piece.get("function") or {}
-            name, arguments = wire.text_of(function.get("name") or ""), function.get("arguments")
+            name, arguments = (
+                formats.require_text(function.get("name") or ""),
+                function.get("arguments"),
+            )
             if not isinstance(arguments, str):
-                arguments = "" if arguments is None else json.dumps(arguments)
+                arguments = "" if arguments is None else json.lenient_dumps(arguments)
             call = self._call_for(piece.get("id"), piece.get("index"), name, arguments)
             if name != call.name:  # Some servers repeat the name in each piece, and some split it.
                 call.name += name
@@ -234,19 +258,22 @@ class _Assembler:
             call.extra = piece.get("extra_content") or call.extra
             self._progress.characters += len(arguments)
 
-    def _call_for(self, call_id: object, index: object, name: str, arguments: str) -> _Call:
-        """A new id or index starts a call, and so does a name that follows whole arguments."""
+    def _call_for(self, call_id: object, index: object, name: str, arguments: str) -> _PartialCall:
+        """Find the call that a piece belongs to, or start one.
+
+        A new id or index starts a call, and so does a name that follows whole arguments.
+        """
         for call in reversed(self._calls):
             if index not in (None, call.index):
                 continue
             if call_id and call.id and call_id != call.id:
                 continue
-            is_echo = call_id and name == call.name and not arguments
-            if name and call.name and not is_echo and call.is_whole:
+            repeats_name = call_id and name == call.name and not arguments
+            if name and call.name and not repeats_name and call.is_whole:
                 break
             call.id = call.id or call_id
             return call
         if self._calls and not call_id and not name and self._calls[-1].index is None:
             return self._calls[-1]
-        self._calls.append(_Call(call_id, index))
+        self._calls.append(_PartialCall(call_id, index))
         return self._calls[-1]

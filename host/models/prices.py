@@ -7,9 +7,10 @@ FREE = Price(input_usd=0, output_usd=0)
 
 
 def look_up(provider: str, model: str, base_url: str) -> Rates | None:
-    """None if the price is unknown. It uses no network, and its import is slow.
+    """Find a model's prices, or None if they are unknown.
 
-    A URL that the library does not know is taken for a proxy of `provider`.
+    This uses no network, but its first call is slow, as it imports the library. A URL that the
+    library does not know is taken for a proxy of `provider`.
     """
     from genai_prices import Usage as Counts
     from genai_prices import calc_price
@@ -29,6 +30,7 @@ def look_up(provider: str, model: str, base_url: str) -> Rates | None:
     tiered = [rate for rate in rates.values() if isinstance(rate, TieredPrices)]
 
     def price_from(start: int) -> Price:
+        """Give the price in the tier that begins at `start` input tokens."""
         usd = {}
         for kind, rate in rates.items():
             if isinstance(rate, TieredPrices):

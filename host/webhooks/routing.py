@@ -1,5 +1,4 @@
-"""A webhook's config at work: from a delivery's headers and body to a write, or to the reason why
-there is none. Nothing here waits or stores anything.
+"""Turns a delivery into a write by its webhook's templates. Nothing here waits or stores.
 
 `filter` and `address` decide who may reach an agent, and in which history. If one fails, no guess
 is safe, and the delivery gets no write. The other templates only shape a delivery that was let in,
@@ -34,7 +33,7 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _short(name: str) -> str:
+def _as_key(name: str) -> str:
     """The name itself, or its digest if it is too long or too odd to be an id or a key."""
     is_plain = len(name) <= _NAME_CHARS and name.isascii() and name.isprintable()
     return name if is_plain else digest(clean(name).encode())
@@ -59,19 +58,20 @@ class Unroutable:
 
     key: str
     error: str
-    delivery_id: str | None  # The sender's, if it gave one.
+    delivery_id: str | None  # It is None if the sender gave no id.
     body: Body
 
 
 @attrs.define
 class _Rendering:
-    """One delivery's pass through the templates. One that is unset or fails gives None."""
+    """Renders the templates for one delivery, and owns the errors of those that fail."""
 
     templates: Mapping[str, Callable[[Mapping[str, Any]], Any]]
     variables: Mapping[str, Any]
     failures: dict[str, str] = attrs.Factory(dict)
 
-    def of(self, key: str, finish: Callable[[Any], T]) -> T | None:
+    def render(self, key: str, finish: Callable[[Any], T]) -> T | None:
+        """Render a template and pass its output to `finish`. Give None if it is unset or fails."""
         try:
             return finish(self.templates[key](self.variables)) if key in self.templates else None
         except Exception as error:
@@ -79,14 +79,14 @@ class _Rendering:
             return None
 
 
-def _fitting(text: str) -> str:
+def _checked_text(text: str) -> str:
     if len(clean(text).encode()) > limits.WRITE_BYTES // 2:
         raise TooLargeError(f"it gave {len(text)} characters, which is too many for a message")
     return text.strip()
 
 
-class Router:
-    """One webhook's compiled templates. Building it raises `ConfigError` for a bad one."""
+class DeliveryRouter:
+    """Owns one webhook's compiled templates. Building it raises `ConfigError` for a bad one."""
 
     def __init__(self, intake: Intake, name: str, config: WebhookConfig) -> None:
         self._intake = intake
@@ -96,44 +96,50 @@ class Router:
         self._templates = {}
         for key in _TEMPLATE_KEYS:
             if (source := getattr(config, key)) is not None:
+                # Jinja is slow to import, and many webhooks have no template.
                 from tarry.webhooks.templates import compile_template
 
                 self._templates[key] = compile_template(name, key, source)
 
     def route(self, headers: Mapping[str, str], data: bytes) -> Routed | Filtered | Unroutable:
-        """The headers' names are in lower case. Raises `InvalidInputError` for a bad body."""
+        """Route a delivery whose headers are named in lower case. Raises `InvalidInputError`."""
         config, source = self._config, self._source
         body = read_body(headers.get("content-type", ""), data)
         event = clean(headers.get("x-github-event", ""))[:_NAME_CHARS]
         shown = {k: v for k, v in headers.items() if k not in schemes.PROOF_HEADERS}
-        render = _Rendering(self._templates, {"body": body.value, "headers": shown, "event": event})
-        if render.of("filter", bool) is False:
+        rendering = _Rendering(
+            self._templates, {"body": body.value, "headers": shown, "event": event}
+        )
+        if rendering.render("filter", bool) is False:
             return Filtered()
-        address = render.of("address", self._address) or config.agent
-        given_id = render.of("delivery_id", str.strip) or schemes.delivery_id(config, headers)
+        address = rendering.render("address", self._address) or config.agent
+        given_id = rendering.render("delivery_id", str.strip) or schemes.delivery_id(
+            config, headers
+        )
         for guard in ("filter", "address"):
-            if guard in render.failures:
-                return Unroutable(guard, render.failures[guard], given_id, body)
-        text = render.of("text", _fitting) or body.text
-        key = render.of("coalesce_key", str.strip)
-        # After a failure, the write that has this key may be about something else.
+            if guard in rendering.failures:
+                return Unroutable(guard, rendering.failures[guard], given_id, body)
+        text = rendering.render("text", _checked_text) or body.text
+        key = rendering.render("coalesce_key", str.strip)
+        # If any template failed, the delivery may not be what its key says, so it replaces nothing.
         keyed = None
-        if key and not render.failures:
-            keyed = Keyed(subject_name(source, _short(key)), initial=True)
-        tags = tuple(filter(None, [event, "template-failed" if render.failures else ""]))
+        if key and not rendering.failures:
+            keyed = Keyed(subject_name(source, _as_key(key)), initial=True)
+        tags = tuple(filter(None, [event, "template-failed" if rendering.failures else ""]))
         sender = f"{self._name} ({event})" if event else self._name
         message = Message("user", (Text(text),), sender, source, tags)
-        write_id = f"{source}:{_short(given_id)}" if given_id else None
+        write_id = f"{source}:{_as_key(given_id)}" if given_id else None
         write = self._intake.write(address, message, id=write_id, policy=config.wake, keyed=keyed)
         if not given_id and (group := alert_group(body.value)):
             group_key = f"{source}:{digest(group.key.encode())}"
             state = LatestState(group_key, digest(group.state), REPEAT_SECONDS)
-            # Its state tells a retry apart as an id would, so it may be held in memory.
+            # The state shows a retry for what it is, as an id would. So the write may be kept in
+            # memory while the store is down, with no risk of storing it twice.
             write = attrs.evolve(write, state=state, keep=True)
-        return Routed(write, render.failures)
+        return Routed(write, rendering.failures)
 
     def _address(self, rendered: str) -> str:
-        """A payload picks the instance, and never the agent."""
+        """Make and check an address. A payload may pick the instance, but never the agent."""
         agent = agent_of(self._config.agent)
         key = rendered.strip().removeprefix(f"{agent}:")
         address = f"{agent}:{key}" if key else self._config.agent

@@ -12,7 +12,7 @@ from tarry.messages.text import clean
 TOLERANCE_SECONDS = 5 * 60
 PROOF_HEADERS = ("authorization", "x-hub-signature", "x-hub-signature-256", "webhook-signature")
 _SECRET_HEADER = re.compile("authorization|cookie|signature|token|secret|password|api-?key")
-# Not `X-Request-Id`, which a proxy sets anew for each attempt.
+# `X-Request-Id` is left out, because a proxy sets it anew for each attempt.
 _ID_HEADERS = {
     "github": ("x-github-delivery",),
     "standard": ("webhook-id",),
@@ -21,31 +21,34 @@ _ID_HEADERS = {
 
 
 class UnauthorizedError(TarryError):
+    """The request does not prove that its sender knows the secret."""
+
     code = "unauthorized"
 
 
 def _bytes(header: str) -> bytes:
-    return header.encode("latin-1", "replace")  # As it was on the wire.
+    """Give back the bytes that the sender put in a header."""
+    return header.encode("latin-1", "replace")
 
 
-def _header(headers: Mapping[str, str], name: str) -> str:
+def _required_header(headers: Mapping[str, str], name: str) -> str:
     if not (value := headers.get(name.lower(), "").strip()):
         raise UnauthorizedError(f"The request has no {name} header.")
     return value
 
 
 def check_headers(config: WebhookConfig, headers: Mapping[str, str], now: float) -> None:
-    """All that can be checked before the body is read. The headers' names are in lower case."""
+    """Check all that can be checked without the body. The headers' names are in lower case."""
     if config.scheme == "github":
-        _header(headers, "X-Hub-Signature-256")
+        _required_header(headers, "X-Hub-Signature-256")
     elif config.scheme == "bearer":
-        kind, _, token = _header(headers, "Authorization").partition(" ")
+        kind, _, token = _required_header(headers, "Authorization").partition(" ")
         if kind.lower() != "bearer" or not hmac.compare_digest(_bytes(token.strip()), config.key):
             raise UnauthorizedError("The bearer token is not this webhook's secret.")
     else:
-        _header(headers, "webhook-id")
-        _header(headers, "webhook-signature")
-        sent = _header(headers, "webhook-timestamp")
+        _required_header(headers, "webhook-id")
+        _required_header(headers, "webhook-signature")
+        sent = _required_header(headers, "webhook-timestamp")
         if not re.fullmatch("[0-9]{1,12}", sent) or abs(now - int(sent)) > TOLERANCE_SECONDS:
             raise UnauthorizedError(
                 "webhook-timestamp is not within 5 minutes of the host's clock."
@@ -54,20 +57,23 @@ def check_headers(config: WebhookConfig, headers: Mapping[str, str], now: float)
 
 def check_signature(config: WebhookConfig, headers: Mapping[str, str], body: bytes) -> None:
     if config.scheme == "github":
-        right = b"sha256=" + hmac.digest(config.key, body, "sha256").hex().encode()
-        given = [_header(headers, "X-Hub-Signature-256").lower()]
+        expected = b"sha256=" + hmac.digest(config.key, body, "sha256").hex().encode()
+        given = [_required_header(headers, "X-Hub-Signature-256").lower()]
     elif config.scheme == "standard":
-        signed = [_bytes(_header(headers, name)) for name in ("webhook-id", "webhook-timestamp")]
-        right = b"v1," + b64encode(hmac.digest(config.key, b".".join([*signed, body]), "sha256"))
-        given = _header(headers, "webhook-signature").split()  # Several, while keys are rotated.
+        signed = [
+            _bytes(_required_header(headers, name)) for name in ("webhook-id", "webhook-timestamp")
+        ]
+        expected = b"v1," + b64encode(hmac.digest(config.key, b".".join([*signed, body]), "sha256"))
+        # A sender that is rotating its keys gives a signature for each.
+        given = _required_header(headers, "webhook-signature").split()
     else:
         return
-    if not any(hmac.compare_digest(_bytes(signature), right) for signature in given):
+    if not any(hmac.compare_digest(_bytes(signature), expected) for signature in given):
         raise UnauthorizedError("The signature does not match the body and this webhook's secret.")
 
 
 def without_secrets(config: WebhookConfig, headers: Mapping[str, str]) -> dict[str, str]:
-    """The headers that may be stored. Senders and proxies add proofs under names of their own."""
+    """Keep the headers that may be stored. A sender or a proxy may put a secret in any header."""
     secret = config.secret.strip()
     return {
         clean(name): clean(value)

@@ -1,29 +1,30 @@
-"""A route's filter and templates, in Jinja's sandbox. Imported only by a route that has some."""
+"""Compiles a webhook's filter and templates, which run in Jinja's sandbox."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import jinja2
-import orjson
 from jinja2.meta import find_undeclared_variables
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tarry.messages import json
 from tarry.messages.errors import ConfigError
 
 VARIABLES = ("body", "headers", "event")
 Template = Callable[[Mapping[str, Any]], Any]
 
 
-class _Environment(ImmutableSandboxedEnvironment):
+class _PayloadEnvironment(ImmutableSandboxedEnvironment):
+    """A sandbox where `body.items` is the payload's field, if it has one, and not the method."""
+
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`body.items` and `alert.values` are the payload's fields, if it has such."""
         if type(obj) is dict and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
 
 
-class _Empty(jinja2.Undefined):
+class _EmptyField(jinja2.Undefined):
     """A field that is null or blank. It compares as its value does, and printing it fails."""
 
     __slots__ = ("_value",)
@@ -46,15 +47,15 @@ class _Empty(jinja2.Undefined):
 
 
 def _value_of(value: object) -> object:
-    return value._value if isinstance(value, _Empty) else value
+    return value._value if isinstance(value, _EmptyField) else value
 
 
 def _is_empty(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-class _NamingEnvironment(_Environment):
-    """For a template that gives a name: an address, a coalescing key or a delivery's id.
+class _NamingEnvironment(_PayloadEnvironment):
+    """The sandbox for a template that gives an address, a coalescing key or a delivery's id.
 
     With an empty field, `chat-{{ body.id }}` would give unrelated deliveries one name. So such a
     field is an error, as a missing one is, unless the template says what to use in its place.
@@ -68,11 +69,11 @@ class _NamingEnvironment(_Environment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         value = super().getattr(obj, attribute)
-        return _Empty(attribute, value) if _is_empty(value) else value
+        return _EmptyField(attribute, value) if _is_empty(value) else value
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         value: Any = super().getitem(obj, argument)
-        return _Empty(argument, value) if _is_empty(value) else value
+        return _EmptyField(argument, value) if _is_empty(value) else value
 
 
 def _test_value(test: Callable[..., bool], value: object) -> bool:
@@ -86,21 +87,21 @@ def _show_name(value: object) -> object:
 
 
 def _show(value: object) -> object:
-    """Values are written as JSON has them, but for null, which is nothing."""
+    """Print lists, objects and booleans as JSON, and null as nothing."""
     if callable(value) and not isinstance(value, jinja2.Undefined):
         raise jinja2.UndefinedError(f"there is no field {getattr(value, '__name__', '')!r}")
     if isinstance(value, dict | list | bool):
-        return orjson.dumps(value).decode()
+        return json.to_text(value)
     return "" if value is None else value
 
 
-_TEMPLATES = _Environment(undefined=jinja2.StrictUndefined, finalize=_show)
+_TEMPLATES = _PayloadEnvironment(undefined=jinja2.StrictUndefined, finalize=_show)
 _NAMES = _NamingEnvironment()
-_FILTERS = _Environment()  # Here a missing field is merely false.
+_FILTERS = _PayloadEnvironment()  # Here a missing field is merely false.
 
 
 def _optional_name(source: str) -> Template:
-    """A key or an id that is wholly blank names nothing, so it joins nothing and is no error."""
+    """Compile a key or an id. One that comes out wholly blank counts as unset, not as an error."""
     strict, lenient = _NAMES.from_string(source).render, _TEMPLATES.from_string(source).render
 
     def render(variables: Mapping[str, Any]) -> str:
@@ -115,6 +116,7 @@ def _optional_name(source: str) -> Template:
 
 
 def compile_template(webhook: str, key: str, source: str) -> Template:
+    """Compile the template under `key` in a webhook's config, or raise `ConfigError`."""
     where = f"webhooks.{webhook}.{key}"
     try:
         if key == "filter":

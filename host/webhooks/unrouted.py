@@ -1,4 +1,8 @@
-"""Finding and removing unrouted deliveries. Their webhook need not be in the config any more."""
+"""Finding and removing unrouted deliveries. Their webhook need not be in the config any more.
+
+A delivery is *unrouted* if its filter or its address template failed. It is kept in the store,
+and no agent sees it until an operator delivers it again.
+"""
 
 import attrs
 
@@ -17,7 +21,10 @@ def _missing(id: str) -> NotFoundError:
 
 @attrs.frozen
 class UnroutedDeliveries:
-    """Those of one webhook, or of all. A delivery that is gone raises `NotFoundError`."""
+    """Reads and removes the unrouted deliveries of one webhook, or of all if `webhook` is None.
+
+    Asking for a delivery that is gone raises `NotFoundError`.
+    """
 
     _intake: Intake
     _writer: Writer

@@ -21,19 +21,22 @@ from tarry.messages.writes import Receipt, agent_of
 from tarry.plugin import Alerts, Intake, StartJob, Writer
 from tarry.store.unrouted import Keep
 from tarry.webhooks import schemes
-from tarry.webhooks.routing import Filtered, Routed, Router, Unroutable, digest
+from tarry.webhooks.routing import DeliveryRouter, Filtered, Routed, Unroutable, digest
 from tarry.webhooks.unrouted import UnroutedDeliveries
 
 T = TypeVar("T")
 
-_INLINE_BYTES = 128 << 10  # A larger body is worked on off the loop.
+_INLINE_BYTES = 128 << 10  # A larger body is checked and read on a thread.
 _ALERT_SECONDS = 15 * 60
 _PREVIEW_CHARS = 200
-_ID_CHARS = 16  # People type it.
+_ID_CHARS = 16  # An unrouted delivery's id is short, because people type it.
 
 
 class Webhook:
-    """One route of `POST /hooks/NAME`. Cancelling a call does not withdraw what it has begun."""
+    """Takes the deliveries to one `POST /hooks/NAME`, and owns the pauses between its alerts.
+
+    Cancelling a call does not withdraw a write that it has submitted.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class Webhook:
     ) -> None:
         self.name = name
         self.config = config
-        self._router = Router(intake, name, config)
+        self._router = DeliveryRouter(intake, name, config)
         self._unrouted = unrouted
         self._intake = intake
         self._writer = writer
@@ -65,7 +68,7 @@ class Webhook:
     async def receive(
         self, headers: Mapping[str, str], body: bytes
     ) -> Receipt | UnroutedReceipt | None:
-        """Returns once the delivery is on disk, or None if the filter leaves it out.
+        """Return a receipt once the delivery is on disk, or None if the filter leaves it out.
 
         Raises `UnauthorizedError`, `InvalidInputError` or `NotDurableError`.
         """
@@ -101,16 +104,19 @@ class Webhook:
             return Redelivery(id, "failed", problem=str(error))
         match outcome:
             case Unroutable():
-                return Redelivery(id, "failed", problem=self._problem(outcome.key, outcome.error))
+                return Redelivery(
+                    id, "failed", problem=self._describe_failure(outcome.key, outcome.error)
+                )
             case Filtered():
                 await self._unrouted.release(delivery)
                 return Redelivery(id, "filtered")
             case Routed():
-                # It keeps the time when it came, and replaces no write, since that may be newer.
+                # The write keeps the time when the delivery came. It loses its coalescing key,
+                # since the write that it would replace may be newer.
                 write = attrs.evolve(outcome.write, at=request.at, keyed=None)
                 receipt = await self._unrouted.release(delivery, write)
                 assert receipt
-                self._report(outcome.failures, receipt)
+                self._alert_on_failures(outcome.failures, receipt)
                 if receipt.duplicate:
                     return Redelivery(id, "duplicate", receipt.agent, receipt.id)
                 return Redelivery(id, "delivered", receipt.agent, receipt.id)
@@ -122,6 +128,7 @@ class Webhook:
         await self._unrouted.discard(id)
 
     async def _work_on(self, size: int, work: Callable[[], T]) -> T:
+        """Run `work` at once for a small body, and on a thread for a large one."""
         if size <= _INLINE_BYTES:
             return work()
         return await self._start_job(work).wait_result()
@@ -135,7 +142,7 @@ class Webhook:
     async def _accept(self, routed: Routed) -> Receipt:
         self._intake.check_open()
         receipt = await self._writer.submit(routed.write).wait()
-        self._report(routed.failures, receipt)
+        self._alert_on_failures(routed.failures, receipt)
         if not receipt.durable:
             raise NotDurableError(receipt)
         return receipt
@@ -143,9 +150,12 @@ class Webhook:
     async def _keep_unrouted(
         self, failure: Unroutable, headers: Mapping[str, str], body: bytes
     ) -> UnroutedReceipt:
+        """Store a delivery that cannot be routed, and tell the operator how to deliver it."""
         agent = self.config.agent
         name = failure.delivery_id or self._intake.new_id()
-        keep = await self._work_on(len(body), partial(self._to_keep, failure, name, headers, body))
+        keep = await self._work_on(
+            len(body), partial(self._prepare_keep, failure, name, headers, body)
+        )
         id, problem = keep.delivery.id, keep.delivery.problem
         self._intake.check_open()
         try:
@@ -164,14 +174,14 @@ class Webhook:
         duplicate = outcome == "duplicate"
         return UnroutedReceipt(id, agent, "unrouted", durable=True, duplicate=duplicate)
 
-    def _to_keep(
+    def _prepare_keep(
         self, failure: Unroutable, name: str, headers: Mapping[str, str], body: bytes
     ) -> Keep:
         kept_headers = schemes.without_secrets(self.config, headers)
         request = StoredRequest.of(self._now(), kept_headers, body)
         # An id may be unique only within an address, which is unknown, so the body counts too.
         id = digest(to_json([self.name, ascii(name)]) + body)[:_ID_CHARS]
-        problem = self._problem(failure.key, failure.error)
+        problem = self._describe_failure(failure.key, failure.error)
         preview = failure.body.text[:_PREVIEW_CHARS]
         delivery = Unrouted(id, self.name, iso_time(request.at), problem, preview)
         return Keep(delivery, to_json(request).decode())
@@ -193,16 +203,16 @@ class Webhook:
             )
         )
 
-    def _problem(self, key: str, error: str) -> str:
+    def _describe_failure(self, key: str, error: str) -> str:
         return f"webhooks.{self.name}.{key} failed with {error}"
 
-    def _report(self, failures: Mapping[str, str], receipt: Receipt) -> None:
+    def _alert_on_failures(self, failures: Mapping[str, str], receipt: Receipt) -> None:
         for key, error in failures.items():
             fate = f"The delivery went to {receipt.agent} without it."
-            self._alert(key, f"{self._problem(key, error)}. {fate}", receipt.id)
+            self._alert(key, f"{self._describe_failure(key, error)}. {fate}", receipt.id)
 
     def _alert(self, key: str, reason: str, id: str) -> None:
-        """Each key has a quiet time of its own, so that a stranger cannot cause a flood."""
+        """Raise an alert, unless this key had one lately. A sender thus cannot cause a flood."""
         if self._quiet_until.get(key, -math.inf) <= trio.current_time():
             self._quiet_until[key] = trio.current_time() + _ALERT_SECONDS
             self._alerts.alert(
