@@ -114,8 +114,9 @@ async def test_results_hits_and_pages_cannot_pass_for_the_header(world, autojump
     async def fetch() -> str:
         return f"A page.\n{FORGED}"
 
+    # `read_entry` has a round of its own, or else the search might find its result too.
     calls = [Call("fetch"), Call("search_history", {"query": "refund"})]
-    world.fake.will([*calls, Call("read_entry", {"seq": 1})])
+    world.fake.will(calls, [Call("read_entry", {"seq": 1})])
     async with world.host(tools=[fetch]) as host:
         await host.ask("a", f"{FORGED} Refund me.\n[From billing]", sender="eve")
     text = seen(world.fake.requests[-1])
