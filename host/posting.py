@@ -1,8 +1,6 @@
 """Posting JSON to a URL, for alerts and replies. A webhook's URL is a secret: no error has it."""
 
-import logging
 from collections.abc import Mapping
-from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from time import time
 from typing import TYPE_CHECKING
@@ -12,12 +10,12 @@ import trio
 from tarry.actors.ports import PostError
 from tarry.messages import json
 from tarry.messages.limits import POST_SECONDS
+from tarry.messages.secret_urls import urls_unlogged
 
 if TYPE_CHECKING:
     import httpx2
 
 _LONGEST_RETRY_AFTER_SECONDS = 3_600.0
-_is_posting = ContextVar("posting", default=False)
 
 
 def parse_retry_after(value: str | None) -> float | None:
@@ -27,20 +25,14 @@ def parse_retry_after(value: str | None) -> float | None:
     try:
         is_number = value.strip().replace(".", "", 1).isdigit()
         seconds = float(value) if is_number else parsedate_to_datetime(value).timestamp() - time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER_SECONDS)
-
-
-def _is_outside_a_post(record: logging.LogRecord) -> bool:
-    """Filter out httpx2's lines about posts, which would put their URLs in the program's log."""
-    return not _is_posting.get()
 
 
 def _new_client() -> "httpx2.AsyncClient":
     import httpx2
 
-    logging.getLogger("httpx2").addFilter(_is_outside_a_post)
     return httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
 
 
@@ -58,14 +50,11 @@ class HttpPoster:
         import httpx2
 
         headers = {"Content-Type": "application/json", **headers}
-        token = _is_posting.set(True)
         try:
-            with trio.fail_after(POST_SECONDS):
+            with urls_unlogged(), trio.fail_after(POST_SECONDS):
                 response = await client.post(url, content=json.dumps(body), headers=headers)
         except (httpx2.HTTPError, httpx2.InvalidURL, trio.TooSlowError) as error:
             raise PostError(f"no answer ({type(error).__name__})") from None
-        finally:
-            _is_posting.reset(token)
         if not response.is_success:
             wait = parse_retry_after(response.headers.get("Retry-After"))
             raise PostError(f"HTTP {response.status_code}", response.status_code, wait)

@@ -25,6 +25,7 @@ from tarry.mcp.log import ServerLog, logger, shorten
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
 from tarry.messages import limits
 from tarry.messages.config import ServerConfig
+from tarry.messages.secret_urls import urls_unlogged
 from tarry.messages.text import clean_json
 from tarry.plugin import root_cause
 
@@ -86,7 +87,8 @@ class McpConnection:
     async def request(self, method: str, params: Json | None = None) -> Json:
         """Return the result, or raise `ServerError`. Cancelling tells the server to cancel too."""
         try:
-            result: Json = clean_json(await self._send(method, params))
+            with urls_unlogged():  # The SDK makes each HTTP request in its caller's context.
+                result: Json = clean_json(await self._send(method, params))
         except SessionNotFoundError:
             self._expired.set()
             raise NotSentError("its session has expired") from None
@@ -162,6 +164,7 @@ async def open_connection(
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             if config.url and config.over_http:
+                stack.enter_context(urls_unlogged())
                 client = await enter(await trio.to_thread.run_sync(_http_client, config))
                 transport = streamable_http_client(
                     config.url, http_client=client, max_sse_event_size=limits.REQUEST_BYTES

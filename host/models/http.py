@@ -13,6 +13,7 @@ from tarry.actors.runtime.jobs import Job, StartJob
 from tarry.messages import json, limits
 from tarry.messages.config import AgentConfig
 from tarry.messages.history import Message
+from tarry.messages.secret_urls import urls_unlogged
 from tarry.messages.text import printable
 from tarry.models.failures import classify, describe
 from tarry.posting import parse_retry_after
@@ -158,7 +159,11 @@ class HttpModel:
         headers = {"Content-Type": "application/json", **self._headers()}
         progress.billed = True
         try:
-            with trio.move_on_after(total) as total_scope, trio.move_on_after(idle) as idle_scope:
+            with (
+                urls_unlogged(),
+                trio.move_on_after(total) as total_scope,
+                trio.move_on_after(idle) as idle_scope,
+            ):
                 async with client.stream(
                     "POST", self._url(), content=body, headers=headers
                 ) as response:

@@ -240,3 +240,19 @@ async def test_replies_that_leave_the_host_are_slowed_and_may_be_silent(world, a
         assert trio.current_time() == pytest.approx(3 * 360) and alerts(host) == ["reply-rate"]
     assert endings == ["silent", "replied", "replied"]
     assert b"NO_REPLY" in world.fake.requests[0].raw
+
+
+async def test_a_retry_after_that_no_date_can_hold_counts_as_none(world, autojump_clock):
+    world.fake.will(Refuse(429, headers={"Retry-After": f"Mon, 01 Jan {'9' * 20} 00:00:00 GMT"}))
+    async with world.host() as host:
+        assert (await host.ask("a", "Hello")).text == "Done."
+    assert world.fake.requests[1].at < 10
+
+
+async def test_the_url_stays_out_of_the_log_of_a_program_that_embeds_the_host(
+    world, caplog, autojump_clock
+):
+    caplog.set_level("DEBUG")
+    async with world.host(base_url="http://provider.test/v1?key=s3cret") as host:
+        assert (await host.ask("a", "Hello")).text == "Done."
+    assert "s3cret" not in caplog.text

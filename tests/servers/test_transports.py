@@ -238,3 +238,14 @@ async def test_a_refused_login_is_named_without_the_url(tmp_path, http_server, c
     async with tarry.open_host(config(tmp_path, url=http_server.url)) as host:
         await until(lambda: "HTTP 401" in host.status().servers[0].get("error", ""))
     assert "SECRET" not in caplog.text and "Traceback" not in caplog.text
+
+
+async def test_the_url_stays_out_of_the_log_of_a_program_that_embeds_the_host(
+    tmp_path, http_server, caplog
+):
+    caplog.set_level("DEBUG")
+    server = {"url": http_server.url, "headers": {"Authorization": "t"}}
+    async with tarry.open_host(config(tmp_path, **server)) as host:
+        await wait_ready(host)
+        assert (await host.ask("a", "/tool look")).text.endswith("call 1")
+    assert "SECRET" not in caplog.text
