@@ -63,7 +63,7 @@ class McpConnection:
         self._tools_changed = trio.Event()
 
     async def handshake(self, experimental: Json | None) -> None:
-        """Agree on a version of MCP, offer the `experimental` capabilities, and learn its own."""
+        """Agree on a version of MCP, offer `experimental`, and learn the server's capabilities."""
         offer = {
             "protocolVersion": LATEST_HANDSHAKE_VERSION,
             "capabilities": {"experimental": experimental} if experimental else {},

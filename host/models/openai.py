@@ -92,10 +92,8 @@ class OpenAIConversation:
         text = message.text
         if message.role == "tool":
             if images := _image_parts(message):
-                self._result_images += [
-                    _text_part(f"[From the result of {message.call_id}:]"),
-                    *images,
-                ]
+                caption = _text_part(f"[From the result of {message.call_id}:]")
+                self._result_images += [caption, *images]
                 text = f"{text}\n[Its images follow the results.]".lstrip()
             content = text if text.strip() else formats.NO_OUTPUT
             content = f"Error: {content}" if message.is_error else content
@@ -120,11 +118,8 @@ class OpenAIConversation:
         first = json.dumps({"role": "system", "content": system}) + b"," if system else b""
 
         def build_body() -> bytes:
-            history = (
-                _merge_user_messages(self._history)
-                if "alternate" in model.quirks_seen
-                else self._history
-            )
+            must_alternate = "alternate" in model.quirks_seen
+            history = _merge_user_messages(self._history) if must_alternate else self._history
             with memoryview(history) as view:
                 return b"".join((model.request_head(system, tools), first, view[:-1], b"]}"))
 
@@ -138,7 +133,7 @@ class OpenAIConversation:
                 "type": "function",
                 "function": {
                     "name": formats.replayable_name(call.name),
-                    "arguments": json.dumps(call.arguments).decode(),
+                    "arguments": json.to_text(call.arguments),
                 },
             }
             for call in message.calls
@@ -210,9 +205,8 @@ class _ChatAssembler:
 
     def answer(self) -> Message:
         is_empty = not self._text and not self._calls
-        if self._finish_reason == "error" or (
-            not self._finish_reason and (is_empty or not self.ended)
-        ):
+        broke_off = not self._finish_reason and (is_empty or not self.ended)
+        if broke_off or self._finish_reason == "error":
             raise ModelError("transient", "the stream ended before the answer did")
         if self._finish_reason == "content_filter" and (self._calls or is_empty):
             raise ModelError("rejected", "the provider's content filter stopped the answer")
@@ -244,10 +238,8 @@ class _ChatAssembler:
         self._progress.characters += len(reasoning or delta.get("reasoning") or "")
         for piece in delta.get("tool_calls") or ():
             function = piece.get("function") or {}
-            name, arguments = (
-                formats.require_text(function.get("name") or ""),
-                function.get("arguments"),
-            )
+            name = formats.require_text(function.get("name") or "")
+            arguments = function.get("arguments")
             if not isinstance(arguments, str):
                 arguments = "" if arguments is None else json.lenient_dumps(arguments)
             call = self._call_for(piece.get("id"), piece.get("index"), name, arguments)

@@ -107,15 +107,13 @@ class DeliveryRouter:
         body = read_body(headers.get("content-type", ""), data)
         event = clean(headers.get("x-github-event", ""))[:_NAME_CHARS]
         shown = {k: v for k, v in headers.items() if k not in schemes.PROOF_HEADERS}
-        rendering = _Rendering(
-            self._templates, {"body": body.value, "headers": shown, "event": event}
-        )
+        variables = {"body": body.value, "headers": shown, "event": event}
+        rendering = _Rendering(self._templates, variables)
         if rendering.render("filter", bool) is False:
             return Filtered()
         address = rendering.render("address", self._address) or config.agent
-        given_id = rendering.render("delivery_id", str.strip) or schemes.delivery_id(
-            config, headers
-        )
+        rendered_id = rendering.render("delivery_id", str.strip)
+        given_id = rendered_id or schemes.delivery_id(config, headers)
         for guard in ("filter", "address"):
             if guard in rendering.failures:
                 return Unroutable(guard, rendering.failures[guard], given_id, body)
