@@ -189,9 +189,8 @@ class _MessagesAssembler:
             case "message_stop":
                 self.ended = True
             case "message":
-                self._parts = dict(
-                    enumerate(_PartialBlock(dict(block)) for block in event["content"])
-                )
+                parts = [_PartialBlock(dict(block)) for block in event["content"]]
+                self._parts = dict(enumerate(parts))
                 self._stop_reason = event.get("stop_reason")
                 self._note_usage(event.get("usage"))
             case "error":
@@ -201,9 +200,7 @@ class _MessagesAssembler:
         if not self.ended and not self._stop_reason:
             raise ModelError("transient", "the stream ended before the answer did")
         parts = list(self._parts.values())
-        blocks = [
-            block for part in parts if (block := self._block(part, is_last=part is parts[-1]))
-        ]
+        blocks = filter(None, [self._block(part, is_last=part is parts[-1]) for part in parts])
         message = Message("assistant", tuple(blocks), usage=self._progress.usage)
         if self._stop_reason == "refusal" and (message.calls or not message.text):
             raise ModelError("rejected", "the model refused to answer")
@@ -239,10 +236,8 @@ class _MessagesAssembler:
                 return Thinking(self._model, part.start)
             case "tool_use" if (name := part.whole("name")).strip():
                 given = part.start.get("input")
-                arguments = part.whole("partial_json") or (
-                    json.lenient_dumps(given) if given else ""
-                )
-                return formats.parse_call(
-                    name, arguments, cut_off=is_last and self._stop_reason in _CUT_OFF
-                )
+                at_start = json.lenient_dumps(given) if given else ""
+                arguments = part.whole("partial_json") or at_start
+                cut_off = is_last and self._stop_reason in _CUT_OFF
+                return formats.parse_call(name, arguments, cut_off=cut_off)
         return None

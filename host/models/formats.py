@@ -36,9 +36,8 @@ def parse_call(name: str, arguments: str, *, cut_off: bool = False) -> ToolCall:
         cause = "were cut off at the output limit" if cut_off else f"are incomplete or bad: {error}"
         return ToolCall(id="", name=name, arguments={}, problem=f"its arguments {cause}")
     if not isinstance(parsed, dict | None):
-        return ToolCall(
-            id="", name=name, arguments={}, problem="its arguments are not a JSON object"
-        )
+        problem = "its arguments are not a JSON object"
+        return ToolCall(id="", name=name, arguments={}, problem=problem)
     return ToolCall(id="", name=name, arguments=parsed or {})
 
 

@@ -221,9 +221,8 @@ class _ChatAssembler:
             if call.extra:
                 blocks.append(Thinking(self._model, {"call": place, "extra_content": call.extra}))
             cut_off = self._finish_reason == "length" and call is self._calls[-1]
-            blocks.append(
-                formats.parse_call(call.name, formats.joined(call.arguments), cut_off=cut_off)
-            )
+            arguments = formats.joined(call.arguments)
+            blocks.append(formats.parse_call(call.name, arguments, cut_off=cut_off))
         return Message("assistant", tuple(blocks), usage=self._progress.usage)
 
     def _extend(self, delta: dict[str, Any]) -> None:

@@ -104,9 +104,8 @@ class Webhook:
             return Redelivery(id, "failed", problem=str(error))
         match outcome:
             case Unroutable():
-                return Redelivery(
-                    id, "failed", problem=self._describe_failure(outcome.key, outcome.error)
-                )
+                problem = self._describe_failure(outcome.key, outcome.error)
+                return Redelivery(id, "failed", problem=problem)
             case Filtered():
                 await self._unrouted.release(delivery)
                 return Redelivery(id, "filtered")
@@ -153,9 +152,8 @@ class Webhook:
         """Store a delivery that cannot be routed, and tell the operator how to deliver it."""
         agent = self.config.agent
         name = failure.delivery_id or self._intake.new_id()
-        keep = await self._work_on(
-            len(body), partial(self._prepare_keep, failure, name, headers, body)
-        )
+        prepare = partial(self._prepare_keep, failure, name, headers, body)
+        keep = await self._work_on(len(body), prepare)
         id, problem = keep.delivery.id, keep.delivery.problem
         self._intake.check_open()
         try:
