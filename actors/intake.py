@@ -112,6 +112,10 @@ class Intake:
         self.agent(address)
         _check_name("id", write_id, limits.ID_CHARS)
 
+    def channel(self, server: str, channel_id: str) -> Channel:
+        _check_name("the channel", channel_id, limits.ID_CHARS)
+        return Channel(server, channel_id)
+
     def check_open(self) -> None:
         if self._gate.stopping:
             raise HostStoppedError("The host is stopping, and has not taken the write.")

@@ -5,7 +5,7 @@ nothing: the host puts the parts in their places. `docs/plugins.md` shows how to
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -37,6 +37,7 @@ from tarry.actors.service import Service, StopRequest
 from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
 from tarry.commands.command import Command, WithStatus, documented
+from tarry.config.load import read_loaded_table
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
@@ -89,6 +90,8 @@ __all__ = [
     "until",
 ]
 
+T = TypeVar("T")
+
 ReadBody = Callable[[int], Awaitable[bytes]]  # Past that many bytes, it raises `TooLargeError`.
 # A hook answers `POST /hooks/NAME` with JSON. It is given the headers, with their names in lower
 # case. Anyone can reach it, since the host's token is not asked for, so it must check the sender.
@@ -108,18 +111,20 @@ class Parts:
     """What a plugin adds to a host. Every part is optional."""
 
     services: Sequence[Service] = ()
-    tools: Mapping[str, Sequence[Tool]] = attrs.Factory(dict)  # By the name of the agent,
-    tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)  # and so are these.
+    # The keys of `tools` and `tool_servers` are the names of agents.
+    tools: Mapping[str, Sequence[Tool]] = attrs.Factory(dict)
+    tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)
     middleware: Sequence[Middleware] = ()  # Every call of every agent passes through these.
-    sinks: Mapping[str, ChannelSink] = attrs.Factory(dict)  # By the `server` of their channels,
-    renderers: Mapping[str, Renderer] = attrs.Factory(dict)  # and so are these.
+    # The keys of `sinks` and `renderers` are the `server` of their channels and notices.
+    sinks: Mapping[str, ChannelSink] = attrs.Factory(dict)
+    renderers: Mapping[str, Renderer] = attrs.Factory(dict)
     turn_listeners: Sequence[TurnListener] = ()
     commands: Sequence[Command] = ()
-    routes: Mapping[str, Hook] = attrs.Factory(dict)  # By the NAME in `/hooks/NAME`.
+    routes: Mapping[str, Hook] = attrs.Factory(dict)  # The key is the NAME in `/hooks/NAME`.
     api: object = None  # Programs find it as `host.features.NAME`.
     # `validate` is called once all the parts are in place, and raises `ConfigError`. `check` is
     # called only by `tarry check`, and may use the network.
-    validate: Callable[[], None] | None = None
+    validate: Callable[[], object] | None = None
     check: Callable[[], Awaitable[Sequence[Finding]]] | None = None
 
 
@@ -128,10 +133,10 @@ class PluginContext:
     """What a host lends a plugin. The plugin should hand each of its objects only what it uses."""
 
     name: str
-    options: Mapping[str, Any]  # Its `[plugins.NAME]` table.
+    options: Mapping[str, Any]  # This is its `[plugins.NAME]` table.
     config: Config
     now: Callable[[], float]
-    run_id: str  # Names this run of this host.
+    run_id: str  # No other run of any host has this id.
     shared: bool  # Other hosts use the same store.
     start_job: StartJob
     intake: Intake
@@ -142,7 +147,11 @@ class PluginContext:
     events: Events
     mode: ModeControl
     outbox: Outbox
-    toolboxes: Mapping[str, Toolbox]  # By agent. It is filled once every plugin has returned.
+    toolboxes: Mapping[str, Toolbox]  # Each agent's is here once every plugin has returned.
+
+    def read_options(self, cls: type[T]) -> T:
+        """Make an attrs class of the plugin's table. Raises `ConfigError`, which names the key."""
+        return read_loaded_table(self.options, cls, where=f"plugins.{self.name}")
 
     async def send(self, address: str, draft: Draft, *, channel: str | None = None) -> Receipt:
         """Write to an agent, with the source `plugin:NAME`, and return once that is on disk.
@@ -151,7 +160,7 @@ class PluginContext:
         `NotDurableError`, or `HostStoppedError` if the host is stopping.
         """
         self.intake.check_open()
-        origin = None if channel is None else Channel(self.name, channel)
+        origin = None if channel is None else self.intake.channel(self.name, channel)
         write = self.intake.from_draft(address, draft, source=f"plugin:{self.name}", channel=origin)
         receipt = await self.writer.submit(write).wait()
         if not receipt.durable:

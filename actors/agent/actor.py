@@ -4,6 +4,7 @@ A cancel is not among its messages. The store decides a cancel, and it interrupt
 directly, since a message would wait behind the very turn that it is meant to stop.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
@@ -17,6 +18,8 @@ from tarry.messages.history import Reply
 from tarry.messages.protocol.agent import AgentMessage, RunTurn, Sleep
 from tarry.messages.protocol.store import StoreMessage, TurnEnded
 from tarry.messages.turns import StepResult
+
+logger = logging.getLogger("tarry.plugins")
 
 
 class AgentActor:
@@ -76,4 +79,7 @@ class AgentActor:
 
     def _tell_listeners(self, phase: TurnPhase) -> None:
         for listener in self._listeners:
-            listener(self._address, phase)
+            try:
+                listener(self._address, phase)
+            except Exception:  # A plugin that only watches must not be able to stop a turn.
+                logger.exception("A turn listener failed")

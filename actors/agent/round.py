@@ -75,13 +75,25 @@ class Rounds:
         if call.problem:
             tool = _refusing(f"The call did not run: {call.problem}")
         elif found := toolbox.find(call.name):
-            tool = found
-            for middleware in self.agent.middleware:
-                tool = middleware(tool, invocation)
+            tool = self._apply_middleware(found, invocation)
         else:
             names = ", ".join(spec.name for spec in toolbox.specs) or "none"
             tool = _refusing(f"There is no tool {call.name!r}. The tools are: {names}.")
         return PlannedCall(invocation, tool, log.approval_ids.get(call.id))
+
+    def _apply_middleware(self, tool: Tool, invocation: Invocation) -> Tool:
+        """A middleware that fails may have been a guard, so the call is then refused."""
+        spec, server = tool.spec, tool.server
+        try:
+            for middleware in self.agent.middleware:
+                tool = middleware(tool, invocation)
+                if tool.spec is not spec or tool.server != server:
+                    # A later guard must see the tool's real name, whatever stands in for it.
+                    tool = attrs.evolve(tool, spec=spec, server=server)
+        except Exception as error:
+            logger.exception("A middleware failed on a call of %s", invocation.call.name)
+            return _refusing(f"The call did not run: a middleware raised {type(error).__name__}.")
+        return tool
 
     async def wait_for_servers(self, calls: Sequence[ToolCall]) -> None:
         """Park until the servers of calls that were decided earlier are connected.

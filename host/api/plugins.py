@@ -1,13 +1,14 @@
 """Which plugins a host runs: Tarry's own, and those that its config or its program names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 
 from tarry.approvals.plugin import approvals
 from tarry.mcp.plugin import servers
 from tarry.messages.config import Config
-from tarry.messages.errors import ConfigError
-from tarry.plugin import Plugin
+from tarry.messages.errors import ConfigError, TarryError
+from tarry.plugin import Parts, Plugin, PluginContext
 from tarry.timers.plugin import reminders, schedules
 from tarry.webhooks.plugin import webhooks
 
@@ -31,6 +32,31 @@ def find_plugins(config: Config, given: Mapping[str, Plugin]) -> dict[str, Plugi
     users = {name: given.get(name) or _load(name) for name in names}
     # Approval comes last, so that a call which waits for a person runs no other middleware's code.
     return {**built_in, **users, "approvals": approvals}
+
+
+def make_parts(plugin: Plugin, context: PluginContext) -> Parts:
+    """Call a plugin, and check what it returns. Raises `ConfigError`."""
+    name = context.name
+    with blaming(name):
+        parts = plugin(context)
+    if not isinstance(parts, Parts):
+        raise ConfigError(f"plugins.{name} must return Parts, not {type(parts).__name__}")
+    if unknown := {*parts.tools, *parts.tool_servers} - context.config.agents.keys():
+        raise ConfigError(f"plugins.{name} has tools for {min(unknown)!r}, which is no agent")
+    return parts
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn any error of the block into a `ConfigError` that names the plugin."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except TarryError as error:
+        raise ConfigError(f"plugins.{name}: {error}") from error
+    except Exception as error:
+        raise ConfigError(f"plugins.{name} failed: {type(error).__name__}: {error}") from error
 
 
 def _load(name: str) -> Plugin:

@@ -36,7 +36,7 @@ from tarry.actors.signals import Signals
 from tarry.actors.store import StoreActor
 from tarry.actors.writer import Writer
 from tarry.api.agents import AgentBuilder
-from tarry.api.plugins import find_plugins
+from tarry.api.plugins import blaming, find_plugins, make_parts
 from tarry.api.replies import Replies
 from tarry.commands.table import checked
 from tarry.messages.config import Config
@@ -99,7 +99,7 @@ class Wiring:
         toolboxes: dict[str, Toolbox] = {}
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
         self.plugins = {
-            name: plugin(self._context(name, toolboxes))
+            name: make_parts(plugin, self._context(name, toolboxes))
             for name, plugin in find_plugins(config, plugins).items()
         }
         parts = list(self.plugins.values())
@@ -130,9 +130,10 @@ class Wiring:
 
     def validate(self) -> None:
         """Let each plugin refuse the config, now that the agents' tools are known."""
-        for parts in self.plugins.values():
+        for name, parts in self.plugins.items():
             if parts.validate:
-                parts.validate()
+                with blaming(name):
+                    parts.validate()
 
     def verdicts(self) -> dict[str, str]:
         """For each agent that cannot run, the reason."""

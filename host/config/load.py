@@ -11,7 +11,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
@@ -20,6 +20,8 @@ from cattrs import cols, gen
 from tarry.config.file import expand, read_toml
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
+
+T = TypeVar("T")
 
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", float: "a number"}
 _TYPE_NAMES |= {list: "a list", dict: "a table"}
@@ -30,13 +32,31 @@ def load_config(path: str | PathLike[str] = "tarry.toml") -> Config:
     path = Path(path)
     table = read_toml(path)
     with naming(path):
-        try:
-            config = _converter.structure(table, Config)
-        except cattrs.ClassValidationError as errors:
-            raise ConfigError(_first_mistake(errors, where="")) from None
+        config = _read_table(table, Config, where="")
         if not config.agents:
             raise ConfigError('it has no agent. Add [agents.NAME] with model = "offline"')
     return attrs.evolve(config, folder=path.absolute().parent)
+
+
+def read_loaded_table(table: Mapping[str, Any], cls: type[T], *, where: str) -> T:
+    """`_read_table` for a table of a `Config`, whose variables have been filled in already."""
+
+    def as_written(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: as_written(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [as_written(each) for each in value]
+        return value.replace("${", "$${") if isinstance(value, str) else value
+
+    return _read_table(as_written(table), cls, where=where)
+
+
+def _read_table(table: Mapping[str, Any], cls: type[T], *, where: str) -> T:
+    """Make an attrs class of the table at the key `where`. Raises `ConfigError`."""
+    try:
+        return _converter.structure(table, cls)
+    except cattrs.ClassValidationError as errors:
+        raise ConfigError(_first_mistake(errors, where)) from None
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tarry.commands.command import Params, convert
-from tarry.commands.mode import DRAIN_MS
 from tarry.messages import errors, json, limits
 from tarry.messages.codec import to_plain
 from tarry.messages.text import clean, parse_json
@@ -34,13 +33,6 @@ STATUSES = {
     "store_unavailable": 503,
     "host_stopped": 503,
 }
-
-
-class Drain(Params):
-    """How long a restart waits for live turns, and whether it then cancels them."""
-
-    timeout_ms: float = DRAIN_MS
-    abandon: bool = False
 
 
 class EventParams(Params):

@@ -4,10 +4,10 @@ from functools import partial
 
 from tarry.mcp.mcpl.admission import Admission
 from tarry.mcp.mcpl.channels import Channels
-from tarry.mcp.mcpl.extension import Mcpl
-from tarry.mcp.mcpl.identity import Identity
-from tarry.mcp.mcpl.lifecycle import Lifecycle
-from tarry.mcp.mcpl.outbound import Outbound
+from tarry.mcp.mcpl.extension import McplExtension
+from tarry.mcp.mcpl.identity import EventIds
+from tarry.mcp.mcpl.lifecycle import TurnReporter
+from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.mcp.mcpl.render import render
 from tarry.mcp.mcpl.session import McplSession
 from tarry.mcp.mcpl.tools import channel_tools
@@ -51,12 +51,14 @@ def servers(context: PluginContext) -> Parts:
     )
 
 
-def _mcpl(context: PluginContext, server: McpServer) -> Mcpl:
+def _mcpl(context: PluginContext, server: McpServer) -> McplExtension:
     agents = [name for name, agent in context.config.agents.items() if server.name in agent.servers]
-    identity = Identity(server.name, server.config)
+    identity = EventIds(server.name, server.config)
     channels = Channels(identity.binding, server.log, context.writer, context.reader)
     admission = Admission(
         context.intake, context.run_id, server.name, agents, identity, channels, server.log
     )
     session = McplSession(server, admission, context.writer, context.mode)
-    return Mcpl(session, Outbound(session), Lifecycle(session, context.intake.new_id))
+    return McplExtension(
+        session, ChannelClient(session), TurnReporter(session, context.intake.new_id)
+    )

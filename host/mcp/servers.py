@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 
-from tarry.mcp.mcpl.extension import Mcpl
+from tarry.mcp.mcpl.extension import McplExtension
 from tarry.mcp.review import Review
 from tarry.mcp.server import McpServer, import_sdk
 from tarry.mcp.trial import try_server
@@ -21,7 +21,7 @@ class McpServers:
     def __init__(
         self,
         servers: Mapping[str, McpServer],
-        mcpl: Mapping[str, Mcpl],
+        mcpl: Mapping[str, McplExtension],
         agents: Mapping[str, AgentConfig],
     ) -> None:
         self.servers = servers

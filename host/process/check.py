@@ -57,7 +57,7 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
     if not for_restart:
         problems += platform.backend.problems()
-    tables = ("agents", "servers", "webhooks", "schedules")
+    tables = ("agents", "servers", "webhooks", "schedules", "plugins")
     names = {table: list(getattr(config, table)) for table in tables}
     verdict = {"ok": not problems, "problems": problems, "notes": notes}
     return {**verdict, **names, **fixed_settings(config), "location": LOCATION}

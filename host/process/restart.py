@@ -16,11 +16,10 @@ from typing import NoReturn
 
 import attrs
 import trio
-from starlette.requests import Request
-from starlette.responses import Response
 
 from tarry.api.host import Host
-from tarry.http import wire
+from tarry.commands.command import Command, WithStatus
+from tarry.commands.mode import DRAIN_MS, DrainMs
 from tarry.http.port import Port
 from tarry.messages import json
 from tarry.messages.codec import iso_time
@@ -35,10 +34,12 @@ _HANDOVER_VARIABLE = "TARRY_HANDOVER"
 _CHECK_SECONDS = 120.0
 
 
-class RestartParams(wire.Drain):
-    """`upgrade` is the key under which the caller has offered another installation."""
+@attrs.frozen
+class RestartPlan:
+    """When a restart began, and whether the next process is to resume."""
 
-    upgrade: str | None = None
+    resume: bool
+    at: str
 
 
 class RestartBlockedError(ModeChangeError):
@@ -108,7 +109,7 @@ def _there_are(number: int, noun: str) -> str:
 
 
 class Restarter:
-    """The handler of `POST /restart`, which lets one restart run at a time.
+    """The handler of `host.restart`, which lets one restart run at a time.
 
     It checks the config, quiesces the host, and then calls `hand_over` to have the process
     replaced.
@@ -120,23 +121,31 @@ class Restarter:
         self._hand_over = hand_over
         self._is_restarting = False
 
-    async def route(self, request: Request) -> Response:
-        params = await wire.read_params(request, RestartParams)
+    def command(self) -> Command:
+        return Command("host.restart", self._restart, "operate", "POST /restart", statuses=(202,))
+
+    async def _restart(
+        self, timeout_ms: DrainMs = DRAIN_MS, abandon: bool = False, upgrade: str | None = None
+    ) -> WithStatus[RestartPlan]:
+        """Replace the process, refusing no request. The answer comes as the restart begins.
+
+        `upgrade` is the key under which `tarry restart` has named another installation.
+        """
         if self._is_restarting:
             raise ConflictError("A restart is under way already.")
         self._is_restarting = True
         try:
             self._check_nothing_is_held()
             data_dir = self._host.config.data_dir
-            installation = None if params.upgrade is None else take_offer(data_dir, params.upgrade)
+            installation = None if upgrade is None else take_offer(data_dir, upgrade)
             await self._check_config(installation)
-            resume = await self._quiesce(params)
+            resume = await self._quiesce(timeout_ms, abandon)
         except BaseException:
             self._is_restarting = False
             raise
         logger.info("Restarting%s", f" into {installation.location}" if installation else "")
         self._hand_over(Handover(resume=resume, installation=installation))
-        return wire.json_response({"resume": resume, "at": iso_time(time.time())}, 202)
+        return WithStatus(RestartPlan(resume, iso_time(time.time())), 202)
 
     async def _check_config(self, installation: Installation | None) -> None:
         launch, config = self._launch, self._host.config
@@ -171,15 +180,15 @@ class Restarter:
         if report["problems"] and not self._host.host_mode().quiesced:
             raise self._blocked(f"the new host could not resume. {' '.join(report['problems'])}")
 
-    async def _quiesce(self, params: wire.Drain) -> bool:
+    async def _quiesce(self, timeout_ms: float, abandon: bool) -> bool:
         """Quiesce until a restart is safe, and return whether the host was serving.
 
         If a restart does not become safe, this puts the host back in its earlier mode, and raises.
         """
         host = self._host
         was_serving = not host.host_mode().quiesced
-        mode = await host.quiesce("restart", params.timeout_ms / 1000)
-        if params.abandon and mode.quiesced and mode.active_turns:
+        mode = await host.quiesce("restart", timeout_ms / 1000)
+        if abandon and mode.quiesced and mode.active_turns:
             mode = await host.quiesce("restart", timeout=0, abandon=True)
         if mode.safe_to_restart:
             return was_serving

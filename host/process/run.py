@@ -13,13 +13,13 @@ from pathlib import Path
 
 import attrs
 import trio
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 
 from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import naming
-from tarry.http import hooks, work
+from tarry.http import hooks
 from tarry.http.app import App
 from tarry.http.port import Port
 from tarry.http.routes import Routes
@@ -174,9 +174,8 @@ class HostProcess:
                 server.stop(_GRACE_SECONDS)
 
     def _route_tables(self, host: Host) -> dict[str, list[BaseRoute]]:
-        restart = Restarter(host, self._launch, self._hand_over).route
-        admin = [*Routes(host, self._closing).table(), Route("/restart", restart, methods=["POST"])]
-        admin += work.routes(host)
+        restart = Restarter(host, self._launch, self._hand_over).command()
+        admin = Routes(host, self._closing, [restart]).table()
         if "hooks_listen" in self._ports:
             return {"listen": admin, "hooks_listen": hooks.routes(host)}
         return {"listen": admin + hooks.routes(host)}

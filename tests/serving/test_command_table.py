@@ -190,7 +190,6 @@ def test_the_routes_that_the_client_knows_are_the_hosts(host):
         for path, by_method in host.get("/openapi.json").body["paths"].items()
         for method, operation in by_method.items()
     }
-    routes["host.restart"] = "POST /restart"  # The process serves this one beside the table.
     assert OLDER_ROUTES.items() <= routes.items()
 
 

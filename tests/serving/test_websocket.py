@@ -1,6 +1,7 @@
 import pytest
 from trio_websocket import ConnectionRejected, open_websocket_url
 
+from tests.processes import wait_until
 from tests.serving.helpers import start_long_turn, websocket, write_ids
 
 
@@ -52,6 +53,12 @@ async def test_a_waiting_quiesce_holds_up_no_other_request(host, address):
         await ws.request("cancel", "agent.cancel", agent=address)
         answers = {frame["id"]: frame["data"] for frame in [await ws.next(), await ws.next()]}
     assert answers["cancel"]["cancelled"] and answers["quiesce"]["drained"]
+
+
+async def test_a_restart_is_answered_before_the_socket_closes(own_host):
+    async with websocket(own_host) as ws:
+        assert (await ws.call("host.restart"))["data"]["resume"] is True
+    wait_until(lambda: own_host.log.count("Listening on") == 2)
 
 
 async def test_a_bad_frame_is_answered_and_the_socket_goes_on(host):

@@ -13,7 +13,7 @@ from tarry.actors.host_mode.canceller import Canceller
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.ports import PostError
 from tarry.approvals.guard import Guard
-from tarry.mcp.mcpl.outbound import Outbound
+from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.messages.writes import Receipt
 from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects, timers
 from tarry.store.admission import Accept
@@ -278,12 +278,12 @@ def answer_all_origins_in_one_turn(patch):
 
 @caught_by("origin", features.Channels)
 def answer_a_thread_in_its_channel(patch):
-    publish = Outbound.publish
+    publish = ChannelClient.publish
 
     def without_thread(self, channel, *arguments):
         return publish(self, attrs.evolve(channel, thread_id=None), *arguments)
 
-    patch(Outbound, "publish", without_thread)
+    patch(ChannelClient, "publish", without_thread)
 
 
 @caught_by("bad-address", features.Outbox)

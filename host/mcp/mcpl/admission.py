@@ -14,7 +14,7 @@ from tarry.mcp.content import content_of
 from tarry.mcp.log import ServerLog
 from tarry.mcp.mcpl import schemas
 from tarry.mcp.mcpl.channels import Channels
-from tarry.mcp.mcpl.identity import Identity
+from tarry.mcp.mcpl.identity import EventIds
 from tarry.mcp.mcpl.policy import Policy, log_refusal
 from tarry.mcp.rpc import Json, RpcError
 from tarry.messages import limits
@@ -74,7 +74,7 @@ class Admission:
     run_id: str
     server: str
     agents: Sequence[str]
-    identity: Identity
+    identity: EventIds
     channels: Channels
     log: ServerLog
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from tarry.mcp.mcpl.lifecycle import Lifecycle
-from tarry.mcp.mcpl.outbound import Outbound
+from tarry.mcp.mcpl.lifecycle import TurnReporter
+from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.mcp.mcpl.policy import advertisement
 from tarry.mcp.mcpl.session import McplSession
 from tarry.mcp.rpc import Json
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 @attrs.frozen
-class Mcpl:
+class McplExtension:
     """The parts of MCPL for one server. It is the `Extension` of that server's connections."""
 
     session: McplSession
-    outbound: Outbound
-    lifecycle: Lifecycle
+    outbound: ChannelClient
+    lifecycle: TurnReporter
 
     def advertise(self) -> Json:
         return {"mcpl": advertisement(self.session.server.config)}

@@ -23,7 +23,7 @@ class _Version(NamedTuple):
     name: str
 
 
-class Identity:
+class EventIds:
     """Gives one server's events their write ids, and owns the recent versions of each event."""
 
     def __init__(self, name: str, config: ServerConfig) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tarry.mcp.frames import FrameRouter
 
 
-class Lifecycle:
+class TurnReporter:
     """Owns what one server has been told of the turns that are under way."""
 
     def __init__(self, session: McplSession, new_id: Callable[[], str]) -> None:

@@ -26,7 +26,7 @@ class _NoAnswerError(ServerError):
     """The server did not answer a request in time."""
 
 
-class Outbound:
+class ChannelClient:
     """Publishes to one server's channels, and owns the set that is open on this connection."""
 
     def __init__(self, session: McplSession) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from tarry.mcp.mcpl.outbound import Outbound
+from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.mcp.rpc import ServerError
 from tarry.messages import json
 from tarry.messages.history import Channel
@@ -15,7 +15,7 @@ _MOST_LISTED = 200
 _DEFAULTS = {"search": ""}  # Every parameter is text, and those without a default are required.
 
 
-def channel_tools(outbound: Outbound, now: Callable[[], float]) -> list[Tool]:
+def channel_tools(outbound: ChannelClient, now: Callable[[], float]) -> list[Tool]:
     """Make the channel tools that the server's grant allows."""
     server = outbound.server.name
 
