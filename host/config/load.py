@@ -113,7 +113,7 @@ def _hook(annotation: Any) -> Any:
     """The function that builds a checked value. Those for tables and lists are cattrs'."""
     if attrs.has(annotation):
         return gen.make_dict_structure_fn(annotation, _converter, folder=gen.override(omit=True))
-    item: Any = (get_args(annotation) or [Any])[-1]
+    item: Any = ([each for each in get_args(annotation) if each is not ...] or [Any])[-1]
     item = object if item is Any else item  # cattrs would skip `Any`, and leave variables unfilled.
     if _toml_type(annotation) is dict:
         return cols.mapping_structure_factory(Mapping[Hashable, item], _converter)
