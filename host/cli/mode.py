@@ -48,7 +48,7 @@ def describe_mode(mode: dict[str, Any]) -> str:
         safe = "Safe to restart." if mode["safeToRestart"] else "NOT safe to restart."
         lines = [f"Quiesced since {mode.get('since')}{reason}. {safe}"]
     turns, writes = count(mode["activeTurns"], "live turn"), count(mode["deferredWrites"], "write")
-    lines.append(f"{turns}, {writes} deferred.")
+    lines.append(f"{turns}, {writes} queued.")
     if held := mode["heldWrites"]:
         advice = "Resume before any restart." if mode["quiesced"] else "Do not restart."
         lines.append(f"HELD: {count(held, 'write')} in memory only. {advice}")

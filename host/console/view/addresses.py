@@ -121,6 +121,6 @@ def addresses(state: State, width: int, height: int) -> Panel:
         mark, style = ("❯ ", "bold blue") if name == selected else ("  ", "")
         cells["address"] = (_name(name, widths["address"]), style)
         lines.append(Text.assemble((mark, style), _line(cells, widths, gap)))
-    title = Text.assemble("AddressSupervisor", (f" {active:,} active", "dim not bold"))
+    title = Text.assemble("Addresses", (f" {active:,} active", "dim not bold"))
     note = f"{max(len(rows), active) - room:,} more, busiest first" if len(rows) > room else ""
     return parts.box(title, lines, note)

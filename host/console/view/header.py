@@ -45,7 +45,7 @@ def mode_line(state: State, width: int) -> Text:
     else:
         left.append(f"up {parts.age(status.uptime_seconds)}", "dim")
     right = Text.assemble(
-        count(mode.active_turns, "turn"), _DOT, f"{mode.deferred_writes:,} deferred", _DOT
+        count(mode.active_turns, "turn"), _DOT, f"{mode.deferred_writes:,} queued", _DOT
     )
     if left.cell_len + right.cell_len + _safety(mode).cell_len + 2 > width:
         right = Text()  # The reason matters more, and the rows show the same.
