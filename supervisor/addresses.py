@@ -34,6 +34,11 @@ class AwakeAddress:
     begun: ReplyTo[StepResult] | None = None  # It answers the last `BeginTurn` sent with a write.
     is_retiring: bool = False
 
+    @property
+    def is_beginning(self) -> bool:
+        """Whether the store actor is to wait for a `BeginTurn` that is not yet stored."""
+        return self.begun is not None and not self.begun.answered
+
     def retire(self) -> None:
         self.is_retiring = True
         self.mailbox.send(Retire())
@@ -82,7 +87,7 @@ class AddressSupervisor:
         """Have an address look at its queue. This never blocks."""
         if awake := self.awake.get(address):
             # The store actor looks in any case after a message, and a live turn ends with one.
-            if not awake.mailbox.depth and address not in self._gate.turns:
+            if not (awake.mailbox.depth or awake.is_beginning or address in self._gate.turns):
                 awake.mailbox.send(Wake())
         elif (queue := self._disk.queues.get(address)) and not queue.elsewhere:
             self._start(address)
@@ -92,7 +97,7 @@ class AddressSupervisor:
         if not self._gate.is_open or address in self._disk.queues:
             return
         awake = self.awake.get(address) or self._start(address)
-        if awake and (awake.begun is None or awake.begun.answered):
+        if awake and not awake.is_beginning:
             budget_bytes = self._agents[agent_of(address)].budget.landing_bytes
             operation = BeginTurn(address, budget_bytes, may_resume=False)
             awake.begun = self._writer.commit_nowait(operation)
@@ -136,6 +141,7 @@ class AddressSupervisor:
             self.restarts += 1
             awake.activity.show("restarting", why="its actor crashed")
             awake.mailbox.take_waiting()  # They are about turns that the new actors find stored.
+            awake.begun = None
             if awake.is_retiring:
                 awake.retire()
 

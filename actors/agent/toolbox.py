@@ -1,6 +1,5 @@
 """One agent's tools, under names that every provider takes."""
 
-import operator
 import re
 import zlib
 from collections import Counter
@@ -41,9 +40,8 @@ class Toolbox:
         self.refuses_built_in = False  # The agent's provider has turned those tools down.
         self._fixed = [*own, *recall, *messaging]
         self._recall_count, self._built_in_count = len(recall), len(recall) + len(messaging)
-        self._listed: list[Sequence[Tool]] | None = None  # Each server's tools when last named.
         self._specs: tuple[ToolSpec, ...] = ()
-        self._by_name: dict[str, Tool] = {}
+        self._name_tools()
 
     @property
     def tools(self) -> list[Tool]:
@@ -52,7 +50,10 @@ class Toolbox:
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
         """The same tuple for as long as the tools stay the same, so that others can cache by it."""
-        self._follow_servers()
+        for server, listed in self._listed:
+            if server.tools is not listed:
+                self._name_tools()
+                break
         return self._specs
 
     @property
@@ -66,14 +67,11 @@ class Toolbox:
         specs = self.specs
         return specs if history_is_hidden or len(specs) > self._recall_count else ()
 
-    def _follow_servers(self) -> None:
-        listed = [server.tools for server in self.servers]
-        if self._listed is not None and all(map(operator.is_, listed, self._listed)):
-            return
-        self._listed = listed
+    def _name_tools(self) -> None:
+        self._listed = [(server, server.tools) for server in self.servers]
         uses = Counter(tool.spec.name for tool in self.tools)
         specs: dict[str, ToolSpec] = {}
-        self._by_name = {}
+        self._by_name: dict[str, Tool] = {}
         for tool in self.tools:
             name = tool.spec.name
             if tool.server:
@@ -88,8 +86,7 @@ class Toolbox:
             self._specs = tuple(specs.values())
 
     def find(self, name: str) -> Tool | None:
-        self._follow_servers()
-        return self._by_name.get(name)
+        return self._by_name.get(name) if self.specs else None  # Reading `specs` updates the names.
 
     def missing_server(self, name: str) -> ToolServer | None:
         """The server that a call must wait for: the tool's own, or any that may yet list it."""
