@@ -5,6 +5,7 @@ That makes the decision atomic with the read mark, also across hosts. What is le
 is the part that waits: asking a server to render, once for all recipients.
 """
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import assert_never
@@ -16,6 +17,10 @@ from tarry.actors.ports import Renderer
 from tarry.actors.writer import Writer
 from tarry.messages.protocol.coalescer import CoalescerMessage, Render, Rendered
 from tarry.store.subjects import Freeze, Frozen, Materialize
+
+logger = logging.getLogger("tarry.coalescer")
+
+_RENDER_SECONDS = 10.0
 
 NoticeBatch = tuple[str, str]  # It names a subject, and one of the subject's batches.
 
@@ -68,9 +73,14 @@ class CoalescerActor:
         return unrendered
 
     async def _render(self, frozen: Frozen, inbox: Mailbox[CoalescerMessage]) -> None:
-        """A batch whose server has left the config gets its fallback."""
-        renderer = self._renderers.get((frozen.batch.context or {}).get("server", ""))
-        content = await renderer(frozen) if renderer else None
+        """A batch gets its fallback if its renderer fails, hangs, or has left the config."""
+        server, content = (frozen.batch.context or {}).get("server", ""), None
+        if renderer := self._renderers.get(server):
+            try:
+                with trio.fail_after(_RENDER_SECONDS):
+                    content = await renderer(frozen)
+            except Exception:
+                logger.exception("The renderer of %s failed", server)
         await self._writer.commit(Materialize(frozen.subject, frozen.batch.id, content))
         inbox.send(Rendered(frozen.subject, frozen.batch.id))
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 class Mailbox(Generic[M]):
     """The memory channel into one actor. It outlasts the actor, so a restart loses no message.
 
-    Sending never waits. The senders bound its length, since each waits for its answer.
+    Sending never waits. The senders bound its length, as they wait for answers or for room.
     """
 
     def __init__(self) -> None:

@@ -187,7 +187,7 @@ class ChannelSink:
 
 
 # A renderer turns notices into content. It gives no blocks to drop them, or None for the fallback.
-# It must not ask a server to render a batch that is not `fresh`, and it keeps its own deadline.
+# It must not ask a server to render a batch that is not `fresh`.
 Renderer = Callable[[Frozen], Awaitable[tuple[Block, ...] | None]]
 
 TurnPhase = Literal["started", "completed", "aborted", "failed"]

@@ -87,7 +87,11 @@ class StoreActor:
         return [message]
 
     async def _begin_turn(self, *, rendered: bool) -> StepResult:
-        operation = BeginTurn(self._address, self._budget.landing_bytes, rendered=rendered)
+        # A turn that a write has opened during the render comes with a `Wake` of its own.
+        landing_bytes = self._budget.landing_bytes
+        operation = BeginTurn(
+            self._address, landing_bytes, rendered=rendered, may_resume=not rendered
+        )
         return await self._writer.commit(operation)
 
     async def _hand_over(self, result: StepResult) -> None:

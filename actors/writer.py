@@ -20,6 +20,8 @@ from tarry.store.operation import Operation
 
 T = TypeVar("T")
 
+MOST_WAITING_WRITES = 100_000
+_ROOM_POLL_SECONDS = 0.01
 _SOON_SECONDS = 10.0
 
 
@@ -50,6 +52,10 @@ class DiskView(Protocol):
         """How many writes have not landed, wherever they are."""
 
     @property
+    def waiting_writes(self) -> int:
+        """About how many writes wait for their first commit."""
+
+    @property
     def held_writes(self) -> int: ...
 
     @property
@@ -69,6 +75,11 @@ class Writer:
         reply_to: ReplyTo[Receipt] = ReplyTo()
         self._mailbox.send(AcceptWrite(write, reply_to))
         return reply_to
+
+    async def wait_for_room(self) -> None:
+        """Hold back a sender that submits writes faster than they reach disk."""
+        while self._disk.waiting_writes >= MOST_WAITING_WRITES:
+            await trio.sleep(_ROOM_POLL_SECONDS)
 
     def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> ReplyTo[T]:
         """Put an operation in line. An urgent one passes all whose commit has not started."""

@@ -11,6 +11,7 @@ from tarry.actors.host_mode.gate import Gate
 from tarry.actors.runtime.nurseries import root_cause
 from tarry.actors.service import Service
 from tarry.actors.writer import Writer
+from tarry.messages.errors import HostStoppedError
 from tarry.messages.status import ActorStatus
 from tarry.supervisor.restarts import keep_running
 
@@ -113,9 +114,16 @@ class ServiceSupervisor:
         done.set()
 
     async def _keep_running(self, service: Service, on_crash: Callable[[], None]) -> None:
+        async def run() -> None:
+            try:
+                await service.run()
+            except* HostStoppedError:
+                if not self._gate.stopping:  # During a stop, a refused write is no crash.
+                    raise
+
         while True:
             try:
-                return await keep_running(service.name, service.run, on_crash)
+                return await keep_running(service.name, run, on_crash)
             except Exception as error:
                 reason = f"The actor {service.name} keeps crashing with {root_cause(error)!r}."
                 self._alerts.alert("actor-crashing", reason)

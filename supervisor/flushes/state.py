@@ -71,6 +71,10 @@ class FlushState:
         return self._queues.queued + self.recovery_log.count + len(self.held)
 
     @property
+    def waiting_writes(self) -> int:
+        return self.mailbox.depth + len(self.pending.accepts)
+
+    @property
     def held_writes(self) -> int:
         return len(self.held)
 
@@ -92,6 +96,7 @@ class FlushState:
         for request in (*self.pending.all(), *self.mailbox.take_waiting()):
             if request.reply_to:
                 request.reply_to.fail(HostStoppedError("The host stopped before it could answer."))
+        self.pending.accepts.clear()
         for append in (self.connection.append, self.recovery_log.append_in_flight):
             if append:
                 await append.wait()

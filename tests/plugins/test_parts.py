@@ -84,6 +84,22 @@ async def test_a_service_that_keeps_crashing_raises_an_alert_and_stops_nothing_e
         assert (await host.ask("a", "go")).text == "Done."
 
 
+async def test_a_service_whose_write_is_refused_by_a_stop_has_not_crashed(autojump_clock, caplog):
+    def plugin(context):
+        async def send_for_ever():
+            while True:
+                await context.send("a", tarry.Draft("tick"))
+                await trio.sleep(0.1)
+
+        return Parts(services=[Service("ticks", send_for_ever)])
+
+    config = tarry.Config(agents={"a": tarry.AgentConfig(model=ScriptedModel(seconds=5))})
+    async with open_test_host(config, plugins={"mine": plugin}) as host:
+        await trio.sleep(1)
+    assert not host.status().alerts
+    assert "crashed" not in caplog.text
+
+
 async def test_a_reply_that_its_sink_refused_is_published_after_a_restart(config, autojump_clock):
     store, attempts = MemoryStore(), []
 
