@@ -21,7 +21,6 @@ from tarry.store.operation import Operation
 T = TypeVar("T")
 
 MOST_WAITING_WRITES = 100_000
-_ROOM_POLL_SECONDS = 0.01
 _SOON_SECONDS = 10.0
 
 
@@ -35,6 +34,10 @@ class DiskView(Protocol):
     @property
     def committed(self) -> Signal:
         """Is notified after each commit."""
+
+    @property
+    def answered(self) -> Signal:
+        """Is notified after each batch of requests, whether or not the store took it."""
 
     @property
     def store_available(self) -> bool: ...
@@ -79,7 +82,7 @@ class Writer:
     async def wait_for_room(self) -> None:
         """Hold back a sender that submits writes faster than they reach disk."""
         while self._disk.waiting_writes >= MOST_WAITING_WRITES:
-            await trio.sleep(_ROOM_POLL_SECONDS)
+            await self._disk.answered.wait()
 
     def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> ReplyTo[T]:
         """Put an operation in line. An urgent one passes all whose commit has not started."""

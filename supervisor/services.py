@@ -32,6 +32,7 @@ class ServiceSupervisor:
         alerts: Alerts,
         stop_seconds: float,
     ) -> None:
+        self.resting: set[str] = set()  # These keep crashing, and will be tried again later.
         self._services = services
         self._gate = gate
         self._writer = writer
@@ -129,4 +130,8 @@ class ServiceSupervisor:
                 self._alerts.alert("actor-crashing", reason)
                 if service.essential:
                     raise
-            await trio.sleep(REST_SECONDS)
+            self.resting.add(service.name)
+            try:
+                await trio.sleep(REST_SECONDS)
+            finally:
+                self.resting.discard(service.name)

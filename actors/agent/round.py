@@ -5,7 +5,7 @@ middleware. The plan is stored with the commit that starts it, and exactly that 
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -84,6 +84,8 @@ class Rounds:
     def _apply_middleware(self, tool: Tool, invocation: Invocation) -> Tool:
         """A middleware that fails may have been a guard, so the call is then refused."""
         spec, server = tool.spec, tool.server
+        if self.agent.middleware:  # A wrapper that masks results must see the errors among them.
+            tool = attrs.evolve(tool, run=partial(_call, tool.run))
         try:
             for middleware in self.agent.middleware:
                 tool = middleware(tool, invocation)
@@ -159,25 +161,34 @@ class Rounds:
             raise RuntimeError(f"The store takes no result for {call.id}") from error
 
     async def _run(self, planned: PlannedCall) -> ToolOutput:
-        live, tool, name = self.log.live, planned.tool, planned.invocation.call.name
+        live, tool = self.log.live, planned.tool
         if live.cancelled:
             return ToolOutput.error(results.CRASHED if planned.may_have_run else results.NOT_RUN)
         seconds = self.agent.config.tool_timeout_seconds
         try:
             with live.interruptible() if tool.interruptible else live.uninterruptible():
                 with trio.move_on_after(seconds):
-                    return _checked(await tool.run(planned.invocation))
+                    return await _call(tool.run, planned.invocation)
                 return ToolOutput.error(
                     f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}"
                 )
         except TurnCancelledError:
             return ToolOutput.error(results.NOT_RUN if tool.atomic else results.INTERRUPTED)
-        except BaseException as error:
-            # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
-            if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
-                raise
-            logger.warning("Tool %s of %s raised %s", name, live.address, type(error).__name__)
-            return ToolOutput.error(f"{type(error).__name__}: {error}")
+
+
+async def _call(
+    run: Callable[[Invocation], Awaitable[ToolOutput]], invocation: Invocation
+) -> ToolOutput:
+    """Make a call, and turn whatever goes wrong into an error result."""
+    try:
+        return _checked(await run(invocation))
+    except BaseException as error:
+        # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
+        if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
+            raise
+        name, address = invocation.call.name, invocation.address
+        logger.warning("Tool %s of %s raised %s", name, address, type(error).__name__)
+        return ToolOutput.error(f"{type(error).__name__}: {error}")
 
 
 def _checked(output: ToolOutput) -> ToolOutput:

@@ -127,6 +127,8 @@ class Courier:
         try:
             sent_chars = await self.send(item)
         except Exception as error:  # Whatever one destination does, the others go on.
+            if not isinstance(error, PostError) and item.error is None:
+                logger.exception("Posting %s raised an unexpected error", item.id)
             failure = error if isinstance(error, PostError) else PostError(type(error).__name__)
             outcome.answer(failure if await self._note_failure(claimed, failure) else None)
             return

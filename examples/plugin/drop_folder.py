@@ -42,7 +42,7 @@ def plugin(context):
             draft = tarry.Draft(await path.read_text("utf-8-sig"), id=write_id)
             await context.send(options.agent, draft, channel=path.stem)
             await path.unlink()
-        except (tarry.InvalidInputError, UnicodeError) as error:
+        except (tarry.InvalidInputError, UnicodeError, OSError) as error:
             context.alerts.alert("drop-refused", f"{path.name} was refused: {error}")
             await path.rename(path.with_suffix(".refused"))
 

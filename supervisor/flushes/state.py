@@ -37,6 +37,7 @@ class FlushState:
         self.mailbox: Mailbox[FlushMessage] = Mailbox()
         self.pending = PendingRequests()
         self.held = HeldWrites()
+        self.answered = Signal()
         self._queues = QueueStates(on_work, on_signal)
         self.fallback = Fallback(config, platform, store, gate, alerts, self._queues)
         self.connection, self.recovery_log = self.fallback.connection, self.fallback.recovery_log
@@ -97,6 +98,7 @@ class FlushState:
             if request.reply_to:
                 request.reply_to.fail(HostStoppedError("The host stopped before it could answer."))
         self.pending.accepts.clear()
+        self.answered.notify()
         for append in (self.connection.append, self.recovery_log.append_in_flight):
             if append:
                 await append.wait()

@@ -90,6 +90,7 @@ class FlushSupervisor:
                     await self._wait_for_work()
                     await self._work()
                     self._gate.stilled.notify()
+                    self._state.answered.notify()
                     if self._is_troubled():
                         self._troubled.notify()
         finally:
