@@ -14,7 +14,7 @@ from tarry.messages.history import Message
 from tarry.messages.writes import Keyed, Receipt, Write, WriteState
 from tarry.store import alarms, audience, coalescing, queue, repeats, subjects
 from tarry.store.address import Address
-from tarry.store.operation import Operation
+from tarry.store.operation import AddressOperation, Operation
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
@@ -210,17 +210,12 @@ class Accept(Operation[Receipt]):
 
 
 @attrs.frozen
-class Withdraw(Operation[None]):
+class Withdraw(AddressOperation[None]):
     """Remove a write whose sender was told that it was not kept, if it reached the store."""
 
-    address: str
     id: str
     # The write's commit also opened a turn, which no agent has been given.
     began_turn: bool = False
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> None:
         address = tx.address(self.address)

@@ -16,7 +16,7 @@ from tarry.store import queue
 from tarry.store.admission import Accept
 from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
-from tarry.store.operation import Operation
+from tarry.store.operation import AddressOperation, Operation
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
@@ -130,16 +130,11 @@ class Ask(Operation[None]):
 
 
 @attrs.frozen
-class Decide(Operation[tuple[ApprovalState, bool]]):
+class Decide(AddressOperation[tuple[ApprovalState, bool]]):
     """Decide an approval. Gives the state that it is in, and whether this call set it."""
 
     id: str
-    address: str
     state: ApprovalState
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> tuple[ApprovalState, bool]:
         [(row_state, body)] = tx.db.query(
@@ -155,30 +150,20 @@ class Decide(Operation[tuple[ApprovalState, bool]]):
 
 
 @attrs.frozen
-class WithdrawApprovals(Operation[None]):
+class WithdrawApprovals(AddressOperation[None]):
     """Close approvals that a turn has read, and will not start since it is ending."""
 
-    address: str
     ids: tuple[str, ...]
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> None:
         withdraw(tx, self.address, self.ids)
 
 
 @attrs.frozen
-class Redate(Operation[None]):
+class Redate(AddressOperation[None]):
     """Restart an approval's timeout from now, because the clock has been put back."""
 
     id: str
-    address: str
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> None:
         sql = "SELECT set_at, body FROM approvals WHERE id = ? AND state = 'pending' AND set_at > ?"

@@ -14,7 +14,7 @@ from tarry.messages.errors import BootError
 from tarry.messages.work import Approval
 from tarry.store import approvals
 from tarry.store.folder import Folder
-from tarry.store.operation import Operation
+from tarry.store.operation import AddressOperation
 from tarry.store.transaction import Transaction
 
 
@@ -27,16 +27,11 @@ class Cancelled:
 
 
 @attrs.frozen
-class Cancel(Operation[Cancelled]):
+class Cancel(AddressOperation[Cancelled]):
     """Mark an address's open turn as cancelled."""
 
-    address: str
     withdraws_approvals: bool  # Also stop the approved calls that have not started.
     turn_after: int | None = None  # If given, do nothing unless the open turn has this `after`.
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> Cancelled:
         turn = tx.address(self.address).pending.turn

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+import attrs
+
 from tarry.store.database import Database
 
 if TYPE_CHECKING:
@@ -36,3 +38,14 @@ class Operation(ABC, Generic[T_co]):
 
     @abstractmethod
     def apply(self, tx: "Transaction") -> T_co: ...
+
+
+@attrs.frozen
+class AddressOperation(Operation[T_co]):
+    """An operation on one address, which is its first field."""
+
+    address: str
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,)

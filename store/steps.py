@@ -13,7 +13,7 @@ from tarry.messages.turns import StepResult, Turn
 from tarry.store import admission, alarms, queue
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
-from tarry.store.operation import Operation
+from tarry.store.operation import AddressOperation, Operation
 from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
@@ -31,20 +31,12 @@ def _mark_read(tx: Transaction, address: Address) -> None:
 
 
 @attrs.frozen
-class BeginTurn(Operation[StepResult]):
-    """Take over an interrupted turn.
+class BeginTurn(AddressOperation[StepResult]):
+    """Take over an interrupted turn, or else land a batch and begin a turn if one is owed."""
 
-    If there is none, land a batch, and begin a turn if one is owed.
-    """
-
-    address: str
     budget_bytes: int
     rendered: bool = False  # The coalescer has just rendered the address's deferred notices.
     may_resume: bool = True  # If false, a turn that is open already is left alone.
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
@@ -134,14 +126,8 @@ class Step(Operation[StepResult]):
 
 
 @attrs.frozen
-class NoteStop(Operation[None]):
+class NoteStop(AddressOperation[None]):
     """Record that an orderly stop cuts off a turn's calls, so that they are not blamed for it."""
-
-    address: str
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def apply(self, tx: Transaction) -> None:
         turn = tx.address(self.address).pending.turn

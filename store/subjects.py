@@ -12,7 +12,7 @@ from tarry.store.address import Address
 from tarry.store.coalescing import NoticeBatch, Subject
 from tarry.store.database import Database
 from tarry.store.facts import fact, set_fact
-from tarry.store.operation import Operation
+from tarry.store.operation import AddressOperation, Operation
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
@@ -145,14 +145,8 @@ class Frozen:
 
 
 @attrs.frozen
-class Freeze(Operation[list[Frozen]]):
+class Freeze(AddressOperation[list[Frozen]]):
     """Close the address's batches to new notices, for every recipient of each."""
-
-    address: str
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,)
 
     def locks(self, db: Database) -> list[str]:
         return [each for name in batched(db, self.address) for each in audience(db, name)]

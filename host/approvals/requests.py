@@ -103,7 +103,7 @@ class Approvals:
         address = record.approval.agent
         if wanted == "approved" and not self._shared:  # No other host could run it.
             self._intake.agent(address)
-        state, changed = await self._writer.commit_soon(approvals.Decide(id, address, wanted))
+        state, changed = await self._writer.commit_soon(approvals.Decide(address, id, wanted))
         if state != wanted:
             raise ConflictError(f"Approval {id} {_FATES[state]}.")
         if changed:
@@ -151,12 +151,12 @@ class Approvals:
             for id in await self._reader.read(approvals.stored, list(self._unannounced)):
                 self._announce("pending", self._unannounced.pop(id))
         if ahead := await self._reader.read(approvals.asked_in_the_future, self._now()):
-            redatings = [approvals.Redate(each.approval.id, each.approval.agent) for each in ahead]
+            redatings = [approvals.Redate(each.approval.agent, each.approval.id) for each in ahead]
             await self._writer.commit(Atomic(redatings))
         records, earliest = await self._reader.read(approvals.overdue, self._now(), _BATCH)
         if records:
             expiries = [
-                approvals.Decide(r.approval.id, r.approval.agent, "expired") for r in records
+                approvals.Decide(r.approval.agent, r.approval.id, "expired") for r in records
             ]
             results = await self._writer.commit(Atomic(expiries))
             for record, (state, changed) in zip(records, results, strict=True):
