@@ -12,6 +12,7 @@ from tarry.console.source import LocalSource
 from tarry.console.state import State
 from tarry.console.watch import MOST_ADDRESSES
 from tarry.messages.errors import ConfigError
+from tarry.messages.status import Status
 
 if TYPE_CHECKING:
     from tarry.api.host import Host
@@ -34,7 +35,7 @@ async def _attach(data_dir: Path) -> None:
 
     async with until_signal(), httpx2.AsyncClient(trust_env=False) as client:
         source, state = RemoteSource(data_dir, client), State()
-        state.report(await source.status(MOST_ADDRESSES))
+        state.report(await source.call("host.status", Status, addresses=MOST_ADDRESSES))
         if not terminal.is_usable():
             raise ConfigError("The console needs a terminal. In a script, use `tarry status`.")
         await run_console(source, state)

@@ -15,8 +15,10 @@ from tarry.console.watch import FAILURES, Watch
 from tarry.messages import json
 from tarry.messages.errors import ModeChangeError
 from tarry.messages.status import HostMode
+from tarry.messages.work import Approval
+from tarry.messages.writes import Receipt
 
-DRAIN_SECONDS = 120.0
+_DRAIN_MS = 120_000
 _NOTE_SECONDS = 6.0
 _PAGE_LINES = 8
 _ABANDON = (
@@ -49,14 +51,6 @@ def edit(prompt: Prompt, key: Key) -> None:
         case str() if len(key) == 1:
             before += key
     prompt.before, prompt.after = before, after
-
-
-def _outcome(mode: HostMode) -> str:
-    if mode.held_writes:
-        return f"Done, but writes are still in memory only: {mode.held_writes:,}."
-    if not mode.quiesced:
-        return "The host is serving."
-    return "Quiesced and drained." if mode.drained else "Quiesced, but turns are still alive."
 
 
 def _ways_out(error: Exception) -> tuple[str, ...]:
@@ -134,11 +128,11 @@ class Controls:
             case "p":
                 self._open(Prompt("Quiesce, with the reason", self._quiesce))
             case "x":
-                abandon = partial(self.source.quiesce, None, 0.0, True)
-                self._ask("Abandon?", _ABANDON, partial(self._change_mode, abandon))
+                abandon = partial(self._change_mode, "host.quiesce", timeout_ms=0, abandon=True)
+                self._ask("Abandon?", _ABANDON, abandon)
             case "r" | "R":
                 title = "Resume, even if an agent cannot run?" if key == "R" else "Resume?"
-                resume = partial(self._change_mode, partial(self.source.resume, key == "R"))
+                resume = partial(self._change_mode, "host.resume", force=key == "R")
                 self._ask(title, "Queued writes land, and turns start again.", resume)
             case "a" | "d":
                 self._ask_about_approval("approve" if key == "a" else "deny")
@@ -188,7 +182,7 @@ class Controls:
             return
 
         async def decide() -> str:
-            await self.source.decide(approval.id, decision)
+            await self.source.call("approval.decide", Approval, id=approval.id, decision=decision)
             return f"{'Approved' if decision == 'approve' else 'Denied'} {approval.tool}."
 
         arguments = json.lenient_dumps(approval.arguments, indent=2, ensure_ascii=False)
@@ -205,7 +199,15 @@ class Controls:
 
         async def send() -> str:
             try:
-                await self.source.send(address, text, id)
+                await self.source.call(
+                    "message.send",
+                    Receipt,
+                    address=address,
+                    text=text,
+                    id=id,
+                    sender="console",
+                    wake=True,
+                )
             except FAILURES:
                 self._failed[address, text] = id
                 self._drafts.setdefault(address, draft)
@@ -215,15 +217,20 @@ class Controls:
         self._start(send)
 
     async def _cancel(self, address: str) -> str:
-        cancelled = await self.source.cancel(address)
+        cancelled = await self.source.call("agent.cancel", bool, address=address)
         return f"Cancelled the turn of {address}." if cancelled else f"{address} has no turn."
 
     def _quiesce(self, reason: str) -> None:
-        quiesce = partial(self.source.quiesce, reason.strip() or None, DRAIN_SECONDS, False)
-        self._start(partial(self._change_mode, quiesce))
+        drain = {"reason": reason.strip() or None, "timeout_ms": _DRAIN_MS}
+        self._start(partial(self._change_mode, "host.quiesce", **drain))
 
-    async def _change_mode(self, change: Callable[[], Awaitable[HostMode]]) -> str:
-        return _outcome(await change())
+    async def _change_mode(self, command: str, **parameters: object) -> str:
+        mode = await self.source.call(command, HostMode, **parameters)
+        if mode.held_writes:
+            return f"Done, but writes are still in memory only: {mode.held_writes:,}."
+        if not mode.quiesced:
+            return "The host is serving."
+        return "Quiesced and drained." if mode.drained else "Quiesced, but turns are still alive."
 
     def _ask(self, title: str, text: str, action: Callable[[], Awaitable[str]]) -> None:
         self._open(Question(title, text, partial(self._start, action)))

@@ -120,7 +120,7 @@ class Refusal:
 
 
 def _urgency(row: AddressStatus) -> tuple[int, bool, bool, int, str]:
-    """Equals go by name, so that rows do not trade places at every step."""
+    """Rows that are equally urgent go by name, so that they do not keep trading places."""
     return -row.held, row.state != "failed", row.state == "idle", -row.queued, row.address
 
 
@@ -159,7 +159,7 @@ class State:
 
     @property
     def approval(self) -> Approval | None:
-        """The one that the keys decide."""
+        """The approval that the keys decide."""
         chosen = [approval for approval in self.approvals if approval.id == self.chosen]
         return next(iter(chosen or self.approvals), None)
 

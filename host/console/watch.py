@@ -14,6 +14,9 @@ from tarry.actors.runtime.nurseries import until
 from tarry.console.source import Source
 from tarry.console.state import ENTRIES, State, Transcript
 from tarry.messages.errors import TarryError
+from tarry.messages.history import Entry
+from tarry.messages.status import Status
+from tarry.messages.work import Approval
 
 FAILURES = (TarryError, OSError)
 MOST_ADDRESSES = 100
@@ -72,7 +75,9 @@ class Watch:
             began, hurry = trio.current_time(), self._hurry.listen()
             try:
                 with trio.fail_after(ANSWER_SECONDS):
-                    state.report(await self._source.status(MOST_ADDRESSES))
+                    state.report(
+                        await self._source.call("host.status", Status, addresses=MOST_ADDRESSES)
+                    )
             except trio.TooSlowError:
                 state.lost = f"No answer within {ANSWER_SECONDS:g} s."
             except FAILURES as error:
@@ -83,7 +88,7 @@ class Watch:
             await _rest(began, hurry)
 
     async def _poll_store(self) -> None:
-        """Apart from the status, which must go on when the store is slow."""
+        """This has a task of its own, so that the status goes on when the store is slow."""
         state, seen = self._state, None
         while True:
             began, hurry, status = trio.current_time(), self._hurry.listen(), state.status
@@ -92,7 +97,7 @@ class Watch:
             elif status.counters != seen or status.hosts or state.transcript.problem:
                 with suppress(*FAILURES):
                     await self._read(state.transcript)
-                    state.approvals = await self._source.approvals()
+                    state.approvals = await self._source.call("approval.list", list[Approval])
                     seen = status.counters
                 self._on_change()
             await _rest(began, hurry)
@@ -102,7 +107,14 @@ class Watch:
             return
         async with self._reading:
             try:
-                page = await self._source.history(transcript.address, transcript.settled, ENTRIES)
+                page = await self._source.call(
+                    "agent.history",
+                    list[Entry],
+                    address=transcript.address,
+                    after=transcript.settled,
+                    limit=ENTRIES,
+                    newest=True,
+                )
             except FAILURES as error:
                 transcript.problem = str(error)
             else:

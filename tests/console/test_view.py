@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import attrs
@@ -60,6 +61,26 @@ def test_the_top_line_has_the_mode_its_age_its_reason_and_whether_to_restart(sta
     state.now += 3_600
     top = draw(state, size).splitlines()[0]
     assert "QUIESCED  1h00m upgrading the demo" in top and "✓ safe to restart" in top
+
+
+@pytest.mark.parametrize(
+    ("size", "page", "titles"),
+    [
+        ((80, 24), "main", ["Addresses", "oncall"]),
+        (
+            (200, 60),
+            "main",
+            ["Writes", "Turns", "Commit", "Addresses", "oncall", "Alerts", "Spend today", "Actors"],
+        ),
+        ((80, 24), "details", ["Details"]),
+        ((80, 24), "log", ["Log"]),
+        ((80, 24), "help", ["Keys"]),
+    ],
+)
+def test_each_panel_has_its_title(state, size, page, titles):
+    state.page, state.approvals = page, []
+    words_of_titles = re.findall(r"╭─ ([A-Za-z]+(?: [a-z]+)*)", draw(state, size))
+    assert sorted(words_of_titles) == sorted(titles)
 
 
 @both_sizes

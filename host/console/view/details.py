@@ -39,7 +39,7 @@ def approval_line(state: State) -> Text:
 
 
 def _approvals(state: State) -> list[Text]:
-    """From the marked one on, in the order that tab takes them."""
+    """List the approvals from the marked one on, in the order that tab takes them."""
     marked = state.approvals.index(state.approval) if state.approval else 0
     waiting = [*state.approvals[marked:], *state.approvals[:marked]]
     return [
@@ -117,7 +117,7 @@ def _actor(actor: ActorStatus, width: int) -> Text:
 
 
 def _actors(status: Status, width: int) -> list[Text]:
-    """In columns, with those in trouble first."""
+    """List the actors in columns, with those that have crashed first."""
     across = max(1, width // _ACTOR_COLUMNS)
     each = (width - 2 * (across - 1)) // across
     actors = sorted(status.actors, key=lambda actor: not actor.restarts)
@@ -126,7 +126,7 @@ def _actors(status: Status, width: int) -> list[Text]:
 
 
 def sections(state: State, width: int) -> list[Section]:
-    """Those that have something to show."""
+    """The sections that have something to show."""
     status = state.status
     if status is None:
         return []
