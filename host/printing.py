@@ -20,6 +20,14 @@ def say_json(value: object) -> None:
     print(json.lenient_dumps(value))
 
 
+def say_answer(answer: object, text: str, *, as_json: bool) -> None:
+    """Print a command's answer as JSON, or else the `text` that describes it."""
+    if as_json:
+        say_json(answer)
+    else:
+        say(text)
+
+
 def say_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints nothing if there are no rows."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]

@@ -11,7 +11,7 @@ from tarry.cli import Add
 from tarry.client import Client
 from tarry.messages import json, limits
 from tarry.messages.errors import ContentDiffersError, TarryError
-from tarry.printing import progress, say, say_json
+from tarry.printing import progress, say, say_answer, say_json
 
 Fields = dict[str, Any]
 
@@ -144,7 +144,5 @@ def describe_entry(entry: Fields) -> str:
 def cancel(args: Namespace) -> None:
     """Cancel the turn that an address is running."""
     answer = Client(args.config).call("agent.cancel", address=args.address)
-    if args.json:
-        say_json(answer)
-    else:
-        say("Cancelled." if answer["cancelled"] else f"{args.address} has no turn to cancel.")
+    text = "Cancelled." if answer["cancelled"] else f"{args.address} has no turn to cancel."
+    say_answer(answer, text, as_json=args.json)

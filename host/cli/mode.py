@@ -9,7 +9,7 @@ from tarry.cli import NOT_SAFE, Add
 from tarry.client import Client
 from tarry.messages import limits
 from tarry.messages.errors import TarryError
-from tarry.printing import count, progress, say, say_json
+from tarry.printing import count, progress, say, say_answer
 from tarry.process.access import find_host
 
 _RESTART_SECONDS = 120.0
@@ -63,26 +63,19 @@ def describe_installation(status: dict[str, Any]) -> str:
     return f"Tarry {status['version']} from {status['location']}"
 
 
-def _say_mode(args: Namespace, mode: dict[str, Any]) -> None:
-    if args.json:
-        say_json(mode)
-    else:
-        say(describe_mode(mode))
-
-
 def quiesce(args: Namespace) -> int:
     """Stop turns from starting and writes from landing. Intake goes on."""
     body = {"reason": args.reason, **_drain(args)}
     with progress("Waiting for live turns"):
         mode = Client(args.config).call("host.quiesce", **body, seconds=args.timeout + 60)
-    _say_mode(args, mode)
+    say_answer(mode, describe_mode(mode), as_json=args.json)
     return 0 if mode["safeToRestart"] else NOT_SAFE
 
 
 def resume(args: Namespace) -> int:
     """Serve again: queued writes land, and their turns run."""
     mode = Client(args.config).call("host.resume", force=args.force)
-    _say_mode(args, mode)
+    say_answer(mode, describe_mode(mode), as_json=args.json)
     return NOT_SAFE if mode["heldWrites"] else 0
 
 
@@ -108,7 +101,7 @@ def restart(args: Namespace) -> None:
         say(f"Restarted. The host runs {describe_installation(status)}.")
     if upgrade:
         say("If a service starts the host, point it at this installation too.", to_stderr=True)
-    _say_mode(args, status["hostMode"])
+    say_answer(status["hostMode"], describe_mode(status["hostMode"]), as_json=args.json)
 
 
 def _propose_upgrade(client: Client, stack: ExitStack) -> str | None:

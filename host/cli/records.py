@@ -11,7 +11,7 @@ from tarry.client import Client
 from tarry.config.file import find_data_dir, read_host_key
 from tarry.messages.errors import NotFoundError, StoreUnavailableError, TarryError
 from tarry.messages.text import clean
-from tarry.printing import count, duration, progress, say, say_json
+from tarry.printing import count, duration, progress, say, say_answer, say_json
 from tarry.process.access import NoHostError
 
 if TYPE_CHECKING:
@@ -133,7 +133,5 @@ def backup(args: Namespace) -> None:
         raise TarryError("This host's store is PostgreSQL. Back it up with pg_dump.")
     with progress("Copying") as report:
         back_up(Folder(find_data_dir(args.config)), args.path, report)
-    if args.json:
-        say_json({"path": str(args.path.absolute())})
-    else:
-        say(f"Backed up to {args.path}. To restore, stop the host and make a copy its data_dir.")
+    text = f"Backed up to {args.path}. To restore, stop the host and make a copy its data_dir."
+    say_answer({"path": str(args.path.absolute())}, text, as_json=args.json)

@@ -7,7 +7,7 @@ from typing import Any
 from tarry.cli import FAILED, Add
 from tarry.client import Client
 from tarry.messages import json
-from tarry.printing import progress, say, say_json
+from tarry.printing import progress, say_answer
 
 Fields = dict[str, Any]
 
@@ -38,15 +38,8 @@ def add_commands(add: Add) -> None:
     add("discard-delivery", discard_delivery).add_argument("id", help=listed)
 
 
-def _show(args: Namespace, answer: Fields, text: str) -> None:
-    if args.json:
-        say_json(answer)
-    else:
-        say(text)
-
-
-def _call(approval: Fields) -> str:
-    """Whole, since a person decides by it."""
+def _describe_call(approval: Fields) -> str:
+    """The call is shown whole, since a person decides by it."""
     return f"{approval['tool']} {json.lenient_dumps(approval['arguments'], ensure_ascii=False)}"
 
 
@@ -60,10 +53,10 @@ def approvals(args: Namespace) -> None:
             if each["state"] == "pending"
             else "approved, not started"
         )
-        + f"\n    {_call(each)}"
+        + f"\n    {_describe_call(each)}"
         for each in answer["approvals"]
     ]
-    _show(args, answer, "\n".join(lines) or "Nothing waits for approval.")
+    say_answer(answer, "\n".join(lines) or "Nothing waits for approval.", as_json=args.json)
 
 
 def approve(args: Namespace) -> None:
@@ -78,14 +71,18 @@ def deny(args: Namespace) -> None:
 
 def _decide(args: Namespace, decision: str) -> None:
     approval = Client(args.config).call("approval.decide", id=args.id, decision=decision)
-    _show(args, approval, f"{approval['state'].title()} for {approval['agent']}: {_call(approval)}")
+    say_answer(
+        approval,
+        f"{approval['state'].title()} for {approval['agent']}: {_describe_call(approval)}",
+        as_json=args.json,
+    )
 
 
 def schedules(args: Namespace) -> None:
     """List the schedules, each with its next run."""
     answer = Client(args.config).call("schedule.list")
     lines = ["{nextAt}  {name}  to {agent}  ({timing})".format_map(s) for s in answer["schedules"]]
-    _show(args, answer, "\n".join(lines) or "The config has no schedules.")
+    say_answer(answer, "\n".join(lines) or "The config has no schedules.", as_json=args.json)
 
 
 def replies(args: Namespace) -> None:
@@ -97,19 +94,21 @@ def replies(args: Namespace) -> None:
         + f"\n    {' '.join(each['text'].split())[:_PREVIEW_CHARS]}"
         for each in answer["replies"]
     ]
-    _show(args, answer, "\n".join(lines) or "Every reply has been delivered.")
+    say_answer(answer, "\n".join(lines) or "Every reply has been delivered.", as_json=args.json)
 
 
 def resend(args: Namespace) -> None:
     """Send a failed reply again, with no new model call."""
     call = Client(args.config).call
     answer = call("reply.resend_all") if args.all else call("reply.resend", id=args.id)
-    _show(args, answer, f"{answer['resent']} back in line.")
+    say_answer(answer, f"{answer['resent']} back in line.", as_json=args.json)
 
 
 def discard(args: Namespace) -> None:
     """Give up on an undelivered reply, and let those behind it go."""
-    _show(args, Client(args.config).call("reply.discard", id=args.id), "Discarded.")
+    say_answer(
+        Client(args.config).call("reply.discard", id=args.id), "Discarded.", as_json=args.json
+    )
 
 
 def deliveries(args: Namespace) -> None:
@@ -118,14 +117,20 @@ def deliveries(args: Namespace) -> None:
     if args.id:
         answer = client.call("delivery.get", id=args.id)
         headers = [f"{name}: {value}" for name, value in answer["headers"].items()]
-        _show(args, answer, _delivery(answer, "\n".join([*headers, "", answer["body"]])))
+        say_answer(
+            answer,
+            _describe_delivery(answer, "\n".join([*headers, "", answer["body"]])),
+            as_json=args.json,
+        )
         return
     answer = client.call("delivery.list")
-    lines = [_delivery(each, " ".join(each["preview"].split())) for each in answer["deliveries"]]
-    _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
+    lines = [
+        _describe_delivery(each, " ".join(each["preview"].split())) for each in answer["deliveries"]
+    ]
+    say_answer(answer, "\n".join(lines) or "No delivery is unrouted.", as_json=args.json)
 
 
-def _delivery(delivery: Fields, content: str) -> str:
+def _describe_delivery(delivery: Fields, content: str) -> str:
     """Later lines are indented, so that no body can pass for a delivery of its own."""
     head = "{id}  {receivedAt}  {problem}".format_map(delivery)
     return f"{head}\n{content}".replace("\n", "\n    ")
@@ -140,10 +145,12 @@ def redeliver(args: Namespace) -> int:
         )
     results = answer["deliveries"] if args.all else [answer]
     lines = [f"{each['id']}  {_REDELIVERED[each['outcome']].format_map(each)}" for each in results]
-    _show(args, answer, "\n".join(lines) or "No delivery is unrouted.")
+    say_answer(answer, "\n".join(lines) or "No delivery is unrouted.", as_json=args.json)
     return FAILED if any(each["outcome"] == "failed" for each in results) else 0
 
 
 def discard_delivery(args: Namespace) -> None:
     """Give up on an unrouted delivery."""
-    _show(args, Client(args.config).call("delivery.discard", id=args.id), "Discarded.")
+    say_answer(
+        Client(args.config).call("delivery.discard", id=args.id), "Discarded.", as_json=args.json
+    )
