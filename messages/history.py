@@ -67,7 +67,7 @@ Ending = Literal["replied", "silent", "cancelled", "stopped"]
 
 @attrs.frozen
 class Channel:
-    """A place on an MCPL server that a message came from, and that its reply goes to."""
+    """Where a message came from, and where its reply goes. `server` may also name a plugin."""
 
     server: str
     id: str

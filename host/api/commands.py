@@ -46,6 +46,7 @@ def host_commands(host: Host) -> list[Command]:
 
     async def send(params: SendParams, caller: Caller) -> Later[WithStatus[Receipt]]:
         """Send a message, and answer once it is on disk or, with `wait`, once it has its reply."""
+        # The WebSocket and `/commands/` come here. HTTP's own route has `Routes.send` instead.
         draft = params.draft()
         (pending,) = await host.submit(params.address, [draft])
 

@@ -47,6 +47,7 @@ class Host:
     """A running host. Call it only from its own trio loop. Cancelling a call withdraws nothing."""
 
     def __init__(self, wiring: Wiring, own_commands: Callable[["Host"], list[Command]]) -> None:
+        """`own_commands` is `host_commands`, which is passed in as it imports this module."""
         self.wiring = wiring
         self.config = wiring.config
         apis = {name: parts.api for name, parts in wiring.plugins.items() if parts.api is not None}
@@ -124,8 +125,10 @@ class Host:
         tags: Sequence[str] = (),
         coalesce: Coalesce | None = None,
     ) -> Receipt:
-        """For callers that have answered their source already. The write is kept in memory
-        until a disk takes it. Raises `NotDurableError` only past the limit on held writes.
+        """Send without waiting, for a caller that has answered its source already.
+
+        The write is kept in memory until a disk takes it. Raises `NotDurableError` only past the
+        limit on held writes.
         """
         intake = self.wiring.intake
         intake.check_open()

@@ -16,7 +16,7 @@ ENTRY_POINTS = "tarry.plugins"
 
 
 def find_plugins(config: Config, given: Mapping[str, Plugin]) -> dict[str, Plugin]:
-    """In the order in which their middleware applies. Raises `ConfigError`.
+    """Find the plugins, in the order in which their middleware applies. Raises `ConfigError`.
 
     An installed package runs only if the config names it, so installing one changes no host.
     """

@@ -86,7 +86,7 @@ class Replies:
     async def _find(
         self, address: str, write_id: str, *, assume_filed: bool = False
     ) -> tuple[Receipt, Reply | None]:
-        """`assume_filed` spares those who poll a search of the recovery file each time."""
+        """With `assume_filed`, a caller that polls does not search the recovery file each time."""
         # A write moves from memory to the file to the store, so looking in that order finds it.
         disk = self._disk
         receipt = None

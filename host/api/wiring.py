@@ -76,6 +76,7 @@ class Wiring:
 
         # These parts write to disk, and read from it.
         self.store = Store(platform.backend, platform.run_id)
+        # `disk` is what the flush supervisor knows. Most parts see it only as a `DiskView`.
         disk = self.disk = FlushState(
             config.host,
             platform,

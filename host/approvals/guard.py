@@ -18,28 +18,22 @@ def _matches(entry: str, tool: Tool) -> bool:
     return entry in names or any(fnmatchcase(each, entry) for each in names)
 
 
+@attrs.define(eq=False)
 class Guard:
-    """An entry that matches no tool may be the misspelt name of any, so then all of them wait.
+    """Decides which of one agent's calls wait for a person, by the entries of its `approve`.
 
-    That starts once every server has listed its tools. One that is down has none to guard.
+    An entry that matches no tool may be the misspelt name of any, so then all of them wait. That
+    starts once every server has listed its tools. A server that is down has none to guard.
     """
 
-    def __init__(
-        self,
-        agent: str,
-        approve: Sequence[str],
-        toolboxes: Mapping[str, Toolbox],
-        ask: Ask,
-        alerts: Alerts,
-    ) -> None:
-        self._agent = agent
-        self._approve = approve
-        self._toolboxes = toolboxes
-        self._ask = ask
-        self._alerts = alerts
-        self._alerted: str | None = None
-        self._checked: tuple[ToolSpec, ...] | None = None
-        self._problem: str | None = None
+    _agent: str
+    _approve: Sequence[str]
+    _toolboxes: Mapping[str, Toolbox]
+    _ask: Ask
+    _alerts: Alerts
+    _alerted: str | None = None  # The reason of the last alert, which is not raised twice.
+    _checked: tuple[ToolSpec, ...] | None = None  # The tools that `_problem` was worked out for.
+    _problem: str | None = None
 
     @property
     def knows_all_tools(self) -> bool:

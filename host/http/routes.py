@@ -59,13 +59,12 @@ class Routes:
                 path = PATH_PARAMETER.sub(r"{\1:name}", command.path)
                 by_path.setdefault(path, {})[command.method] = command
         send = "/agents/{address:name}/messages"
-        del by_path[send]["POST"]
+        del by_path[send]  # `self.send` serves this route, since it also takes a list.
         return [
             Route(send, self.send, methods=["POST"]),
             *[
                 Route(path, partial(self.by_route, by_method), methods=list(by_method))
                 for path, by_method in by_path.items()
-                if by_method
             ],
             Route("/commands/{name:name}", self.by_name, methods=["POST"]),
             Route("/openapi.json", self.openapi),
@@ -75,7 +74,7 @@ class Routes:
         ]
 
     async def by_route(self, by_method: Mapping[str, Command], request: Request) -> Response:
-        """A route without options passes over its query, to which a monitor may add anything."""
+        """A command with no options ignores the query, to which a monitor may add anything."""
         command = by_method.get(request.method) or by_method["GET"]  # HEAD is answered as GET is.
         in_path = request.path_params
         fields = await wire.read_fields(request) if len(command.fields) > len(in_path) else {}
@@ -134,7 +133,7 @@ class EventStream:
     closing: trio.Event
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        params = await wire.read_params(Request(scope, receive), wire.EventParams)
+        params = convert(await wire.read_fields(Request(scope, receive)), wire.EventParams)
         headers = [
             (b"content-type", b"text/event-stream; charset=utf-8"),
             (b"cache-control", b"no-cache"),

@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tarry.commands.command import Params, convert
+from tarry.commands.command import Params
 from tarry.messages import errors, json, limits
 from tarry.messages.codec import to_plain
 from tarry.messages.text import clean, parse_json
@@ -75,16 +75,12 @@ async def read_body(request: Request, most_bytes: int = limits.REQUEST_BYTES) ->
 
 
 async def read_fields(request: Request) -> dict[str, Any]:
-    """From the query, and from a JSON body if there is one."""
+    """Read a command's parameters from the query, and from a JSON body if there is one."""
     body = (await read_body(request, limits.MIB)).strip()
     fields = parse_json(body) if body else {}
     if not isinstance(fields, dict):
         raise errors.InvalidInputError("the body must be a JSON object")
     return {**request.query_params, **fields}
-
-
-async def read_params(request: Request, cls: type[T]) -> T:
-    return convert(await read_fields(request), cls)
 
 
 def dumps(plain: object) -> bytes:

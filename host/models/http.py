@@ -1,6 +1,7 @@
 """One streamed request to a provider, under an idle and a total deadline."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit, urlunsplit
@@ -66,7 +67,7 @@ def new_client() -> "httpx2.AsyncClient":
     return httpx2.AsyncClient(timeout=timeout, limits=httpx2.Limits(max_connections=None))
 
 
-class HttpModel:
+class HttpModel(ABC):
     """Owns the HTTP client of one model, and what it has learned of the server's quirks.
 
     A subclass for each API gives `_url`, `_headers` and `_settings`. Its conversations build each
@@ -92,15 +93,17 @@ class HttpModel:
         self._client: Job[httpx2.AsyncClient] | None = None
         self._head: tuple[str, Sequence[ToolSpec], bytes] | None = None
 
+    @abstractmethod
     def _url(self) -> str:
-        raise NotImplementedError
+        """Where the request is posted."""
 
+    @abstractmethod
     def _headers(self) -> dict[str, str]:
-        raise NotImplementedError
+        """The headers that the API needs, such as the one with its key."""
 
+    @abstractmethod
     def _settings(self, system: str, tools: Sequence[ToolSpec]) -> dict[str, Any]:
         """What the request holds beside the model's name, the options and the history."""
-        raise NotImplementedError
 
     def request_head(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
         """Encode a request as far as `"messages":[`. The bytes are reused while they hold."""

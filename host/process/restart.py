@@ -108,6 +108,7 @@ def _there_are(number: int, noun: str) -> str:
     return f"1 {noun} is" if number == 1 else f"{number} {noun}s are"
 
 
+@attrs.define(eq=False)
 class Restarter:
     """The handler of `host.restart`, which lets one restart run at a time.
 
@@ -115,11 +116,10 @@ class Restarter:
     replaced.
     """
 
-    def __init__(self, host: Host, launch: Launch, hand_over: Callable[[Handover], None]) -> None:
-        self._host = host
-        self._launch = launch
-        self._hand_over = hand_over
-        self._is_restarting = False
+    _host: Host
+    _launch: Launch
+    _hand_over: Callable[[Handover], None]
+    _is_restarting: bool = False
 
     def command(self) -> Command:
         return Command("host.restart", self._restart, "operate", "POST /restart", statuses=(202,))

@@ -29,10 +29,6 @@ def delivery_commands(
         problem = f"webhooks.{delivery.webhook} is not in this host's config"
         return Redelivery(delivery.id, "failed", problem=problem)
 
-    async def listed() -> list[Unrouted]:
-        """List the webhook deliveries that wait because a filter or an address failed."""
-        return await deliveries.listed()
-
     async def show(id: str) -> WholeDelivery:
         """Show an unrouted delivery in full."""
         delivery = await deliveries.find(id)
@@ -59,7 +55,7 @@ def delivery_commands(
 
     one, every = "/deliveries/{id}", "POST /deliveries/redeliver"
     return [
-        Command("delivery.list", listed, "read", "GET /deliveries", key="deliveries"),
+        Command("delivery.list", deliveries.listed, "read", "GET /deliveries", key="deliveries"),
         Command("delivery.redeliver", redeliver, "manage", f"POST {one}/redeliver"),
         Command("delivery.redeliver_all", redeliver_all, "manage", every, key="deliveries"),
         Command("delivery.discard", discard, "manage", f"POST {one}/discard", key="discarded"),

@@ -32,6 +32,7 @@ class UnroutedDeliveries:
     webhook: str | None = None
 
     async def listed(self) -> list[Unrouted]:
+        """List the webhook deliveries that wait because a filter or an address failed."""
         return await self._reader.read(unrouted.listed, self.webhook)
 
     async def find(self, id: str) -> Unrouted:

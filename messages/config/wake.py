@@ -46,7 +46,7 @@ class WakeRule:
             and not any(map(has, self.tags_none))
         )
 
-    def schedule(self, group: str) -> WakeTiming | None:
+    def timing(self, group: str) -> WakeTiming | None:
         match self.wake:
             case "always":
                 return AT_ONCE
@@ -79,5 +79,5 @@ def choose_wake(message: Message, *policies: WakePolicy) -> WakeTiming | None:
         for rule_index, rule in enumerate(policy):
             if rule.matches(message):
                 channel = message.channel.id if message.channel else ""
-                return rule.schedule(ascii((policy_index, rule_index, message.source, channel)))
+                return rule.timing(ascii((policy_index, rule_index, message.source, channel)))
     return AT_ONCE

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Protocol
 
+import attrs
 import trio
 
 from tarry.mcp import rpc
@@ -42,25 +43,17 @@ class SessionState(Protocol):
     def note_manifest_changed(self) -> None: ...
 
 
+@attrs.define(eq=False)
 class RequestHandler:
     """Answers the requests of one connection, and owns the count of its running host commands."""
 
-    def __init__(
-        self,
-        session: SessionState,
-        admission: Admission,
-        frames: "FrameRouter",
-        nursery: trio.Nursery,
-        writer: Writer,
-        mode: ModeControl,
-    ) -> None:
-        self._session = session
-        self._admission = admission
-        self._frames = frames
-        self._nursery = nursery
-        self._writer = writer
-        self._mode = mode
-        self._commands_running = 0
+    _session: SessionState
+    _admission: Admission
+    _frames: "FrameRouter"
+    _nursery: trio.Nursery
+    _writer: Writer
+    _mode: ModeControl
+    _commands_running: int = 0
 
     async def register_channels_early(self, offered: Policy) -> None:
         """Answer only the requests that register channels, until this is cancelled.
