@@ -93,9 +93,9 @@ __all__ = [
 T = TypeVar("T")
 
 ReadBody = Callable[[int], Awaitable[bytes]]  # Past that many bytes, it raises `TooLargeError`.
-# A hook answers `POST /hooks/NAME` with JSON. It is given the headers, with their names in lower
-# case. Anyone can reach it, since the host's token is not asked for, so it must check the sender.
-Hook = Callable[[Mapping[str, str], ReadBody], Awaitable[WithStatus[Any]]]
+# A hook answers `POST /hooks/NAME` with JSON, or with a `WithStatus`. It is given the headers, with
+# their names in lower case. The host's token is not asked for, so it must check the sender.
+Hook = Callable[[Mapping[str, str], ReadBody], Awaitable[object]]
 
 
 @attrs.frozen

@@ -184,8 +184,10 @@ async def _call(
         return _checked(await run(invocation))
     except BaseException as error:
         # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
-        if BaseExceptionGroup("", [error]).subgroup(_THE_HOSTS_OWN):
+        if isinstance(error, _THE_HOSTS_OWN):
             raise
+        if isinstance(error, BaseExceptionGroup) and (own := error.subgroup(_THE_HOSTS_OWN)):
+            raise own from None  # The tool failed as it was being cancelled.
         name, address = invocation.call.name, invocation.address
         logger.warning("Tool %s of %s raised %s", name, address, type(error).__name__)
         return ToolOutput.error(f"{type(error).__name__}: {error}")

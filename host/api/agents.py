@@ -1,6 +1,7 @@
 """From an `[agents.NAME]` table to an agent that can run: its tools, its models and its budget."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
 
@@ -52,8 +53,7 @@ class AgentBuilder:
         routes = [self._route(name, model, place) for place, model in enumerate(models)]
         recall = recall_tools(self.reader, lambda: budget.entry_tokens)
         messaging = messaging_tools(self.config, name, self.intake, self.alerts)
-        own = self._functions(name, built_in=[*recall, *messaging])
-        own += [tool for parts in self.plugins for tool in parts.tools.get(name, ())]
+        own = self._own_tools(name, built_in=[*recall, *messaging])
         servers = [each for parts in self.plugins for each in parts.tool_servers.get(name, ())]
         toolbox = Toolbox(own, messaging, recall, servers)
         is_posted = config.servers or config.reply_url
@@ -69,7 +69,8 @@ class AgentBuilder:
             router=ModelRouter(name, routes, self.spend_limits),
         )
 
-    def _functions(self, agent: str, built_in: Sequence[Tool]) -> list[Tool]:
+    def _own_tools(self, agent: str, built_in: Sequence[Tool]) -> list[Tool]:
+        """The agent's functions, and the tools that plugins give it. No name may be used twice."""
         functions = [
             function_tool(
                 load_function(tool, self.config.folder) if isinstance(tool, str) else tool
@@ -81,7 +82,13 @@ class AgentBuilder:
             raise ConfigError(f"agents.{agent}.tools has two tools named {twice!r}")
         if taken := next((tool.spec.name for tool in built_in if tool.spec.name in names), None):
             raise ConfigError(f"agents.{agent}.tools: the name {taken!r} is a built-in tool's")
-        return functions
+        added = [tool for parts in self.plugins for tool in parts.tools.get(agent, ())]
+        uses = Counter(
+            tool.spec.name for tool in (*functions, *built_in, *added) if not tool.server
+        )
+        if twice := next((name for name in uses if uses[name] > 1), None):
+            raise ConfigError(f"a plugin gives the agent {agent} a second tool named {twice!r}")
+        return functions + added
 
     def _route(self, agent: str, model: Model, place: int) -> ModelRoute:
         """`place` is 0 for the agent's model, and 1 for its fallback."""

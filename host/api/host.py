@@ -53,7 +53,12 @@ class Host:
         apis = {name: parts.api for name, parts in wiring.plugins.items() if parts.api is not None}
         self.features = HostFeatures(outbox=wiring.outbox, **apis)
         self._status = StatusReader(
-            wiring.config, wiring.gate, wiring.disk, wiring.addresses.awake, wiring.platform.now
+            wiring.config,
+            wiring.gate,
+            wiring.disk,
+            wiring.addresses.awake,
+            wiring.services.resting,
+            wiring.platform.now,
         )
         self._started = trio.current_time()
         self.commands = CommandTable([*own_commands(self), *wiring.commands])
@@ -101,6 +106,7 @@ class Host:
     async def submit(self, address: str, drafts: Sequence[Draft]) -> list[ReplyTo[Receipt]]:
         """Fix the order of writes now, and wait for their receipts later."""
         intake = self.wiring.intake
+        await self.wiring.writer.wait_for_room()
         intake.check_open()
         intake.agent(address)
         if len(drafts) > limits.WRITES_PER_REQUEST:

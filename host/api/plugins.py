@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 
+from tarry.api.parts_check import find_mistake
 from tarry.approvals.plugin import approvals
 from tarry.mcp.plugin import servers
 from tarry.messages.config import Config
@@ -39,10 +40,8 @@ def make_parts(plugin: Plugin, context: PluginContext) -> Parts:
     name = context.name
     with blaming(name):
         parts = plugin(context)
-    if not isinstance(parts, Parts):
-        raise ConfigError(f"plugins.{name} must return Parts, not {type(parts).__name__}")
-    if unknown := {*parts.tools, *parts.tool_servers} - context.config.agents.keys():
-        raise ConfigError(f"plugins.{name} has tools for {min(unknown)!r}, which is no agent")
+    if mistake := find_mistake(parts, context.config.agents):
+        raise ConfigError(f"plugins.{name} {mistake}")
     return parts
 
 

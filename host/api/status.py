@@ -1,7 +1,7 @@
 """What each address is doing, and whether work is moving, for `status` and `/health`."""
 
 import heapq
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 
 import attrs
 import trio
@@ -24,6 +24,7 @@ class StatusReader:
     gate: Gate
     disk: FlushState
     awake: Mapping[str, AwakeAddress]
+    resting_services: Set[str]
     now: Callable[[], float]
 
     def active_addresses(self) -> set[str]:
@@ -58,6 +59,7 @@ class StatusReader:
         activities = [awake.activity for awake in self.awake.values()]
         if failed := sum(activity.state == "failed" for activity in activities):
             found.append(f"{failed} addresses are stopped after repeated crashes")
+        found += [f"the service {name} keeps crashing" for name in sorted(self.resting_services)]
         now = trio.current_time()
         stuck = sum(
             activity.parked_since is not None and now - activity.parked_since > STALL_SECONDS

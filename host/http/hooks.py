@@ -7,6 +7,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from tarry.api.host import Host
+from tarry.commands.command import WithStatus
 from tarry.http.wire import json_response, read_body
 from tarry.messages.errors import NotFoundError
 
@@ -18,6 +19,8 @@ def routes(host: Host) -> list[BaseRoute]:
         if hook is None:
             raise NotFoundError(f"There is no webhook {name!r}.")
         answer = await hook(dict(request.headers.items()), partial(read_body, request))
-        return json_response(answer.value, answer.status)
+        if isinstance(answer, WithStatus):
+            return json_response(answer.value, answer.status)
+        return json_response(answer)
 
     return [Route("/hooks/{name:name}", receive, methods=["POST"])]

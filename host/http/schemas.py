@@ -18,7 +18,7 @@ import attrs
 import msgspec
 
 from tarry.messages.codec import BLOCK_TYPES, camel_case
-from tarry.messages.history import Entry, Message
+from tarry.messages.history import Entry, Message, ToolCall
 
 Schema = dict[str, Any]
 
@@ -72,8 +72,10 @@ class Schemas:
             self.named[name] = self._entry() if cls is Entry else self._record(cls)
         return {"$ref": _REFERENCE.format(name=self._names[cls])}
 
-    def _record(self, cls: Any) -> Schema:
+    def _record(self, cls: Any, *, is_tagged: bool = True) -> Schema:
         properties = {name: self.of_result(kind) for name, kind in get_type_hints(cls).items()}
+        if cls is Message:  # Outside `content`, a call is written without its `type`.
+            properties["approved"] = self._record(ToolCall, is_tagged=False)
         if is_typeddict(cls):
             return object_schema(properties, sorted(cls.__required_keys__))
         if not attrs.has(cls):
@@ -83,7 +85,7 @@ class Schemas:
             {camel_case(field.name): properties.get(field.name, {}) for field in fields},
             [camel_case(field.name) for field in fields if field.default is attrs.NOTHING],
         )
-        if cls in BLOCK_TYPES:
+        if cls in BLOCK_TYPES and is_tagged:
             schema["properties"]["type"] = {"const": BLOCK_TYPES[cls]}
             schema["required"].append("type")
         return schema

@@ -12,6 +12,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import attrs
@@ -23,7 +24,7 @@ from tarry.commands.mode import DRAIN_MS, DrainMs
 from tarry.http.port import Port
 from tarry.messages import json
 from tarry.messages.codec import iso_time
-from tarry.messages.errors import ConflictError, ModeChangeError
+from tarry.messages.errors import ConflictError, ModeChangeError, TarryError
 from tarry.process.check import fixed_settings
 from tarry.process.sockets import adopt
 from tarry.process.upgrade import Installation, take_offer
@@ -31,6 +32,7 @@ from tarry.process.upgrade import Installation, take_offer
 logger = logging.getLogger("tarry.restart")
 
 _HANDOVER_VARIABLE = "TARRY_HANDOVER"
+_RESUME_SECONDS = 5.0
 _CHECK_SECONDS = 120.0
 
 
@@ -187,9 +189,15 @@ class Restarter:
         """
         host = self._host
         was_serving = not host.host_mode().quiesced
-        mode = await host.quiesce("restart", timeout_ms / 1000)
-        if abandon and mode.quiesced and mode.active_turns:
-            mode = await host.quiesce("restart", timeout=0, abandon=True)
+        try:
+            mode = await host.quiesce("restart", timeout_ms / 1000)
+            if abandon and mode.quiesced and mode.active_turns:
+                mode = await host.quiesce("restart", timeout=0, abandon=True)
+        except trio.Cancelled:  # The caller has left, so nobody would ever resume the host.
+            if was_serving:
+                with trio.move_on_after(_RESUME_SECONDS, shield=True), suppress(TarryError):
+                    await host.resume(force=True)
+            raise
         if mode.safe_to_restart:
             return was_serving
         if was_serving:

@@ -289,6 +289,18 @@ async def test_a_write_that_was_not_kept_leaves_the_turn_that_it_shared(either, 
         with pytest.raises(tarry.NotDurableError, match="not kept"):
             await host.send("a", "refused")
         either.mend()
+        await trio.sleep(5)
+        assert len(either.model.requests) == 1
         await host.ask("a", "after")
         assert await either.texts() == ["before", "quiet", "after"]
         assert not any(each.text == "refused" for sent in either.model.requests for each in sent)
+
+
+async def test_submit_waits_while_too_many_writes_are_in_line(rig, autojump_clock, monkeypatch):
+    monkeypatch.setattr("tarry.actors.writer.MOST_WAITING_WRITES", 10)
+    async with rig.open() as host:
+        receipts = []
+        for _ in range(30):
+            receipts += await host.submit("a", [tarry.Draft("x", wake=False)])
+            assert sum(not receipt.answered for receipt in receipts) <= 10
+        assert all([(await receipt.wait()).durable for receipt in receipts])

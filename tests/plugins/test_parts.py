@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import tarry
-from tarry.plugin import ChannelSink, Parts, PluginContext, Service
+from tarry.plugin import ChannelSink, Parts, PluginContext, Service, function_tool
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 
 
@@ -65,6 +65,45 @@ async def test_no_middleware_runs_a_guarded_call_before_its_approval(config, ran
     assert ran == ["wrapper", "deploy"]
 
 
+async def test_a_wrapper_gets_a_tools_exception_as_an_error_result(config, autojump_clock):
+    seen = []
+
+    def look_up() -> None:
+        raise LookupError("private")
+
+    def watching(tool, invocation):
+        async def run(invocation):
+            seen.append(await tool.run(invocation))
+            return seen[-1]
+
+        return attrs.evolve(tool, run=run)
+
+    async def failing(invocation):
+        look_up()
+
+    tool = attrs.evolve(function_tool(look_up), run=failing)
+    plugins = giving(tools={"a": [tool]}, middleware=[watching])
+    async with open_test_host(config([call("look_up")]), plugins=plugins) as host:
+        await host.ask("a", "go")
+    assert [(each.is_error, each.content[0].text) for each in seen] == [
+        (True, "LookupError: private")
+    ]
+
+
+async def test_a_tool_that_fails_as_its_time_runs_out_crashes_no_agent(config, autojump_clock):
+    async def stubborn() -> None:
+        try:
+            await trio.sleep_forever()
+        except trio.Cancelled as cancelled:
+            raise BaseExceptionGroup("", [cancelled, KeyError()]) from None
+
+    plugins = giving(tools={"a": [function_tool(stubborn)]})
+    async with open_test_host(config([call("stubborn")]), plugins=plugins) as host:
+        await host.ask("a", "go")
+        assert "no result within" in (await results(host))[0]
+        assert not any(actor.restarts for actor in host.status().actors)
+
+
 async def test_a_listener_that_fails_stops_no_turn(config, autojump_clock):
     plugins = giving(turn_listeners=[lambda address, phase: 1 / 0])
     async with open_test_host(config(), plugins=plugins) as host:
@@ -81,6 +120,7 @@ async def test_a_service_that_keeps_crashing_raises_an_alert_and_stops_nothing_e
     async with open_test_host(config(), plugins=giving(services=[Service("x", crash)])) as host:
         await trio.sleep(30)
         assert [alert.kind for alert in host.status().alerts] == ["actor-crashing"]
+        assert host.problems() == ["the service x keeps crashing"]
         assert (await host.ask("a", "go")).text == "Done."
 
 
@@ -124,12 +164,26 @@ async def test_a_reply_that_its_sink_refused_is_published_after_a_restart(config
     assert len({key for _, _, key in attempts}) == 1
 
 
+async def deploy() -> None:
+    """It has the name of the agent's own tool."""
+
+
 @pytest.mark.parametrize(
     ("plugin", "named"),
     [
         (lambda context: context.options["url"], "plugins.mine failed: KeyError: 'url'"),
         (lambda context: None, "plugins.mine must return Parts"),
         (lambda context: Parts(tools={"b": []}), "plugins.mine has tools for 'b'"),
+        (lambda context: Parts(tools={"a": [print]}), "plugins.mine must give tools as"),
+        (lambda context: Parts(tools={"a": [function_tool(deploy)]}), "second tool named 'deploy'"),
+        (lambda context: Parts(services=[deploy]), "must give services as"),
+        (lambda context: Parts(commands=[deploy]), "must give commands as"),
+        (lambda context: Parts(middleware=[deploy]), "must give middleware as"),
+        (lambda context: Parts(turn_listeners=print), "must give turn_listeners as"),
+        (lambda context: Parts(sinks={"mine": deploy}), "must give sinks as"),
+        (lambda context: Parts(sinks={"mine": ChannelSink(print)}), "must give sinks as"),
+        (lambda context: Parts(routes=[deploy]), "must give routes as"),
+        (lambda context: Parts(routes={"/hooks/x": deploy}), "only the NAME"),
         (lambda context: Parts(services=[Service("outbox", trio.sleep_forever)]), "'outbox'"),
     ],
 )

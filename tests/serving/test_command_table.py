@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
+import jsonschema
 import pytest
 
 from tarry import AgentConfig, Config, ConfigError, InvalidInputError
@@ -229,3 +230,14 @@ def test_the_served_api_is_as_its_openapi_document_says(busy, tmp_path):
     )
     busy.post("/resume")
     assert ran.returncode == 0 and "Tested: " in ran.stdout, ran.stdout + ran.stderr
+
+
+def test_a_history_with_an_approved_call_fits_its_schema(busy):
+    busy.send("oncall:approved", '/tool rollback {"version": "2"}', wait=True)
+    pending = busy.get("/approvals").body["approvals"]
+    [approval] = [each for each in pending if each["agent"] == "oncall:approved"]
+    assert busy.tarry("approve", approval["id"]).returncode == 0
+    wait_until(lambda: any("approved" in entry for entry in busy.history("oncall:approved")))
+    components = busy.get("/openapi.json").body["components"]
+    schema = {"items": {"$ref": "#/components/schemas/Entry"}, "components": components}
+    jsonschema.validate(busy.history("oncall:approved"), schema)

@@ -245,3 +245,13 @@ def test_a_host_that_tells_no_version_is_never_said_to_be_upgraded(
     with HostProcess(tmp_path):
         ran = tarry(tmp_path, "restart")
         assert (ran.status, ran.out) == (1, "") and "not on this Tarry" in ran.err
+
+
+async def test_a_restart_whose_websocket_leaves_during_the_drain_is_called_off(own_host):
+    host = own_host
+    gate = start_long_turn(host, "oncall:long")
+    async with websocket(host) as ws:
+        await ws.request("1", "host.restart")
+        await trio.to_thread.run_sync(wait_until, lambda: host.mode()["quiesced"])
+    assert wait_until(lambda: not host.mode()["quiesced"])
+    gate.touch()

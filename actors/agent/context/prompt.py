@@ -118,8 +118,9 @@ def unpaired(result: Message) -> Message:
     return Message("notice", (Text("The result of a call that is not shown:"), *result.content))
 
 
-def without_images(message: Message, why: str = "the model's provider rejected it") -> Message:
-    content = [_no_image(why) if type(block) is Image else block for block in message.content]
+def without_images(message: Message) -> Message:
+    marker = _no_image("the model's provider rejected it")
+    content = [marker if type(block) is Image else block for block in message.content]
     return attrs.evolve(message, content=tuple(content))
 
 
