@@ -39,6 +39,7 @@ class StartCalls(Operation[StepResult]):
     calls: tuple[CallStart, ...]
     messages: tuple[Message, ...] = ()
     also: tuple[Operation[Any], ...] = ()
+    turn_after: int | None = None  # This fences it, as it does a `Step`.
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -51,7 +52,8 @@ class StartCalls(Operation[StepResult]):
         address = tx.address(self.address)
         is_cancelled = address.pending.turn is not None and address.pending.turn.cancelled
         messages = () if is_cancelled else self.messages
-        step_result = Step(self.address, then="wait", messages=messages, also=self.also).apply(tx)
+        step = Step(self.address, messages=messages, also=self.also, turn_after=self.turn_after)
+        step_result = step.apply(tx)
         turn = step_result.turn
         if turn is None:
             return step_result

@@ -82,6 +82,8 @@ class Step(Operation[StepResult]):
     view: View | None = None  # A `summary` of -1 means the last of `messages`.
     budget_bytes: int = 0
     rendered: bool = False
+    # The open turn must have this `after`, since a host that has lost a turn may own the next.
+    turn_after: int | None = None
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -94,7 +96,7 @@ class Step(Operation[StepResult]):
     def apply(self, tx: Transaction) -> StepResult:
         address = tx.address(self.address)
         pending, turn = address.pending, address.pending.turn
-        if turn is None or turn.owner != tx.host:
+        if turn is None or turn.owner != tx.host or self.turn_after not in (None, turn.after):
             return StepResult("fenced", address.head, pending.view)
         for other in self.also:
             other.apply(tx)

@@ -94,7 +94,8 @@ class AddressSupervisor:
 
     def expect_write(self, address: str) -> None:
         """A waking write is on its way to disk. At an idle address, its commit begins its turn."""
-        if not self._gate.is_open or address in self._disk.queues:
+        # A live turn with no queue is one that another host has ended, and it must unwind first.
+        if not self._gate.is_open or address in self._disk.queues or address in self._gate.turns:
             return
         awake = self.awake.get(address) or self._start(address)
         if awake and not awake.is_beginning:

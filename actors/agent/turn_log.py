@@ -98,17 +98,20 @@ class TurnLog:
 
         It waits as long as the store is away. Raises `FencedError` or `StoreRejectedError`.
         """
-        address, budget = self.live.address, self._landing_bytes
+        address, after, budget = self.live.address, self.live.after, self._landing_bytes
+        step = Step(address, then, messages, also, effects, view, budget, turn_after=after)
         is_leaving = not self.live.cancelled and (then == "end" or bool(effects))
         self.live.steps_leaving += is_leaving
         try:
-            status = await self._commit(Step(address, then, messages, also, effects, view, budget))
+            status = await self._commit(step)
         finally:
             self.live.steps_leaving -= is_leaving
         if status == "unrendered":
             with self.live.interruptible():
                 await self._render(address)
-            await self._commit(Step(address, then, budget_bytes=budget, rendered=True))
+            await self._commit(
+                Step(address, then, budget_bytes=budget, rendered=True, turn_after=after)
+            )
         return status != "cancelled"
 
     async def start_calls(
@@ -118,13 +121,13 @@ class TurnLog:
         also: tuple[Operation[Any], ...],
     ) -> None:
         """Commit the start of a round. The calls that may run are then the `open_calls`."""
-        address, asked = self.live.address, trio.current_time()
-        if await self._commit(StartCalls(address, calls, messages, also)) == "cancelled":
+        address, after, asked = self.live.address, self.live.after, trio.current_time()
+        if await self._commit(StartCalls(address, calls, messages, also, after)) == "cancelled":
             raise TurnCancelledError
         # A host that was frozen since the commit may have lost the turn, and must start no tool.
         while self._may_have_lost_lease(asked):
             asked = trio.current_time()
-            await self._commit(Step(address))
+            await self._commit(Step(address, turn_after=after))
 
     def record(self, operation: Operation[None]) -> ReplyTo[None]:
         """Put bookkeeping in line that belongs to no step, such as the cost of a failed call."""

@@ -280,8 +280,8 @@ def answer_all_origins_in_one_turn(patch):
 def answer_a_thread_in_its_channel(patch):
     publish = ChannelClient.publish
 
-    def without_thread(self, channel, *arguments):
-        return publish(self, attrs.evolve(channel, thread_id=None), *arguments)
+    async def without_thread(self, channel, *arguments):
+        return await publish(self, attrs.evolve(channel, thread_id=None), *arguments)
 
     patch(ChannelClient, "publish", without_thread)
 

@@ -128,6 +128,15 @@ def test_a_host_that_lost_a_turn_can_store_no_step_of_it(store, backend):
     assert texts(store) == ["x"]
 
 
+def test_a_step_of_an_earlier_turn_is_refused_in_the_same_hosts_next(store):
+    commit(store, write("x", wake=AT_ONCE), BeginTurn("a", 1_000))
+    end_turn(store)
+    commit(store, write("y", wake=AT_ONCE), BeginTurn("a", 1_000))
+    late = Message("tool", (Text("late"),), call_id="1")
+    assert commit(store, Step("a", messages=(late,), turn_after=0)).results[0].status == "fenced"
+    assert texts(store) == ["x", "ok", "y"]
+
+
 @attrs.frozen
 class Sql(Operation):
     statement: str

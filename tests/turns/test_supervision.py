@@ -3,6 +3,8 @@ import trio
 
 import tarry
 from tarry.actors.agent.actor import AgentActor
+from tarry.messages.results import error_result
+from tarry.store.steps import Step
 from tarry.supervisor.flushes.supervisor import FlushSupervisor
 
 
@@ -103,3 +105,15 @@ async def test_a_second_host_on_a_folder_names_the_first(tmp_path):
                 pass
     async with tarry.open_host(config) as host:
         assert host.status().store_available
+
+
+async def test_a_turn_that_another_host_ended_adds_nothing_to_the_next(rig, autojump_clock):
+    async with rig.open() as host:
+        await rig.start_turn()
+        [call] = (await host.history("a"))[-1].message.calls
+        last = tarry.Message("notice", (tarry.Text("Ended."),), ending="stopped", reply_id="r")
+        await host.wiring.writer.commit(Step("a", "end", (error_result(call.id, "lost"), last)))
+        await host.send("a", "next", id="next")
+        rig.release.set()
+        await host.wait_for_reply("a", "next")
+        assert await rig.roles() == ["user", "assistant", "tool", "notice", "user", "assistant"]
