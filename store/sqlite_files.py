@@ -15,7 +15,9 @@ import fcntl
 import os
 import struct
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tarry.store.forks import close_private, open_private
@@ -45,12 +47,21 @@ def _checkpoints(index_header: bytes) -> tuple[bytes, bytes, bytes]:
     return index_header[_SALT], index_header[_FRAMES_COPIED], index_header[_FRAMES_TO_COPY]
 
 
+def _is_past(file_time_ns: int, now_ns: int) -> bool:
+    """Whether a later change must get another time. File systems keep coarse times, or seconds."""
+    has_fraction = file_time_ns % 1_000_000_000 != 0
+    return now_ns - file_time_ns > (50_000_000 if has_fraction else 3_000_000_000)
+
+
 class StoreFiles:
     """A database in WAL mode, its WAL and the WAL's index, as this process has them open."""
 
     def __init__(self, key: tuple[int, int, int], path: Path) -> None:
         self._key = key
         self._names = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
+        self._folder = str(path.parent)
+        # The folder had this device, inode and time of change when the files were last in place.
+        self._sound_folder: tuple[int, int, int] | None = None
         self._descriptors: list[int] = []
         self._identities: list[os.stat_result] = []
         self._connections = 0
@@ -109,7 +120,24 @@ class StoreFiles:
         _lock(self._descriptors[2], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITER)
 
     def missing(self) -> list[str]:
-        """The names that no longer lead to the files that are open. The database comes first."""
+        """The names that no longer lead to the files that are open. The database comes first.
+
+        Deleting or replacing a file changes its folder, so the files are looked at only then. A
+        look at the WAL after each commit would make Linux update its times at the next write, and
+        that costs a fifth of a commit.
+        """
+        now_ns, stamp = time.time_ns(), None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            folder = os.stat(self._folder)
+            stamp = folder.st_dev, folder.st_ino, folder.st_ctime_ns
+            if stamp == self._sound_folder:
+                return []
+        gone = self._find_missing()
+        if stamp and not gone and _is_past(stamp[2], now_ns):
+            self._sound_folder = stamp
+        return gone
+
+    def _find_missing(self) -> list[str]:
         gone = []
         for name, identity in zip(self._names, self._identities, strict=True):
             try:

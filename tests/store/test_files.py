@@ -121,10 +121,14 @@ async def test_a_deleted_side_file_is_noticed_and_made_anew(config, tmp_path, na
         assert await texts(host) == ["before", "after", "later"]
 
 
+@pytest.mark.parametrize("quiet_seconds", [0, 0.2])  # In a quiet folder, only its time is checked.
 @pytest.mark.parametrize("replaced", [False, True])
-async def test_a_store_that_is_gone_is_rescued_and_never_begun_again(config, replaced):
+async def test_a_store_that_is_gone_is_rescued_and_never_begun_again(
+    config, replaced, quiet_seconds
+):
     store = config.data_dir / "store.db"
     async with tarry.open_host(config) as host:
+        await trio.sleep(quiet_seconds)
         await host.send("a", "before", wake=False)
         store.unlink()
         if replaced:
