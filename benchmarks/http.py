@@ -39,9 +39,9 @@ if sys.argv[1] == "hypercorn":
     options = {"bind": f"fd://{sys.argv[2]}", "keep_alive_max_requests": 10**9, "errorlog": None}
     trio.run(serve, Router(routes), Config.from_mapping(options))
 else:
-    from tarry.http.server import Server
-    from tarry.process.sockets import Port
-    trio.run(Server(Router(routes), Port(socket.socket(fileno=int(sys.argv[2])))).run)
+    from tarry.http.server import HttpServer
+    from tarry.http.port import Port
+    trio.run(HttpServer(Router(routes), Port(socket.socket(fileno=int(sys.argv[2])))).run)
 """
 
 
