@@ -227,9 +227,7 @@ class Withdraw(AddressOperation[None]):
             queue.remove(tx, address, stored, Place.RETRACTED)
         elif self.began_turn and stored.seq and turn and turn.owner == tx.host and not turn.steps:
             # The write counts as read, but no model has seen it. Its turn may now have no cause.
-            address.gaps += 1
-            sql = "UPDATE entries SET place = ?, seq = NULL WHERE n = ?"
-            tx.db.query(sql, (int(Place.RETRACTED), stored.n))
+            queue.move_row(tx, address, stored, Place.RETRACTED)
             others = "SELECT 1 FROM entries WHERE address = ? AND seq > ? AND wake IS NOT NULL"
             if not tx.entries(others, (self.address, turn.after)):
                 address.pending.turn, address.read_mark = None, turn.after

@@ -160,10 +160,15 @@ def remove(tx: Transaction, address: Address, stored: Stored, to: Place) -> None
         address.dequeue(stored.size)
     elif stored.place == Place.UNRENDERED:
         address.pending.unrendered -= 1
-    else:
-        address.gaps += 1
     # The removed write may be the one that blocked the queue. The next landing finds out.
     address.pending.blocked = False
     if stored.wake is not None:
         alarms.drop_cause(address.pending.alarms, stored.wake, landed=stored.seq is not None)
+    move_row(tx, address, stored, to)
+
+
+def move_row(tx: Transaction, address: Address, stored: Stored, to: Place) -> None:
+    """Mark a write's row as removed, and count the gap if that leaves one in the history."""
+    if stored.place not in (Place.QUEUE, Place.UNRENDERED):
+        address.gaps += 1
     tx.db.query("UPDATE entries SET place = ?, seq = NULL WHERE n = ?", (int(to), stored.n))
