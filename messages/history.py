@@ -128,7 +128,10 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "\n".join([block.text for block in self.content if type(block) is Text])
+        content = self.content
+        if len(content) == 1 and type(content[0]) is Text:  # Most messages are one text.
+            return content[0].text
+        return "\n".join([block.text for block in content if type(block) is Text])
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -7,7 +7,7 @@ from tarry.store import alarms
 from tarry.store.address import Address
 from tarry.store.database import Row
 from tarry.store.schema import Place
-from tarry.store.transaction import Transaction
+from tarry.store.transaction import NewEntry, Transaction
 
 LANDING_WRITES = 1_000  # At most this many writes land in one batch.
 _SMALL_BYTES = 8_192  # Larger bodies are fetched only once they are known to land.
@@ -25,21 +25,20 @@ def add_row(
     tx: Transaction, write: Write, place: Place, seq: int | None = None, outcome: str | None = None
 ) -> None:
     """Add a write to `entries`. `outcome` is its `Coalesced` as JSON, if it has a key."""
-    group = write.wake.group if write.wake else None
-    tx.add_entry(
-        (
+    if place == Place.QUEUE:
+        tx.newly_queued.setdefault(write.address, []).append(len(tx.new_entries))
+    tx.new_entries.append(
+        NewEntry(
             write.address,
-            write.id,
             int(place),
             seq,
             write.at,
-            0.0,  # late
             write.size,
-            0,  # closes_turn
-            group,
-            write.channel_key,
-            outcome,
             write.body,
+            id=write.id,
+            wake=write.wake.group if write.wake else None,
+            channel_key=write.channel_key,
+            outcome=outcome,
         )
     )
 
@@ -95,11 +94,9 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
     address.pending.blocked = False
     if not address.queued:
         return []
-    queue = tx.entries(
-        "SELECT n, size, channel_key, at, id, wake, outcome, CASE WHEN size < ? THEN body END "
-        "FROM entries WHERE address = ? AND place = 0 ORDER BY n LIMIT ?",
-        (_SMALL_BYTES, address.name, LANDING_WRITES + 1),
-    )
+    # A write that wakes an idle address lands in its own commit, before its row is inserted.
+    is_new = len(tx.newly_queued.get(address.name, ())) == address.queued
+    queue = _new_queue(tx, address) if is_new else _stored_queue(tx, address)
     landed: list[Row] = []
     updates: list[Row] = []
     for n, size, channel_key, at, write_id, group, outcome, body in queue:
@@ -116,8 +113,30 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
         body = body or tx.db.query("SELECT body FROM entries WHERE n = ?", (n,))[0][0]
         landed.append((seq, at, body, write_id, group, outcome, late))
         updates.append((seq, late, n))
-    tx.db.execute_many("UPDATE entries SET place = 1, seq = ?, late = ? WHERE n = ?", updates)
+    if is_new:
+        for seq, late, index in updates:
+            tx.new_entries[index] = tx.new_entries[index]._replace(place=1, seq=seq, late=late)
+        del tx.newly_queued[address.name][: len(updates)]
+    else:
+        tx.db.execute_many("UPDATE entries SET place = 1, seq = ?, late = ? WHERE n = ?", updates)
     return landed
+
+
+def _stored_queue(tx: Transaction, address: Address) -> list[Row]:
+    return tx.entries(
+        "SELECT n, size, channel_key, at, id, wake, outcome, CASE WHEN size < ? THEN body END "
+        "FROM entries WHERE address = ? AND place = 0 ORDER BY n LIMIT ?",
+        (_SMALL_BYTES, address.name, LANDING_WRITES + 1),
+    )
+
+
+def _new_queue(tx: Transaction, address: Address) -> list[Row]:
+    """The same columns for rows that are not inserted yet, with their index in place of `n`."""
+    rows = [(index, tx.new_entries[index]) for index in tx.newly_queued[address.name]]
+    return [
+        (index, row.size, row.channel_key, row.at, row.id, row.wake, row.outcome, row.body)
+        for index, row in rows
+    ]
 
 
 def has_waking_write(tx: Transaction, address: Address, channel_key: str | None) -> bool:

@@ -70,8 +70,7 @@ class RecordCall(Operation[None]):
             "usd": self.usd,
             "estimated": self.estimated,
         }
-        sql = "INSERT INTO model_calls (address, at, body) VALUES (?, ?, ?)"
-        tx.db.query(sql, (self.address, self.at, json.dumps(body).decode()))
+        tx.new_model_calls.append((self.address, self.at, json.dumps(body).decode()))
         if tokens := usage.tokens:
             day, agent = _date(int(self.at // DAY_SECONDS)), agent_of(self.address)
             # Each host has its own row, so that no host waits for another's.

@@ -16,7 +16,7 @@ from tarry.store.database import Database, Row
 from tarry.store.operation import AddressOperation, Operation
 from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
-from tarry.store.transaction import Transaction
+from tarry.store.transaction import NewEntry, Transaction
 
 
 def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
@@ -149,20 +149,15 @@ def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> E
     address.head += 1
     address.read_mark = address.head  # Nothing lands unread in a turn, so this skips no write.
     body = to_json(message)
-    tx.add_entry(
-        (
+    tx.new_entries.append(
+        NewEntry(
             address.name,
-            None,  # id
             int(Place.HISTORY),
             address.head,
             tx.now,
-            0.0,  # late
             len(body),
-            int(message.ending is not None),  # closes_turn
-            None,  # wake
-            None,  # channel_key
-            None,  # outcome
             body.decode(),
+            closes_turn=int(message.ending is not None),
         )
     )
     return Entry(address.head, tx.now, message)

@@ -5,7 +5,7 @@ that share a store cannot disagree.
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -16,10 +16,25 @@ from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
 
-ENTRY_COLUMNS = (
-    "address, id, place, seq, at, late, size, closes_turn, wake, channel_key, outcome, body"
-)
-_ENTRIES = f"entries ({ENTRY_COLUMNS})"
+
+class NewEntry(NamedTuple):
+    """A row that is to be added to the table `entries`."""
+
+    address: str
+    place: int
+    seq: int | None
+    at: float
+    size: int
+    body: str
+    id: str | None = None
+    late: float = 0.0
+    closes_turn: int = 0
+    wake: str | None = None
+    channel_key: str | None = None
+    outcome: str | None = None
+
+
+_ENTRIES = f"entries ({', '.join(NewEntry._fields)})"
 _ADDRESSES = f"addresses ({COLUMNS})"
 _UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in COLUMNS.split(", ")[1:]
@@ -77,10 +92,14 @@ class Transaction:
         # For each id of the batch, these addresses may have it already.
         self.known_ids: dict[str, set[str]] = {}
         self.signals: set[str] = set()  # Every host gets these signals once this commits.
+        # These rows are inserted together, and may be changed until then.
+        self.new_entries: list[NewEntry] = []
+        self.new_model_calls: list[Row] = []
+        # For each address, these are the indexes of the `new_entries` that are in its queue.
+        self.newly_queued: dict[str, list[int]] = {}
         self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
         self._new_addresses = 0
-        self._entries: list[Row] = []
         self._survey: list[Address] | None = None
         self._working_hosts: set[str] | None = None if shared else set()
 
@@ -120,9 +139,6 @@ class Transaction:
         mark: int = self.db.query("SELECT read_mark FROM addresses WHERE name = ?", (name,))[0][0]
         return mark
 
-    def add_entry(self, row: Row) -> None:
-        self._entries.append(row)
-
     def entries(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Run a statement that must see the entries added so far."""
         self._insert_entries()
@@ -143,6 +159,7 @@ class Transaction:
 
     def finish(self, results: list[Any]) -> Committed:
         self._insert_entries()
+        self.db.insert("model_calls (address, at, body)", self.new_model_calls)
         touched = self._addresses.values()
         self.db.insert(_ADDRESSES, [address.to_row() for address in touched], _UPSERT)
         if self._new_addresses:
@@ -160,6 +177,6 @@ class Transaction:
         return Committed(self.receipts, results, queues, self._survey is not None, self.signals)
 
     def _insert_entries(self) -> None:
-        if self._entries:
-            self.db.insert(_ENTRIES, self._entries)
-            self._entries = []
+        if self.new_entries:
+            self.db.insert(_ENTRIES, self.new_entries)
+            self.new_entries, self.newly_queued = [], {}

@@ -166,12 +166,11 @@ class Rounds:
             return ToolOutput.error(results.CRASHED if planned.may_have_run else results.NOT_RUN)
         seconds = self.agent.config.tool_timeout_seconds
         try:
-            with live.interruptible() if tool.interruptible else live.uninterruptible():
-                with trio.move_on_after(seconds):
-                    return await _call(tool.run, planned.invocation)
-                return ToolOutput.error(
-                    f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}"
-                )
+            with (live.interruptible if tool.interruptible else live.uninterruptible)(seconds):
+                return await _call(tool.run, planned.invocation)
+            return ToolOutput.error(
+                f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}"
+            )
         except TurnCancelledError:
             return ToolOutput.error(results.NOT_RUN if tool.atomic else results.INTERRUPTED)
 

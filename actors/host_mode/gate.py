@@ -1,5 +1,6 @@
 """The one gate at which work starts, and the live turns that have come to it."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
@@ -84,9 +85,7 @@ class LiveTurn:
 
     def __init__(self, gate: Gate, address: str, after: int, activity: Activity) -> None:
         self.address = address
-        self.after = (
-            after  # It began after this seq, which tells it from the address's other turns.
-        )
+        self.after = after  # It began after this seq, which tells it from other turns.
         self.activity = activity
         self.parked = True
         self.cancelled = False
@@ -108,25 +107,29 @@ class LiveTurn:
             scope.cancel()
 
     @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Raises `TurnCancelledError` if the turn is cancelled before or during the block."""
+    def interruptible(self, seconds: float = math.inf) -> Iterator[None]:
+        """Raises `TurnCancelledError` if the turn is cancelled before or during the block.
+
+        The block is also left, with no error, once it has taken `seconds`.
+        """
         if self.cancelled:
             raise TurnCancelledError
-        with trio.CancelScope() as scope:
+        with trio.CancelScope(relative_deadline=seconds) as scope:
             self._scopes.add(scope)
             try:
                 yield
             finally:
                 self._scopes.discard(scope)
-        if scope.cancelled_caught:
+        if scope.cancelled_caught and self.cancelled:
             raise TurnCancelledError
 
     @contextmanager
-    def uninterruptible(self) -> Iterator[None]:
-        """Marks a call that goes on after a cancel, as one on a thread does."""
+    def uninterruptible(self, seconds: float) -> Iterator[None]:
+        """Marks a call that goes on after a cancel, as one on a thread does. It has `seconds`."""
         self._uninterruptible_calls += 1
         try:
-            yield
+            with trio.move_on_after(seconds):
+                yield
         finally:
             self._uninterruptible_calls -= 1
             self._gate.stilled.notify()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import entry_points
 
 from tarry.api.parts_check import find_mistake
 from tarry.approvals.plugin import approvals
@@ -59,6 +58,8 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def _load(name: str) -> Plugin:
+    from importlib.metadata import entry_points  # It is slow to import, and few hosts need it.
+
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         known = ", ".join(sorted(installed.names)) or "none"

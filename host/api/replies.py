@@ -91,11 +91,11 @@ class Replies:
         disk = self._disk
         receipt = None
         if disk.held.get(address, write_id):
-            receipt = Receipt(write_id, address, "held", False, None, kept=True)
+            receipt = Receipt(write_id, address, "held", durable=False, duplicate=None, kept=True)
         elif disk.recovery_log.counts[address] and (
             assume_filed or await disk.recovery_log.has(address, write_id)
         ):
-            receipt = Receipt(write_id, address, "queued", True, None)
+            receipt = Receipt(write_id, address, "queued", durable=True, duplicate=None)
         try:
             stored, reply = await self._reader.read(reads.find_write, address, write_id)
         except StoreUnavailableError:

@@ -67,9 +67,7 @@ class FlushSupervisor:
         self._store_only = store_only
         self._accepts_received = 0
         self._troubled = Signal()
-        self._in_doubt: list[
-            Commit
-        ] = []  # These are in the commit that is in flight or has failed.
+        self._in_doubt: list[Commit] = []  # Their commit is in flight, or has failed.
         self._suspects: set[str] = set()  # These ids are of its writes that would not be held.
         # A failed commit may have stored these writes, though their senders were refused.
         self._refused: list[tuple[str, str]] = []
@@ -201,10 +199,8 @@ class FlushSupervisor:
             if stored and self._in_doubt:
                 begun = self._hold_back_turns(stored)
                 self._answer_commits(self._in_doubt, stored)
-            for (
-                address,
-                write_id,
-            ) in self._refused:  # These go before any step that could read them.
+            for address, write_id in self._refused:
+                # The withdrawal goes before any step that could read the write.
                 withdraw = Withdraw(address, write_id, began_turn=address in begun)
                 self._pending.commits.appendleft(Commit(withdraw, ReplyTo()))
             self._in_doubt, self._suspects, self._refused = [], set(), []
