@@ -28,8 +28,9 @@ from tarry.models.choose import choose_models
 from tarry.models.http import HttpModel
 from tarry.models.offline import OfflineModel
 from tarry.plugin import Parts
+from tarry.tools.functions import load_function
 from tarry.tools.messaging import messaging_tools
-from tarry.tools.python import function_tool, load_function
+from tarry.tools.python import function_tool
 from tarry.tools.recall import recall_tools
 
 _ON_SILENCE = f"Your final answer is posted. When none is called for, answer just {SILENCE}."

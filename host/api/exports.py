@@ -28,7 +28,7 @@ from tarry.messages.history import Entry, Image, Message, Reply, Text, ToolCall
 from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
-from tarry.tools.python import idempotent
+from tarry.tools.marks import idempotent
 
 __all__ = [
     "AgentConfig",

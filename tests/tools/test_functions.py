@@ -14,7 +14,8 @@ import trio
 from tarry import AgentConfig, Config, ConfigError
 from tarry.actors.ports import Invocation
 from tarry.testing import open_test_host
-from tarry.tools.python import function_tool, load_function
+from tarry.tools.functions import load_function
+from tarry.tools.python import function_tool
 
 
 def offline(*tools, **keys):
