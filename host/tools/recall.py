@@ -17,7 +17,8 @@ from tarry.actors.reader import Reader
 from tarry.messages.history import Entry
 from tarry.store import search
 from tarry.store.reads import LAST_SEQ
-from tarry.tools.python import function_tool, idempotent
+from tarry.tools.marks import idempotent
+from tarry.tools.python import function_tool
 
 _HITS_HEADING = "Entries that match, newest first:"
 _MOST_HITS = 10
