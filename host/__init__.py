@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name[0].isupper() or name in ("__all__", "open_host", "load_config", "idempotent"):
+    if name[:1].isupper() or name in (
+        "__all__",
+        "idempotent",
+        "load_config",
+        "on_asyncio",
+        "open_host",
+    ):
         return getattr(import_module("tarry.api.exports"), name)
     raise AttributeError(f"module 'tarry' has no attribute {name!r}")

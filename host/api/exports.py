@@ -28,7 +28,7 @@ from tarry.messages.history import Entry, Image, Message, Reply, Text, ToolCall
 from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
-from tarry.tools.marks import idempotent
+from tarry.tools.marks import SchemaTool, idempotent, on_asyncio
 
 __all__ = [
     "AgentConfig",
@@ -60,6 +60,7 @@ __all__ = [
     "Reply",
     "ResumeBlockedError",
     "ScheduleConfig",
+    "SchemaTool",
     "ServerConfig",
     "Status",
     "StoreUnavailableError",
@@ -73,5 +74,6 @@ __all__ = [
     "WebhookConfig",
     "idempotent",
     "load_config",
+    "on_asyncio",
     "open_host",
 ]

@@ -105,7 +105,9 @@ def _structure(value: Any, annotation: Any) -> Any:
     # A string is shown only against a fixed choice, since any other may be a misplaced secret.
     shown = repr(value) if '"' in wanted else _TYPE_NAMES.get(type(value), "a date or time")
     found = str(value).lower() if isinstance(value, int | float) else shown
-    raise ConfigError(f"must be {wanted}, not {found}")
+    # TOML reads `a.b = 1` as a table `a`, which surprises whoever meant the one name "a.b".
+    hint = '. Put a name that has a dot in quotes, as in "a.b"' if isinstance(value, dict) else ""
+    raise ConfigError(f"must be {wanted}, not {found}{hint if annotation is int else ''}")
 
 
 @cache

@@ -18,6 +18,8 @@ from tarry.messages.writes import agent_of
 
 __all__ = ["AgentConfig", "Config", "HostConfig", "ScheduleConfig", "ServerConfig", "WebhookConfig"]
 
+_MOST_TOOL_WORKERS = 64
+
 
 def split_listen(listen: str) -> tuple[str, int]:
     """The host and port of "127.0.0.1:8765" or "[::1]:8765"."""
@@ -48,6 +50,8 @@ class HostConfig:
     stop_seconds: float = 20.0  # How long turns get to reach a stored step at shutdown.
     daily_tokens: int | None = None
     daily_usd: float | None = None
+    # How many worker processes run the tools of each module. A module that is left out has one.
+    tool_workers: Mapping[str, int] = attrs.Factory(dict)
 
     def __attrs_post_init__(self) -> None:
         for key in ("listen", "hooks_listen"):
@@ -69,6 +73,9 @@ class HostConfig:
         for key in ("stop_seconds", "daily_tokens", "daily_usd"):
             if not 0 <= (getattr(self, key) or 0) < math.inf:
                 raise ConfigError(f"{key} must be a number, 0 or more")
+        for module, count in self.tool_workers.items():
+            if not 1 <= count <= _MOST_TOOL_WORKERS:
+                raise ConfigError(f"tool_workers.{module} must be from 1 to {_MOST_TOOL_WORKERS}")
 
 
 @attrs.frozen(kw_only=True)
@@ -94,6 +101,19 @@ class Config:
         for table in ("webhooks", "schedules"):
             for name, trigger in getattr(self, table).items():
                 _check_known(f"{table}.{name}.agent", "agent", agent_of(trigger.agent), self.agents)
+        self._check_tool_workers()
+
+    def _check_tool_workers(self) -> None:
+        tools = [tool for agent in self.agents.values() for tool in agent.tools]
+        modules = {tool.partition(":")[0] for tool in tools if isinstance(tool, str)}
+        for module in self.host.tool_workers:
+            if module not in modules:
+                near = difflib.get_close_matches(module, modules, 1)
+                hint = f" Did you mean {near[0]}?" if near else ""
+                raise ConfigError(
+                    f"host.tool_workers names the module {module!r}, and no agent has a tool "
+                    f'"{module}:FUNCTION".{hint}'
+                )
 
     @property
     def data_dir(self) -> Path:

@@ -113,6 +113,9 @@ class AgentConfig:
     tools: Sequence[Any] = attrs.field(default=(), validator=_check_list)
     tool_timeout_seconds: float = attrs.field(default=600.0, validator=_SECONDS)
     servers: Sequence[str] = attrs.field(default=(), validator=_check_list)
+    # These are globs on the names of tools. `only_tools` always lets the history tools through.
+    hide_tools: Sequence[str] = attrs.field(default=(), validator=_check_list)
+    only_tools: Sequence[str] | None = attrs.field(default=None, validator=_check_list)
     # The agents that this one may write to with `message_agent`.
     may_message: Sequence[str] = attrs.field(default=(), validator=_check_list)
     wake: WakePolicy = "always"
