@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -41,6 +41,10 @@ class HostFeatures(SimpleNamespace):
     schedules: Mapping[str, Schedule]
     servers: McpServers
     webhooks: Mapping[str, Webhook]
+
+    if TYPE_CHECKING:
+        # Any other name is a plugin's. With the inherited `Any`, a misspelt one would go unnoticed.
+        def __getattribute__(self, name: str) -> object: ...
 
 
 class Host:

@@ -6,7 +6,7 @@ comes back as a write. An approving write carries the stored call, and reading i
 
 import hashlib
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import attrs
 
@@ -36,7 +36,10 @@ PER_ADDRESS = 100
 _BATCH = 256
 _LONGEST_SECONDS = 100 * 366 * 86_400  # This keeps the expiry a date that can be written.
 _STATES: dict[str, ApprovalState] = {"approve": "approved", "deny": "denied"}
-Decision = Annotated[str, documented("Whether the call may run.", enum=list(_STATES))]
+if TYPE_CHECKING:
+    Decision = Literal["approve", "deny"]
+else:  # A request may bring any string, so that `decide` can answer with the choices.
+    Decision = Annotated[str, documented("Whether the call may run.", enum=list(_STATES))]
 _FATES: dict[ApprovalState, str] = {
     "approved": "was approved already, and its call has started",
     "denied": "was denied already",

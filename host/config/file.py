@@ -18,7 +18,8 @@ _VARIABLE = re.compile(r"(\$\$\{)|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
+        text = data.decode(json.detect_encoding(data))
+        return tomllib.loads(text)
     except FileNotFoundError:
         raise ConfigError(
             f"{path}: there is no such file. Make one with `tarry init`, or name yours with -c."
@@ -30,8 +31,24 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path}: its lists or tables are nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = _name_odd_character(text, str(error))
+        raise ConfigError(f"{path}: this is not valid TOML: {error}{hint}") from None
     except ValueError as error:
         raise ConfigError(f"{path}: this is not valid TOML: {error}") from None
+
+
+def _name_odd_character(text: str, problem: str) -> str:
+    """Text pasted from a page may have a no-break space or a curly quote, which looks right."""
+    import unicodedata
+
+    if place := re.search(r"\(at line (\d+), column (\d+)\)$", problem):
+        line, column = map(int, place.groups())
+        character = text.split("\n")[line - 1][column - 1 : column]
+        if not character.isascii():
+            name = unicodedata.name(character, "").lower()
+            return f". The character there is U+{ord(character):04X} {name}".rstrip()
+    return ""
 
 
 def expand(text: str) -> str:

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
@@ -19,12 +19,17 @@ from cattrs import cols, gen
 
 from tarry.config.file import expand, read_toml
 from tarry.messages.config import Config
+from tarry.messages.config.type_check import options_of
 from tarry.messages.errors import ConfigError
 
 T = TypeVar("T")
 
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", float: "a number"}
 _TYPE_NAMES |= {list: "a list", dict: "a table"}
+
+
+class _UnexpectedTableError(ConfigError):
+    """A table stands where another type is due."""
 
 
 def load_config(path: str | PathLike[str] = "tarry.toml") -> Config:
@@ -85,7 +90,12 @@ def _first_mistake(errors: Any, where: str) -> str:
         case [(error, note), *_], _:
             step = note.name if isinstance(note, cattrs.AttributeValidationNote) else note.index
     key = f"{where}[{step}]" if isinstance(step, int) else prefix + step
-    return _first_mistake(error, key) if isinstance(error, ExceptionGroup) else f"{key} {error}"
+    if isinstance(error, ExceptionGroup):
+        return _first_mistake(error, key)
+    is_own_name = isinstance(note, cattrs.IterableValidationNote) and isinstance(step, str)
+    if is_own_name and isinstance(error, _UnexpectedTableError):  # TOML reads `a.b` as a table `a`.
+        return f'{key} {error}. Put a name that has a dot in quotes, as in "{step}.NAME"'
+    return f"{key} {error}"
 
 
 def _structure(value: Any, annotation: Any) -> Any:
@@ -93,21 +103,25 @@ def _structure(value: Any, annotation: Any) -> Any:
     if annotation is Hashable:  # The keys of a table stay as they are written.
         return value
     annotation = type(value) if annotation in (Any, object) else annotation
-    is_union = get_origin(annotation) in (Union, UnionType)
-    options = [a for a in (get_args(annotation) if is_union else [annotation]) if a is not NoneType]
+    options = [each for each in options_of(annotation) if each is not NoneType]
     filled = expand(value) if isinstance(value, str) else value
     if annotation is Path and isinstance(filled, str) and not filled.strip():
         raise ConfigError("must be a path, and is empty")
     for option in options:
         if _fits(filled, option):
             return _hook(option)(filled, option)
-    wanted = " or ".join(map(_describe, options))
-    # A string is shown only against a fixed choice, since any other may be a misplaced secret.
-    shown = repr(value) if '"' in wanted else _TYPE_NAMES.get(type(value), "a date or time")
-    found = str(value).lower() if isinstance(value, int | float) else shown
-    # TOML reads `a.b = 1` as a table `a`, which surprises whoever meant the one name "a.b".
-    hint = '. Put a name that has a dot in quotes, as in "a.b"' if isinstance(value, dict) else ""
-    raise ConfigError(f"must be {wanted}, not {found}{hint if annotation is int else ''}")
+    wanted = " or ".join(filter(None, map(_describe, options))) or "a value given in code"
+    # A value may be a secret, so a string is shown only against a fixed choice, and a number only
+    # where no string is due.
+    found = _TYPE_NAMES.get(type(value), "a date or time")
+    if isinstance(value, bool) or (isinstance(value, int | float) and str not in options):
+        found = str(value).lower()
+    elif isinstance(value, str) and '"' in wanted:
+        found = repr(value)
+    elif isinstance(value, int | float) and str in options:
+        found = "a number. Put it in quotes"
+    mistake = _UnexpectedTableError if isinstance(value, dict) else ConfigError
+    raise mistake(f"must be {wanted}, not {found}")
 
 
 @cache
@@ -138,10 +152,11 @@ def _toml_type(annotation: Any) -> Any:
     return {Sequence: list, tuple: list, Path: str}.get(origin, origin)
 
 
-def _describe(annotation: Any) -> str:
+def _describe(annotation: Any) -> str | None:
+    """The type in TOML's words, or None for one that only code can give."""
     if get_origin(annotation) is Literal:
         return " or ".join(f'"{each}"' for each in get_args(annotation))
-    return _TYPE_NAMES.get(_toml_type(annotation), "a value given in code")
+    return _TYPE_NAMES.get(_toml_type(annotation))
 
 
 _converter = cattrs.Converter(forbid_extra_keys=True)

@@ -1,17 +1,18 @@
 """A model that says what it is told to."""
 
-import inspect
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from tarry.actors.ports import ToolSpec
-from tarry.messages.history import Message, Text, ToolCall
+from tarry.messages.history import Block, Message, Text, ToolCall
+
+_Answer = str | Block | Sequence[str | Block] | Message | BaseException
+Step = _Answer | Callable[[list[Message]], _Answer | Awaitable[_Answer]]
 
 
-def call(name: str, /, **arguments: Any) -> ToolCall:
+def call(name: str, /, **arguments: object) -> ToolCall:
     """A step of a script that calls a tool."""
     return ToolCall("", name, arguments)
 
@@ -25,9 +26,9 @@ class ScriptedModel:
 
     name = "scripted"
 
-    def __init__(self, *script: object, default: object = "Done.", seconds: float = 0.0) -> None:
-        self.script = deque(script)
-        self.default = default
+    def __init__(self, *script: Step, default: Step = "Done.", seconds: float = 0.0) -> None:
+        self.script: deque[Step] = deque(script)
+        self.default: Step = default
         self.seconds = seconds  # How long each answer takes.
         self.requests: list[list[Message]] = []
 
@@ -38,15 +39,13 @@ class ScriptedModel:
         self.requests.append(request)
         step = self.script.popleft() if self.script else self.default
         await trio.sleep(self.seconds)
-        if callable(step):
-            step = step(request)
-        if inspect.isawaitable(step):
-            step = await step
-        if isinstance(step, BaseException):
-            raise step
-        if isinstance(step, Message):
-            return step
-        parts: Sequence[Any] = step if isinstance(step, list | tuple) else [step]
+        given = step(request) if callable(step) else step
+        answer = await given if isinstance(given, Awaitable) else given
+        if isinstance(answer, BaseException):
+            raise answer
+        if isinstance(answer, Message):
+            return answer
+        parts = [answer] if isinstance(answer, str | Block) else answer
         return Message("assistant", tuple(Text(p) if isinstance(p, str) else p for p in parts))
 
     async def aclose(self) -> None:

@@ -12,6 +12,7 @@ import attrs
 from tarry.messages.config.agent import AgentConfig
 from tarry.messages.config.server import ServerConfig
 from tarry.messages.config.triggers import ScheduleConfig, WebhookConfig
+from tarry.messages.config.type_check import check_types, to_path
 from tarry.messages.errors import ConfigError
 from tarry.messages.limits import MIB
 from tarry.messages.writes import agent_of
@@ -36,11 +37,11 @@ def _check_known(where: str, kind: str, name: str, known: Collection[str]) -> No
         raise ConfigError(f"{where} names the {kind} {name!r}, which is not in the config. {hint}")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class HostConfig:
     """The table `[host]`: where the host keeps its data, where it listens, and its own limits."""
 
-    data_dir: Path = attrs.field(default=Path(".tarry"), converter=Path)
+    data_dir: Path = attrs.field(default=Path(".tarry"), converter=to_path)
     listen: str = "127.0.0.1:8765"
     hooks_listen: str | None = None
     store: str | None = attrs.field(default=None, repr=False)
@@ -78,7 +79,7 @@ class HostConfig:
                 raise ConfigError(f"tool_workers.{module} must be from 1 to {_MOST_TOOL_WORKERS}")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Config:
     """A whole config. Making one checks that each agent and server that it refers to exists."""
 
@@ -90,7 +91,7 @@ class Config:
     # The options of each installed plugin that is to run. They may hold secrets.
     plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, repr=False)
     # Relative paths and the modules of tools are looked up in this folder.
-    folder: Path = attrs.field(default=Path(), converter=Path)
+    folder: Path = attrs.field(default=Path(), converter=to_path)
 
     def __attrs_post_init__(self) -> None:
         for name, agent in self.agents.items():

@@ -1,12 +1,15 @@
 """The table `[agents.NAME]`, and the checks of its keys."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 from urllib.parse import urlsplit
 
 import attrs
 
+from tarry.messages import json
+from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 
@@ -22,23 +25,58 @@ _RESERVED_OPTIONS = {
 }
 
 
-def _at_least(least: float, *, whole: bool = False, optional: bool = False) -> Any:
-    """Make a validator for a finite number that is `least` or more."""
+@runtime_checkable
+class ModelLike(Protocol):
+    """A model that code gives in place of a name. `actors/ports.py` has the whole of `Model`."""
 
-    def check(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
-        if value is None and optional:
-            return
-        if type(value) not in ((int,) if whole else (int, float)) or not least <= value < math.inf:
-            kind = "a whole number" if whole else "a number"
-            raise ConfigError(f"{key.name} must be {kind} of at least {least:g}, not {value!r}")
+    name: str
+
+    def start(self) -> Any: ...
+
+    async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class SchemaToolLike(Protocol):
+    """The shape of `tarry.SchemaTool`, which belongs to a layer that this one cannot import."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def schema(self) -> Mapping[str, Any]: ...
+
+    @property
+    def function(self) -> Callable[[dict[str, Any]], object]: ...
+
+
+if TYPE_CHECKING:
+
+    class _AnyFunction(Protocol):
+        """What mypy infers for a list of functions whose signatures differ. It is no `Callable`."""
+
+        @property
+        def __code__(self) -> CodeType: ...
+
+    ToolFunction = Callable[..., object] | _AnyFunction
+else:
+    ToolFunction = Callable[..., object]
+
+
+def _at_least(least: float) -> Callable[[object, "attrs.Attribute[Any]", float | None], None]:
+    """Make a validator for a finite number that is `least` or more, if it is set."""
+
+    def check(_: object, key: "attrs.Attribute[Any]", value: float | None) -> None:
+        if value is not None and not least <= value < math.inf:
+            raise ConfigError(f"{key.name} must be a number of at least {least:g}, not {value!r}")
 
     return check
 
 
-def _check_model(_: object, key: "attrs.Attribute[Any]", value: Any) -> None:
-    if value == "offline" or hasattr(value, "start") or value is key.default:
+def _check_model(_: object, key: "attrs.Attribute[Any]", value: object) -> None:
+    if not isinstance(value, str) or value == "offline":
         return
-    provider, _, name = str(value).partition(":")
+    provider, _, name = value.partition(":")
     if provider not in ("openai", "anthropic") or not name.strip():
         raise ConfigError(
             f'{key.name} must be "openai:NAME", "anthropic:NAME" or "offline", not {value!r}'
@@ -58,43 +96,43 @@ def _check_url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> Non
         raise ConfigError(f"{key.name} must be a URL that starts with http:// or https://")
 
 
-def _check_list(_: object, key: "attrs.Attribute[Any]", value: object) -> None:
-    if isinstance(value, str):
-        raise ConfigError(f"{key.name} must be a list, such as [{value!r}]")
-
-
 def _check_options(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, Any]) -> None:
     for name, instead in _RESERVED_OPTIONS.items():
         if name in value:
             advice = f"; use the agent's key {instead}" if instead else ""
             raise ConfigError(f"{key.name} cannot set {name}{advice}")
+    for name, option in value.items():
+        try:
+            json.dumps(option)
+        except (TypeError, ValueError):
+            raise ConfigError(f"{key.name}.{name} must be a value that JSON can hold") from None
 
 
-_COUNT = _at_least(1, whole=True)
+_COUNT = _at_least(1)
 _SECONDS = _at_least(0.001)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Price:
     """Dollars for a million tokens. Cached input costs as much as other input unless it is set."""
 
     input_usd: float = attrs.field(validator=_at_least(0))
     output_usd: float = attrs.field(validator=_at_least(0))
-    cache_read_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
-    cache_write_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
+    cache_read_usd: float | None = attrs.field(default=None, validator=_at_least(0))
+    cache_write_usd: float | None = attrs.field(default=None, validator=_at_least(0))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class AgentConfig:
     """One agent's model, prompt, tools and limits, which all its addresses share."""
 
     # A model is "openai:NAME", "anthropic:NAME" or "offline". Code may also give a `Model`.
-    model: Any = attrs.field(validator=_check_model)
+    model: str | ModelLike = attrs.field(validator=_check_model)
     base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
     options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
     price_per_million: Price | None = None
-    fallback_model: Any = attrs.field(default=None, validator=_check_model)
+    fallback_model: str | ModelLike | None = attrs.field(default=None, validator=_check_model)
     fallback_base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     fallback_api_key: str | None = attrs.field(default=None, repr=False)
     fallback_options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
@@ -104,22 +142,20 @@ class AgentConfig:
 
     system: str = ""
     context_tokens: int = attrs.field(default=128_000, validator=_COUNT)
-    max_output_tokens: int | None = attrs.field(
-        default=None, validator=_at_least(1, whole=True, optional=True)
-    )
+    max_output_tokens: int | None = attrs.field(default=None, validator=_at_least(1))
     images: bool = True  # If this is false, the model sees a marker in place of each image.
 
-    # Each tool is "module:function". Code may also give the function itself.
-    tools: Sequence[Any] = attrs.field(default=(), validator=_check_list)
+    # Each tool is "module:function". Code may also give the function itself, or a `SchemaTool`.
+    tools: Sequence[str | ToolFunction | SchemaToolLike] = ()
     tool_timeout_seconds: float = attrs.field(default=600.0, validator=_SECONDS)
-    servers: Sequence[str] = attrs.field(default=(), validator=_check_list)
+    servers: Sequence[str] = ()
     # These are globs on the names of tools. `only_tools` always lets the history tools through.
-    hide_tools: Sequence[str] = attrs.field(default=(), validator=_check_list)
-    only_tools: Sequence[str] | None = attrs.field(default=None, validator=_check_list)
+    hide_tools: Sequence[str] = ()
+    only_tools: Sequence[str] | None = None
     # The agents that this one may write to with `message_agent`.
-    may_message: Sequence[str] = attrs.field(default=(), validator=_check_list)
+    may_message: Sequence[str] = ()
     wake: WakePolicy = "always"
-    approve: Sequence[str] = attrs.field(default=(), validator=_check_list)
+    approve: Sequence[str] = ()
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)
     reply_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     reply_format: Literal["auto", "json", "slack", "discord"] = "auto"
@@ -129,10 +165,8 @@ class AgentConfig:
     max_hops: int = attrs.field(default=8, validator=_COUNT)
     # Only replies that leave the host count against this limit.
     max_replies_per_hour: int = attrs.field(default=300, validator=_COUNT)
-    daily_tokens: int | None = attrs.field(
-        default=None, validator=_at_least(0, whole=True, optional=True)
-    )
-    daily_usd: float | None = attrs.field(default=None, validator=_at_least(0, optional=True))
+    daily_tokens: int | None = attrs.field(default=None, validator=_at_least(0))
+    daily_usd: float | None = attrs.field(default=None, validator=_at_least(0))
     # An address with nothing to do stays in memory for `idle_seconds`. At most `max_awake`
     # addresses of the agent are in memory at once.
     idle_seconds: float = attrs.field(default=60.0, validator=_SECONDS)

@@ -1,11 +1,14 @@
 """The table `[servers.NAME]`, and the checks of its keys."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import cast
 from urllib.parse import unquote, urlsplit
 
 import attrs
 
+from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 
@@ -48,7 +51,18 @@ def _check_url(url: str) -> None:
         raise ConfigError("an mcpl:// url may have no user name, fragment or dot segment")
 
 
-@attrs.frozen(kw_only=True)
+def _to_command(command: str | os.PathLike[str] | None) -> str | None:
+    return os.fspath(command) if isinstance(command, os.PathLike) else command
+
+
+def _to_args(args: Sequence[str | os.PathLike[str]]) -> Sequence[str]:
+    """Turn the paths among a program's arguments into text, and leave the rest to be checked."""
+    if isinstance(args, list | tuple) and any(isinstance(each, os.PathLike) for each in args):
+        args = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in args]
+    return cast(Sequence[str], args)
+
+
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class CoalescingConfig:
     """The table `[servers.NAME.coalescing]`: how a server's events may replace each other."""
 
@@ -66,12 +80,12 @@ class CoalescingConfig:
             raise ConfigError(f"retry_window_seconds must be {LEAST_RETRY_WINDOW_SECONDS} or more")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ServerConfig:
     """How to start or reach one MCP server, and what the server may do."""
 
-    command: str | None = None
-    args: Sequence[str] = ()
+    command: str | None = attrs.field(default=None, converter=_to_command)
+    args: Sequence[str] = attrs.field(default=(), converter=_to_args)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     url: str | None = attrs.field(default=None, repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import attrs
 
+from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 from tarry.messages.limits import MIB, REQUEST_BYTES
@@ -23,7 +24,7 @@ _CRON_NAMES = {
 }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class WebhookConfig:
     """How one webhook's deliveries are authenticated, and turned into writes."""
 
@@ -39,8 +40,6 @@ class WebhookConfig:
     max_body_bytes: int = 25 * MIB  # This is the size of GitHub's largest delivery.
 
     def __attrs_post_init__(self) -> None:
-        if self.scheme not in ("github", "bearer", "standard"):
-            raise ConfigError('scheme must be "github", "bearer" or "standard"')
         if not self.key:
             raise ConfigError("secret must not be empty")
         if not 0 < self.max_body_bytes <= REQUEST_BYTES:
@@ -59,7 +58,7 @@ class WebhookConfig:
             raise ConfigError("secret must be base64, with or without whsec_ before it") from None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ScheduleConfig:
     """A text that is sent to an address by a cron expression, or at a fixed interval."""
 

@@ -6,12 +6,13 @@ from typing import Literal
 
 import attrs
 
+from tarry.messages.config.type_check import check_types
 from tarry.messages.errors import ConfigError
 from tarry.messages.history import Message
 from tarry.messages.writes import AT_ONCE, WakeTiming
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class WakeRule:
     """When to wake for the writes that meet all of the conditions that are set, which are globs."""
 
@@ -29,9 +30,6 @@ class WakeRule:
         for key in ("quiet_seconds", "longest_wait_seconds", "interval_seconds"):
             if not 0 < getattr(self, key) < float("inf"):
                 raise ConfigError(f"{key} must be a number above 0")
-        for key in ("tags", "tags_all", "tags_none"):
-            if isinstance(getattr(self, key), str):
-                raise ConfigError(f"{key} must be a list")
 
     def matches(self, message: Message) -> bool:
         def has(pattern: str) -> bool:

@@ -11,6 +11,7 @@ import attrs
 import pytest
 
 import tarry
+from tarry.messages.config.agent import ModelLike, SchemaToolLike, ToolFunction
 from tests.docs.pages import DOCS, PAGES, examples, rows, sections, without_links
 
 SECTIONS = sections(DOCS / "config.md")
@@ -30,7 +31,10 @@ TYPE_NAMES = {
     int: "integer",
     float: "number",
     Path: "path",
-    Any: "string",  # A model or a tool is an object only in code.
+    # A model or a tool is an object only in code.
+    str | ModelLike: "string",
+    str | ModelLike | None: "string",
+    str | ToolFunction | SchemaToolLike: "string",
     Mapping[str, Any]: "table",
     tarry.CoalescingConfig: "table",
     tarry.Price: "price",
@@ -72,7 +76,7 @@ def classes_within(annotation):
         yield annotation
     parts = get_type_hints(annotation).values() if attrs.has(annotation) else get_args(annotation)
     for part in parts:
-        if not isinstance(part, str):
+        if not isinstance(part, str | list):
             yield from classes_within(part)
 
 
