@@ -1,18 +1,29 @@
 """Loading a user's function, and reading from it all that the host must know to call it."""
 
-import importlib
 import inspect
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
-import msgspec
 
 from tarry.actors.ports import Invocation, ToolSpec
 from tarry.messages.errors import ConfigError, InvalidInputError
+from tarry.messages.text import clean_json
+from tarry.tools.arguments import read_arguments
+from tarry.tools.callables import is_async, layers, partials, wraps_async
+from tarry.tools.doubts import asyncio_doubts
+from tarry.tools.loading import import_named
+from tarry.tools.marks import SchemaTool
+from tarry.tools.parameters import NotAToolError
+
+_Bind = Callable[[Invocation], Callable[[], Any]]
+# A framework's tool object is known by these attributes.
+_FRAMEWORKS = {
+    "the OpenAI Agents SDK": ("params_json_schema", "on_invoke_tool"),
+    "LangChain": ("args_schema", "invoke", "ainvoke"),
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -27,74 +38,92 @@ class Function:
     doubts: tuple[str, ...] = ()  # `tarry check` gives these reasons why calls would fail.
 
 
-def load_function(reference: str, folder: Path) -> Callable[..., Any]:
+def load_function(reference: str, folder: Path) -> Callable[..., Any] | SchemaTool:
     """Import "module:function", looking in `folder` first. Raises `ConfigError`."""
-    module_name, _, name = reference.partition(":")
-    if not module_name or not name:
-        raise ConfigError(f'the tool {reference!r} is not of the form "module:function"')
-    if (path := str(folder.resolve())) not in sys.path:
-        sys.path.insert(0, path)
-    try:
-        function: Callable[..., Any] = getattr(importlib.import_module(module_name), name)
-    except Exception as error:
-        problem = f"{type(error).__name__}: {error}"
-        raise ConfigError(f"the tool {reference!r} cannot be loaded: {problem}") from error
-    if not callable(function):
-        raise ConfigError(f"the tool {reference!r} is not a function")
-    return function
+    return _callable_or_schema_tool(import_named(reference, folder), reference)
 
 
-def _arguments_type(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], list[str]]:
-    """A type for the model's arguments, and the names of parameters that get the `Invocation`."""
-    fields: list[Any] = []
-    injected = []
-    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"its parameter {name!r} cannot be passed by name")
-        if isinstance(function, partial) and name in function.keywords:
-            continue
-        if hint is Invocation:
-            injected.append(name)
-            continue
-        default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
-        if isinstance(default, list | dict | set) and default:
-            default = msgspec.field(default_factory=default.copy)
-        fields.append((name, hint, default))
-    arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-    return arguments, injected
-
-
-def _schema(arguments: type[msgspec.Struct]) -> dict[str, Any]:
-    definitions = msgspec.json.schema(arguments)["$defs"]
-    schema: dict[str, Any] = definitions.pop("Arguments")
-    del schema["title"]
-    return schema | {"$defs": definitions} if definitions else schema
+def _callable_or_schema_tool(given: object, name: str) -> Callable[..., Any] | SchemaTool:
+    if isinstance(given, SchemaTool):
+        return given
+    makers = [it for it, signs in _FRAMEWORKS.items() if all(hasattr(given, s) for s in signs)]
+    if callable(given) and not makers:
+        return given
+    if makers or (hasattr(given, "name") and hasattr(given, "description")):
+        raise ConfigError(
+            f"the tool {name!r} was made for {makers[0] if makers else 'another framework'}. Wrap "
+            "it in tarry.SchemaTool(name, schema, function), as docs/tool-types.md shows"
+        )
+    raise ConfigError(f"the tool {name!r} is not a function")
 
 
 def inspect_function(function: Any) -> Function:
-    """Raises `ConfigError` if `function` cannot be a tool."""
-    named = function.func if isinstance(function, partial) else function
+    """Read a function or a `SchemaTool`. Raises `ConfigError` if it cannot be a tool."""
+    *_, named = partials(function)
     name = getattr(named, "__name__", type(named).__name__)
+    given = _callable_or_schema_tool(function, getattr(named, "name", name))
     try:
-        arguments_type, injected = _arguments_type(function)
-        spec = ToolSpec(name, inspect.getdoc(named) or "", _schema(arguments_type))
-    except (TypeError, NameError, ValueError) as error:
-        raise ConfigError(f"the tool {name!r} has no schema: {error}") from error
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        if isinstance(given, SchemaTool):
+            name = given.name
+            spec, bind = _read_schema_tool(given)
+            return _function(given.function, spec, bind, idempotent=given.idempotent)
+        docstring = inspect.getdoc(named) or ""
+        arguments = read_arguments(given, docstring)
+        return _function(
+            given,
+            ToolSpec(name, docstring, arguments.schema),
+            lambda invocation: partial(given, **arguments.keywords(invocation)),
+            idempotent=False,
+        )
+    except NotAToolError as error:
+        raise ConfigError(f"the tool {name!r} cannot be used: {error}") from error
+
+
+def _read_schema_tool(tool: SchemaTool) -> tuple[ToolSpec, _Bind]:
+    from tarry.tools.schema_arguments import checked_schema, checker
+
+    if not (isinstance(tool.name, str) and tool.name and isinstance(tool.description, str)):
+        raise NotAToolError("its name and its description must be text, and it must have a name")
+    try:
+        inspect.signature(tool.function, follow_wrapped=False).bind({})
+    except ValueError:
+        pass  # Some built-in functions have no signature to check.
+    except TypeError:
+        raise NotAToolError(
+            "its function must be a callable that takes the arguments as one dictionary"
+        ) from None
+    schema = checked_schema(tool.schema)
+    check = checker(schema)
 
     def bind(invocation: Invocation) -> Callable[[], Any]:
-        try:
-            checked = msgspec.convert(invocation.call.arguments, arguments_type)
-        except msgspec.ValidationError as error:
-            raise InvalidInputError(str(error)) from None
-        given = msgspec.structs.asdict(checked) | dict.fromkeys(injected, invocation)
-        return partial(function, **given)
+        check(invocation.call.arguments)
+        # The function gets a copy, since the history keeps the call as the model made it.
+        return partial(tool.function, clean_json(invocation.call.arguments))
 
-    on_asyncio = getattr(named, "tarry_on_asyncio", False)
+    return ToolSpec(tool.name, tool.description, schema), bind
+
+
+def _function(function: Any, spec: ToolSpec, bind: _Bind, *, idempotent: bool) -> Function:
+    def is_marked(mark: str) -> bool:
+        return any(getattr(layer, mark, False) is True for layer in layers(function))
+
+    def bind_or_refuse(invocation: Invocation) -> Callable[[], Any]:
+        try:
+            return bind(invocation)
+        except InvalidInputError:
+            raise
+        except Exception as error:  # A validator that the user wrote may raise anything.
+            raise InvalidInputError(f"{type(error).__name__}: {error}") from error
+
+    on_asyncio, awaits = is_marked("tarry_on_asyncio"), wraps_async(function)
+    if on_asyncio and not awaits:
+        raise NotAToolError(
+            "it has @tarry.on_asyncio, but is not async. Remove the mark, or use `async def`"
+        )
     return Function(
         spec=spec,
-        idempotent=getattr(named, "tarry_idempotent", False),
-        runs_on="asyncio" if on_asyncio else "trio" if is_async else "thread",
-        bind=bind,
+        idempotent=idempotent or is_marked("tarry_idempotent"),
+        runs_on="asyncio" if on_asyncio else "trio" if is_async(function) else "thread",
+        bind=bind_or_refuse,
+        doubts=asyncio_doubts(spec.name, function) if awaits and not on_asyncio else (),
     )

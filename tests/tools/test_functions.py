@@ -4,6 +4,8 @@ import dataclasses
 import datetime
 import functools
 import json
+import re
+import subprocess
 import sys
 from typing import Annotated, Literal
 
@@ -129,6 +131,68 @@ def test_a_tool_is_loaded_from_the_configs_folder(tmp_path, monkeypatch):
     for reference in ("geese_tools", "geese_tools:cuont", "geese_tools:COUNT", "no_module:count"):
         with pytest.raises(ConfigError, match=reference):
             load_function(reference, tmp_path)
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Write a module `herd_tools`, and give the error from loading a reference."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def load(source, reference="herd_tools:count"):
+        (tmp_path / "herd_tools.py").write_text(source)
+        with pytest.raises(ConfigError) as caught:
+            load_function(reference, tmp_path)
+        return str(caught.value)
+
+    yield load
+    sys.modules.pop("herd_tools", None)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("import herd", "No module named 'herd'"),
+        ("def (", "SyntaxError"),
+        ("import tarry; tarry.AgentConfig(model='?')", "ConfigError"),
+        ("try: __import__('importlib').import_module('herd')\nexcept ImportError: 1 / 0", "herd"),
+    ],
+)
+def test_a_module_that_fails_to_import_shows_only_its_own_frames(load, line, words):
+    text = load(f"\n{line}\n")
+    files = [each for each in text.splitlines() if each.startswith("  File ")]
+    assert words in text and 'herd_tools.py", line 2' in text
+    assert "herd_tools.py" in files[0]
+    assert not re.search(r'importlib|/(config|tools)/\w+\.py"', "".join(files))
+
+
+@pytest.mark.parametrize(
+    ("reference", "meant"),
+    [
+        ("herd_tools:cuont", "count"),
+        ("herd_tool:count", "herd_tools"),
+        ("herd_tools.py:count", "herd_tools"),
+    ],
+)
+def test_a_misspelt_reference_gets_one_line_with_a_hint(load, reference, meant):
+    text = load("def count(): ...", reference)
+    assert "\n" not in text and text.endswith(f"Did you mean {meant!r}?")
+
+
+def test_a_plain_tool_loads_no_large_library():
+    script = """
+import re
+import subprocess
+import sys
+from tarry.tools.functions import inspect_function
+from tarry.tools.results import to_output
+def add(a: int, b: list[int] = [1]):
+    "Add them."
+inspect_function(add), to_output({"a": [{1}]})
+print({"pydantic", "jsonschema", "docstring_parser"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 def read_entry(seq: int): ...
