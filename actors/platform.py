@@ -2,11 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import attrs
 
-from tarry.actors.ports import Poster
+from tarry.actors.ports import OpenWorker, Poster
 from tarry.actors.runtime.jobs import StartJob, start_on_thread
 from tarry.store.database import Backend
 from tarry.store.folder import Folder
@@ -19,7 +19,7 @@ def _new_run_id() -> str:
 
 @attrs.frozen
 class Platform:
-    """A database, a data folder, a way to post, a way to run blocking calls, and a clock."""
+    """A database, a data folder, a clock, and ways to post, run blocking calls and run tools."""
 
     backend: Backend
     folder: Folder
@@ -27,3 +27,5 @@ class Platform:
     start_job: StartJob = start_on_thread
     now: Callable[[], float] = time.time
     run_id: str = attrs.Factory(_new_run_id)  # No other run of any host has this id.
+    open_worker: OpenWorker | None = None  # Without it, all tools run in this process.
+    own_modules: Container[str] = ()  # The tools of these modules run in this process in any case.

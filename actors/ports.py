@@ -4,10 +4,13 @@ The adapters behind these ports are in `host/`, and no actor imports one.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from mmap import mmap
 from typing import Any, Literal, Protocol
 
 import attrs
 
+from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Block, Channel, Message, Text, ToolCall, Usage
@@ -44,6 +47,7 @@ class ToolOutput:
     content: tuple[Block, ...]
     is_error: bool = False
     effects: tuple[Operation[Any], ...] = ()  # These are stored with the result, or not at all.
+    traceback: str = ""  # If the tool raised an exception, this goes to the log. It is not stored.
 
     @classmethod
     def of(cls, text: str, *effects: Operation[Any]) -> "ToolOutput":
@@ -64,6 +68,7 @@ class Tool:
     atomic: bool = False  # It acts only through its `effects`, so a crash leaves nothing behind.
     interruptible: bool = True  # A cancelled turn has to wait for code that runs on a thread.
     server: str | None = None  # The host's own tools belong to no server.
+    line: Line | None = None  # Each call takes a place in it before `run` is called.
 
 
 # Given the tool that a call names, it returns the tool that is to run, which may wrap that one or
@@ -85,6 +90,27 @@ class ToolServer(Protocol):
 
     async def wait_started(self) -> None:
         """Wait, for a bounded time, until `is_starting` is false."""
+
+
+class WorkerProcess(Protocol):
+    """A process that runs tools, as a stream of bytes each way and some memory that is shared."""
+
+    @property
+    def stop_flags(self) -> mmap | bytearray: ...
+
+    def send(self, data: bytes, *, at_once: bool) -> None:
+        """Send without waiting. Unless `at_once`, the data may wait for more to join it."""
+
+    async def receive(self) -> bytes:
+        """Returns no bytes once the process has ended."""
+
+    async def finish(self) -> str:
+        """Give the process a moment to exit, and say how it ended, as in "exited with status 1"."""
+
+
+# It is given a module's name, and a function that masks secrets in what the process prints.
+# Leaving the block kills the process, and all its descendants.
+OpenWorker = Callable[[str, Callable[[str], str]], AbstractAsyncContextManager[WorkerProcess]]
 
 
 # Models.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from tarry.actors.agent.toolbox import Toolbox, lasting_name
+from tarry.actors.agent.toolbox import Toolbox, lasting_name, matches
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.host_mode.control import ModeControl
@@ -84,6 +84,7 @@ __all__ = [
     "documented",
     "function_tool",
     "lasting_name",
+    "matches",
     "retrying",
     "root_cause",
     "subject_name",

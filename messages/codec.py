@@ -27,8 +27,17 @@ def camel_case(name: str) -> str:
 
 
 def renames(cls: type) -> dict[str, Any]:
-    """cattrs' overrides that give each field of a class its camelCase name."""
-    return {field.name: override(rename=camel_case(field.name)) for field in attrs.fields(cls)}
+    """cattrs' overrides that give each field of a class its camelCase name.
+
+    A field whose metadata has "always" is written even when it has its default.
+    """
+    return {
+        field.name: override(
+            rename=camel_case(field.name),
+            omit_if_default=False if "always" in field.metadata else None,
+        )
+        for field in attrs.fields(cls)
+    }
 
 
 converter = Converter(detailed_validation=False)

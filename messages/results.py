@@ -8,6 +8,7 @@ CRASH_LOOP = (
     "Outcome unknown: the host has stopped several times while this turn's calls ran, and this "
     "call may be the cause. It was not repeated. Do not make it again."
 )
+WORKER_DIED = f"Outcome unknown: the process that ran this call ended during it. {CHECK}"
 INTERRUPTED = f"Outcome unknown: the turn was cancelled during it. {CHECK}"
 NOT_RUN = "The call did not run, as the turn was cancelled."
 NOT_STARTED = "The call did not run, as the turn was stopped."

@@ -17,7 +17,7 @@ class HostMode:
     safe_to_restart: bool
     reason: str | None = None
     since: str | None = None  # ISO 8601.
-    unabandonable: tuple[str, ...] = ()
+    unabandonable: tuple[str, ...] = attrs.field(default=(), metadata={"always": True})
 
 
 @attrs.frozen
@@ -78,6 +78,18 @@ class ActorStatus:
 
 
 @attrs.frozen
+class LineStatus:
+    """How many calls run in something that has a limited number of places, and how many wait."""
+
+    name: str
+    running: int
+    places: int
+    waiting: int
+    oldest_wait_seconds: float
+    why: str  # Why calls wait, if any do.
+
+
+@attrs.frozen
 class Counters:
     """Totals since the host started."""
 
@@ -105,5 +117,7 @@ class Status:
     servers: tuple[dict[str, Any], ...]
     spend: tuple[dict[str, Any], ...]
     hosts: tuple[dict[str, Any], ...]
+    # These are the lines that have calls running or waiting.
+    lines: tuple[LineStatus, ...] = attrs.field(default=(), metadata={"always": True})
     version: str = ""  # The version of Tarry that is running.
     location: str = ""  # The folder that Tarry was imported from.

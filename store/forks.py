@@ -22,6 +22,14 @@ def open_private(path: Path, flags: int) -> int:
     return descriptor
 
 
+def private_pipe() -> tuple[int, int]:
+    """`os.pipe`, with a writing end that only this process will hold."""
+    with _private_lock:
+        reading, writing = os.pipe()
+        _private.add(writing)
+    return reading, writing
+
+
 def close_private(descriptor: int) -> None:
     with _private_lock:
         _private.discard(descriptor)

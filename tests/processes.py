@@ -159,3 +159,17 @@ class HostProcess:
 
     def mode(self):
         return self.get("/hostmode").body
+
+
+def host_with_own_tool(folder, module, name):
+    """A host whose agent `a` gets a tool from a plugin, so that it runs in the host's process."""
+    info = folder / "own_tool-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: own-tool\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[tarry.plugins]\nown = own_tool:plugin\n")
+    (folder / "own_tool.py").write_text(
+        f"from tarry.plugin import Parts, function_tool\nfrom {module} import {name}\n"
+        f"def plugin(context): return Parts(tools={{'a': [function_tool({name})]}})\n"
+    )
+    config = '[agents.a]\nmodel = "offline"\n[plugins.own]\n'
+    return HostProcess(folder, config, env={"PYTHONPATH": str(folder)})

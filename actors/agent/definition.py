@@ -6,9 +6,11 @@ import attrs
 
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.router import ModelRouter
+from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.ports import Middleware
 from tarry.messages.config import AgentConfig
+from tarry.messages.secrets import Secrets
 
 
 @attrs.frozen(kw_only=True)
@@ -22,3 +24,5 @@ class AgentDefinition:
     middleware: Sequence[Middleware]
     budget: ContextBudget
     router: ModelRouter
+    secrets: Secrets  # These are masked in what its tools give.
+    senders: SenderContexts | None  # It is set if a program's own functions are among its tools.

@@ -5,29 +5,27 @@ middleware. The plan is stored with the commit that starts it, and exactly that 
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import attrs
 import trio
 
+from tarry.actors.agent.call import CallRunner
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
-from tarry.actors.host_mode.gate import TurnCancelledError
 from tarry.actors.ports import Invocation, Tool, ToolOutput, ToolSpec
 from tarry.actors.runtime.nurseries import ungrouped, until
 from tarry.messages import results
-from tarry.messages.errors import InvalidInputError, StoreRejectedError
-from tarry.messages.history import Message, ToolCall, check_content
+from tarry.messages.errors import StoreRejectedError
+from tarry.messages.history import Message, ToolCall
 from tarry.messages.turns import CallKind
 from tarry.store.calls import CallStart
 from tarry.store.operation import Operation
 
 logger = logging.getLogger("tarry.tools")
-
-_THE_HOSTS_OWN = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 
 
 @attrs.frozen
@@ -67,6 +65,7 @@ class Rounds:
     agent: AgentDefinition
     log: TurnLog
     alerts: Alerts
+    runner: CallRunner
 
     def plan(self, call: ToolCall) -> PlannedCall:
         log, toolbox = self.log, self.agent.toolbox
@@ -85,7 +84,7 @@ class Rounds:
         """A middleware that fails may have been a guard, so the call is then refused."""
         spec, server = tool.spec, tool.server
         if self.agent.middleware:  # A wrapper that masks results must see the errors among them.
-            tool = attrs.evolve(tool, run=partial(_call, tool.run))
+            tool = attrs.evolve(tool, run=partial(self.runner.call, tool.run))
         try:
             for middleware in self.agent.middleware:
                 tool = middleware(tool, invocation)
@@ -143,7 +142,7 @@ class Rounds:
     async def _run_and_store(self, planned: PlannedCall) -> None:
         """The commit of the round's last result also lands what is queued."""
         log, call = self.log, planned.invocation.call
-        output = await self._run(planned)
+        output = await self.runner.run(planned.tool, planned.invocation, planned.may_have_run)
         result = Message("tool", output.content, call_id=call.id, is_error=output.is_error)
         try:
             if await log.store(result, then="think", effects=output.effects):
@@ -159,43 +158,3 @@ class Rounds:
         except StoreRejectedError as error:
             # Other results may be on their way to the store, so only a recovery can close the turn.
             raise RuntimeError(f"The store takes no result for {call.id}") from error
-
-    async def _run(self, planned: PlannedCall) -> ToolOutput:
-        live, tool = self.log.live, planned.tool
-        if live.cancelled:
-            return ToolOutput.error(results.CRASHED if planned.may_have_run else results.NOT_RUN)
-        seconds = self.agent.config.tool_timeout_seconds
-        try:
-            with (live.interruptible if tool.interruptible else live.uninterruptible)(seconds):
-                return await _call(tool.run, planned.invocation)
-            return ToolOutput.error(
-                f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}"
-            )
-        except TurnCancelledError:
-            return ToolOutput.error(results.NOT_RUN if tool.atomic else results.INTERRUPTED)
-
-
-async def _call(
-    run: Callable[[Invocation], Awaitable[ToolOutput]], invocation: Invocation
-) -> ToolOutput:
-    """Make a call, and turn whatever goes wrong into an error result."""
-    try:
-        return _checked(await run(invocation))
-    except BaseException as error:
-        # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
-        if isinstance(error, _THE_HOSTS_OWN):
-            raise
-        if isinstance(error, BaseExceptionGroup) and (own := error.subgroup(_THE_HOSTS_OWN)):
-            raise own from None  # The tool failed as it was being cancelled.
-        name, address = invocation.call.name, invocation.address
-        logger.warning("Tool %s of %s raised %s", name, address, type(error).__name__)
-        return ToolOutput.error(f"{type(error).__name__}: {error}")
-
-
-def _checked(output: ToolOutput) -> ToolOutput:
-    """An output that no store could take must not reach a commit, which others share."""
-    try:
-        check_content(output.content)
-    except InvalidInputError as error:
-        return ToolOutput.error(f"The tool ran, but its result cannot be used: {error}.")
-    return output

@@ -4,10 +4,12 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 import attrs
 
 from tarry.actors.ports import Tool, ToolServer, ToolSpec
+from tarry.messages.config import AgentConfig
 
 _WIRE_CHARS = 64
 _NOT_ON_WIRE = re.compile(r"[^a-zA-Z0-9_-]")
@@ -26,11 +28,19 @@ def lasting_name(tool: Tool) -> str:
     return _wire_name(f"{tool.server}__{tool.spec.name}" if tool.server else tool.spec.name)
 
 
+def matches(entry: str, tool: Tool) -> bool:
+    """Whether a name or a glob from the config means this tool."""
+    name = tool.spec.name
+    names = (name, f"{tool.server}__{name}") if tool.server else (name,)
+    return entry in names or any(fnmatchcase(each, entry) for each in names)
+
+
 class Toolbox:
     """Owns the names under which an agent's tools are offered. It follows its servers' lists."""
 
     def __init__(
         self,
+        config: AgentConfig,
         own: Sequence[Tool],
         messaging: Sequence[Tool],
         recall: Sequence[Tool],
@@ -38,13 +48,18 @@ class Toolbox:
     ) -> None:
         self.servers = servers
         self.refuses_built_in = False  # The agent's provider has turned those tools down.
-        self._fixed = [*own, *recall, *messaging]
-        self._recall_count, self._built_in_count = len(recall), len(recall) + len(messaging)
+        self._config = config
+        self._recall = recall
+        self._built_in = [*recall, *messaging]
+        self._fixed = [*own, *self._built_in]
+        self._recall_count = sum(map(self.is_shown, recall))
+        self._built_in_count = sum(map(self.is_shown, self._built_in))
         self._specs: tuple[ToolSpec, ...] = ()
         self._name_tools()
 
     @property
     def tools(self) -> list[Tool]:
+        """All the agent's tools, with those that are hidden."""
         return [*self._fixed, *[tool for server in self.servers for tool in server.tools]]
 
     @property
@@ -67,12 +82,32 @@ class Toolbox:
         specs = self.specs
         return specs if history_is_hidden or len(specs) > self._recall_count else ()
 
+    def is_shown(self, tool: Tool) -> bool:
+        """A tool that is not shown is neither offered nor run.
+
+        `only_tools` leaves the recall tools, since excerpts and summaries refer to them.
+        """
+        hidden, only = self._config.hide_tools, self._config.only_tools
+        if any(matches(entry, tool) for entry in hidden):
+            return False
+        return only is None or tool in self._recall or any(matches(entry, tool) for entry in only)
+
+    def find_clash(self) -> str | None:
+        """Describes a name that two tools have. A server's tools are told apart by its name."""
+        shown = filter(self.is_shown, self.tools)
+        uses = Counter(tool.spec.name for tool in shown if not tool.server)
+        name = next((name for name in uses if uses[name] > 1), None)
+        if any(tool.spec.name == name for tool in self._built_in):
+            return f": the name {name!r} is a built-in tool's"
+        return name and f" has two tools named {name!r}, counting any that a plugin gives it"
+
     def _name_tools(self) -> None:
         self._listed = [(server, server.tools) for server in self.servers]
-        uses = Counter(tool.spec.name for tool in self.tools)
+        shown = [tool for tool in self.tools if self.is_shown(tool)]
+        uses = Counter(tool.spec.name for tool in shown)
         specs: dict[str, ToolSpec] = {}
         self._by_name: dict[str, Tool] = {}
-        for tool in self.tools:
+        for tool in shown:
             name = tool.spec.name
             if tool.server:
                 self._by_name.setdefault(lasting_name(tool), tool)

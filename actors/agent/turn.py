@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from tarry.actors.agent.call import CallRunner
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.inference import Inference
 from tarry.actors.agent.round import PlannedCall, Rounds
@@ -52,7 +53,7 @@ class TurnRunner:
         self._alerts = alerts
         self._new_id = new_id
         self._post_reply = post_reply  # It gives what to commit to have the reply delivered.
-        self._rounds = Rounds(agent, log, alerts)
+        self._rounds = Rounds(agent, log, alerts, CallRunner(agent, log, alerts))
 
     async def run(self, *, resumed: bool) -> Reply:
         await self._log.recall()
@@ -81,7 +82,7 @@ class TurnRunner:
                 return await self._stop("The turn was stopped, as the host kept stopping in it.")
         for server in self._agent.toolbox.servers:
             if server.is_starting:
-                await log.park("its servers are starting", server.wait_started)
+                await log.park("its tools are starting", server.wait_started)
         if resumed:
             await self._recover()
         return await self._converse()
@@ -201,6 +202,8 @@ class TurnRunner:
         if not await log.store(*unanswered, last, then="end", also=also, effects=effects):
             raise TurnCancelledError
         self._inference.remember(log)
+        if self._agent.senders:
+            self._agent.senders.forget(live.address, log.write_ids)
         return reply
 
 

@@ -52,6 +52,7 @@ class TurnLog:
         self.head = opened.head
         self.view = opened.view
         self.write_ids: deque[str] = deque(maxlen=REPLY_IDS)
+        self.waking_ids: deque[str] = deque(maxlen=REPLY_IDS)  # These writes asked for the turn.
         # Where the reply goes. The newest write that asks for an answer adds its message's id.
         self.channel = (
             Channel.from_key(opened.turn.channel_key) if opened.turn.channel_key else None
@@ -183,8 +184,9 @@ class TurnLog:
             if entry.write_id:
                 self.write_ids.append(entry.write_id)
                 self.hops = max(self.hops, message.hops)
-                if entry.wakes and message.channel:
-                    self.channel = message.channel
+                if entry.wakes:
+                    self.waking_ids.append(entry.write_id)
+                    self.channel = message.channel or self.channel
                 if message.approved:
                     self.approved.append(message.approved)
                     self.approval_ids[message.approved.id] = message.approval_id

@@ -1,7 +1,6 @@
 """From an `[agents.NAME]` table to an agent that can run: its tools, its models and its budget."""
 
 import zlib
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
 
@@ -11,6 +10,7 @@ from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.router import ModelRoute, ModelRouter
+from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.agent.turn import SILENCE
@@ -19,10 +19,11 @@ from tarry.actors.intake import Intake
 from tarry.actors.platform import Platform
 from tarry.actors.ports import Model, Tool
 from tarry.actors.reader import Reader
-from tarry.messages.config import Config
+from tarry.messages.config import AgentConfig, Config
 from tarry.messages.config.agent import Price
 from tarry.messages.errors import ConfigError
 from tarry.messages.prices import Rates
+from tarry.messages.secrets import Secrets
 from tarry.models import prices
 from tarry.models.choose import choose_models
 from tarry.models.http import HttpModel
@@ -32,6 +33,7 @@ from tarry.tools.functions import load_function
 from tarry.tools.messaging import messaging_tools
 from tarry.tools.python import function_tool
 from tarry.tools.recall import recall_tools
+from tarry.tools.workers.supervisor import WorkerSupervisor
 
 _ON_SILENCE = f"Your final answer is posted. When none is called for, answer just {SILENCE}."
 
@@ -47,6 +49,8 @@ class AgentBuilder:
     intake: Intake
     reader: Reader
     alerts: Alerts
+    workers: WorkerSupervisor
+    secrets: Secrets
 
     def build(self, name: str) -> AgentDefinition:
         config = self.config.agents[name]
@@ -54,9 +58,12 @@ class AgentBuilder:
         routes = [self._route(name, model, place) for place, model in enumerate(models)]
         recall = recall_tools(self.reader, lambda: budget.entry_tokens)
         messaging = messaging_tools(self.config, name, self.intake, self.alerts)
-        own = self._own_tools(name, built_in=[*recall, *messaging])
+        functions, references = self._sort_tools(config)
+        added = [tool for parts in self.plugins for tool in parts.tools.get(name, ())]
         servers = [each for parts in self.plugins for each in parts.tool_servers.get(name, ())]
-        toolbox = Toolbox(own, messaging, recall, servers)
+        if references:
+            servers.insert(0, self.workers.tools_for(references))
+        toolbox = Toolbox(config, [*functions, *added], messaging, recall, servers)
         is_posted = config.servers or config.reply_url
         system = f"{config.system}\n\n{_ON_SILENCE}".lstrip() if is_posted else config.system
         budget: ContextBudget = ContextBudget(config, system, toolbox)
@@ -68,28 +75,21 @@ class AgentBuilder:
             middleware=[each for parts in self.plugins for each in parts.middleware],
             budget=budget,
             router=ModelRouter(name, routes, self.spend_limits),
+            secrets=self.secrets,
+            senders=SenderContexts() if functions else None,
         )
 
-    def _own_tools(self, agent: str, built_in: Sequence[Tool]) -> list[Tool]:
-        """The agent's functions, and the tools that plugins give it. No name may be used twice."""
-        functions = [
-            function_tool(
-                load_function(tool, self.config.folder) if isinstance(tool, str) else tool
-            )
-            for tool in self.config.agents[agent].tools
-        ]
-        names = [tool.spec.name for tool in functions]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ConfigError(f"agents.{agent}.tools has two tools named {twice!r}")
-        if taken := next((tool.spec.name for tool in built_in if tool.spec.name in names), None):
-            raise ConfigError(f"agents.{agent}.tools: the name {taken!r} is a built-in tool's")
-        added = [tool for parts in self.plugins for tool in parts.tools.get(agent, ())]
-        uses = Counter(
-            tool.spec.name for tool in (*functions, *built_in, *added) if not tool.server
-        )
-        if twice := next((name for name in uses if uses[name] > 1), None):
-            raise ConfigError(f"a plugin gives the agent {agent} a second tool named {twice!r}")
-        return functions + added
+    def _sort_tools(self, config: AgentConfig) -> tuple[list[Tool], list[str]]:
+        """The tools that run in this process, and the references of those that run in workers."""
+        functions, references, platform = [], [], self.platform
+        for tool in config.tools:
+            if not isinstance(tool, str):
+                functions.append(function_tool(tool))
+            elif not platform.open_worker or tool.partition(":")[0] in platform.own_modules:
+                functions.append(function_tool(load_function(tool, self.config.folder)))
+            else:
+                references.append(tool)
+        return functions, references
 
     def _route(self, agent: str, model: Model, place: int) -> ModelRoute:
         """`place` is 0 for the agent's model, and 1 for its fallback."""

@@ -27,7 +27,7 @@ from tarry.messages.errors import (
 )
 from tarry.messages.history import Block, Entry, Reply
 from tarry.messages.status import ActorStatus, Counters, HostMode, Status
-from tarry.messages.writes import Coalesce, Draft, Receipt
+from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
 from tarry.webhooks.webhook import Webhook
@@ -95,10 +95,9 @@ class Host:
         Sending the same `id` again is the same write. `wake` overrides the wake rules.
         Cancelling the call does not withdraw the write.
         """
-        intake = self.wiring.intake
-        intake.check_open()
+        self.wiring.intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce)
-        receipt = await self.wiring.writer.submit(intake.from_draft(address, draft)).wait()
+        receipt = await self.wiring.writer.submit(self._make_write(address, draft)).wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
         return receipt
@@ -118,7 +117,7 @@ class Host:
         writes = []
         for index, draft in enumerate(drafts):
             try:
-                writes.append(intake.from_draft(address, draft))
+                writes.append(self._make_write(address, draft))
             except InvalidInputError as error:
                 raise type(error)(f"[{index}]: {error}") if len(drafts) > 1 else error from None
         return [self.wiring.writer.submit(write) for write in writes]
@@ -140,11 +139,10 @@ class Host:
         The write is kept in memory until a disk takes it. Raises `NotDurableError` only past the
         limit on held writes.
         """
-        intake = self.wiring.intake
-        intake.check_open()
+        self.wiring.intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce)
-        write = intake.from_draft(address, draft, keep=True)
-        receipt = Receipt(write.id, address, "held", False, None, kept=True)
+        write = self._make_write(address, draft, keep=True)
+        receipt = Receipt(write.id, address, "held", durable=False, duplicate=None, kept=True)
         if not self.wiring.disk.accept_nowait(write):
             problem = f"{limits.HELD_BYTES // limits.MIB} MiB of writes are in memory already"
             raise NotDurableError(attrs.evolve(receipt, kept=False, problem=problem))
@@ -270,6 +268,7 @@ class Host:
             servers=tuple(self.features.servers.report()),
             spend=tuple(wiring.spend_limits.report()),
             hosts=tuple(wiring.cluster.hosts),
+            lines=tuple(wiring.line_statistics()),
             version=installation.VERSION,
             location=installation.LOCATION,
         )
@@ -277,3 +276,10 @@ class Host:
     def events(self, *names: str, address: str | None = None) -> AbstractContextManager[Watcher]:
         """`with host.events("turn:*") as events: async for event in events: ...`"""
         return self.wiring.events.watch(*names, address=address)
+
+    def _make_write(self, address: str, draft: Draft, *, keep: bool = False) -> Write:
+        """Check a draft, and note the caller's context variables for the tools of its turn."""
+        write = self.wiring.intake.from_draft(address, draft, keep=keep)
+        if write.wake and (senders := self.wiring.agents[agent_of(address)].senders):
+            senders.remember(address, write.id)
+        return write

@@ -1,7 +1,8 @@
 """Opening and closing a host."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, asynccontextmanager
+import sys
+from collections.abc import AsyncIterator, Container, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 
 import trio
@@ -18,6 +19,7 @@ from tarry.posting import HttpPoster
 from tarry.store.database import Backend
 from tarry.store.folder import Folder
 from tarry.store.sqlite import SqliteBackend
+from tarry.tools.workers.process import open_worker
 
 _CLOSE_SECONDS = 5.0
 
@@ -32,6 +34,16 @@ def choose_backend(config: Config) -> Backend:
     return PostgresBackend(config.host.store)
 
 
+@contextmanager
+def open_platform(config: Config, *, own_modules: Container[str]) -> Iterator[Platform]:
+    """The real world, with the data folder locked. Tools of `own_modules` run in this process."""
+    backend = choose_backend(config)
+    with Folder(config.data_dir).locked() as folder, ports_kept_from_children(config.host):
+        yield Platform(
+            backend, folder, HttpPoster(), open_worker=open_worker, own_modules=own_modules
+        )
+
+
 @asynccontextmanager
 async def open_host(
     config: Config, *, plugins: Mapping[str, Plugin] | None = None, platform: Platform | None = None
@@ -41,14 +53,13 @@ async def open_host(
     Leaving the block stops intake and lets each turn reach its next stored step. Cancelling it
     stops at once, which is as safe as any crash. `tarry.testing` makes other platforms.
     `plugins` adds some that are not installed, each under its name.
+
+    Workers import their tools while the block runs. If one cannot, the block is cancelled, and
+    `ConfigError` is raised.
     """
     with ExitStack() as stack:
         if platform is None:
-            backend = choose_backend(config)
-            platform = Platform(
-                backend, stack.enter_context(Folder(config.data_dir).locked()), HttpPoster()
-            )
-            stack.enter_context(ports_kept_from_children(config.host))
+            platform = stack.enter_context(open_platform(config, own_modules=sys.modules))
         record = await platform.start_job(platform.folder.read_mode).wait_result()
         wiring = Wiring(config, platform, record, plugins or {})
         failure: BaseException | None = None
@@ -56,11 +67,13 @@ async def open_host(
             await _boot(wiring, platform)
             async with trio.open_nursery() as nursery:
                 wiring.services.start(nursery)
+                nursery.start_soon(wiring.load_tools)  # Intake does not wait for imports.
                 try:
                     yield Host(wiring, host_commands)
                 except Exception as error:
                     failure = error
                 await wiring.services.stop()
+                nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             failure = group.exceptions[0] if len(group.exceptions) == 1 else group
         finally:

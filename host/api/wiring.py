@@ -3,6 +3,7 @@
 Each part is given what it uses when it is made, and nothing is added to it afterwards.
 """
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -44,7 +45,8 @@ from tarry.messages.errors import ConfigError
 from tarry.messages.protocol.agent import AgentMessage
 from tarry.messages.protocol.coalescer import CoalescerMessage
 from tarry.messages.protocol.store import StoreMessage
-from tarry.messages.status import ModeRecord
+from tarry.messages.secrets import Secrets, find_secrets
+from tarry.messages.status import LineStatus, ModeRecord
 from tarry.messages.turns import StepResult
 from tarry.messages.writes import agent_of
 from tarry.plugin import Plugin, PluginContext
@@ -53,6 +55,7 @@ from tarry.supervisor.addresses import AddressSupervisor
 from tarry.supervisor.flushes.state import FlushState
 from tarry.supervisor.flushes.supervisor import FlushSupervisor
 from tarry.supervisor.services import ServiceSupervisor
+from tarry.tools.workers.supervisor import WorkerSupervisor
 
 T = TypeVar("T")
 
@@ -106,8 +109,18 @@ class Wiring:
         parts = list(self.plugins.values())
         sinks.update(_by_name("a sink", [item for each in parts for item in each.sinks.items()]))
         self.spend_limits = SpendLimits(config, alerts, now, shared=shared)
+        secrets = self.secrets = Secrets(find_secrets(config, os.environ))
+        workers = self.workers = WorkerSupervisor(config, platform, secrets, alerts)
         builder = AgentBuilder(
-            config, platform, parts, self.spend_limits, self.intake, reader, alerts
+            config,
+            platform,
+            parts,
+            self.spend_limits,
+            self.intake,
+            reader,
+            alerts,
+            workers,
+            secrets,
         )
         self.agents = {name: builder.build(name) for name in config.agents}
         toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
@@ -115,7 +128,8 @@ class Wiring:
         self._renderers = {name: it for each in parts for name, it in each.renderers.items()}
         self.commands = checked({name: each.commands for name, each in self.plugins.items()})
         self.hooks = _by_name("a hook", [item for each in parts for item in each.routes.items()])
-        self.validate()
+        if not workers.pools:  # Otherwise `load_tools` does it.
+            self._validate()
 
         # The supervisors come last, since they run all the rest.
         self.coalescer: Mailbox[CoalescerMessage] = Mailbox()
@@ -129,8 +143,17 @@ class Wiring:
         services = _by_name("a service", [(each.name, each) for each in self._services()])
         self.services = ServiceSupervisor(services, gate, writer, alerts, config.host.stop_seconds)
 
-    def validate(self) -> None:
-        """Let each plugin refuse the config, now that the agents' tools are known."""
+    async def load_tools(self) -> None:
+        """Wait for the workers to list their tools, and check them. Raises `ConfigError`."""
+        if self.workers.pools:
+            await self.workers.wait_loaded()
+            self._validate()
+
+    def _validate(self) -> None:
+        """Refuse a config that cannot work, now that the agents' tools are known."""
+        for name, agent in self.agents.items():
+            if clash := agent.toolbox.find_clash():
+                raise ConfigError(f"agents.{name}.tools{clash}")
         for name, parts in self.plugins.items():
             if parts.validate:
                 with blaming(name):
@@ -140,6 +163,12 @@ class Wiring:
         """For each agent that cannot run, the reason."""
         verdicts = {name: agent.budget.verdict() for name, agent in self.agents.items()}
         return {name: verdict for name, verdict in verdicts.items() if verdict}
+
+    def line_statistics(self) -> list[LineStatus]:
+        """The lines that have calls running or waiting, the longest first."""
+        tools = [tool for agent in self.agents.values() for tool in agent.toolbox.tools]
+        lines = [line.statistics() for line in dict.fromkeys(it.line for it in tools) if line]
+        return sorted((it for it in lines if it.running or it.waiting), key=lambda it: -it.waiting)
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
         return PluginContext(
@@ -164,6 +193,7 @@ class Wiring:
     def _services(self) -> list[Service]:
         """They stop in the reverse of this order: the outbox before the lease and the servers."""
         cluster = Service("cluster", self.cluster.run, essential=True)
+        workers = Service("workers", self.workers.run, stop=self.workers.stop)
         return [
             Service("alerts", self.alerts.run),
             Service("flushes", self.flushes.run, self.disk.mailbox, essential=True),
@@ -171,6 +201,7 @@ class Wiring:
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
+            *([workers] if self.workers.pools else []),
             *[service for parts in self.plugins.values() for service in parts.services],
             *([cluster] if self.platform.backend.shared else []),
             Service("outbox", self.outbox.run, stop=self.outbox.stop),

@@ -2,20 +2,14 @@
 
 import difflib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import partial
+from operator import is_
 
 import attrs
 
-from tarry.plugin import Alerts, Invocation, Tool, Toolbox, ToolOutput, ToolSpec
+from tarry.plugin import Alerts, Invocation, Tool, Toolbox, ToolOutput, matches
 
 Ask = Callable[[Tool, Invocation], Awaitable[ToolOutput]]
-
-
-def _matches(entry: str, tool: Tool) -> bool:
-    name = tool.spec.name
-    names = (name, f"{tool.server}__{name}") if tool.server else (name,)
-    return entry in names or any(fnmatchcase(each, entry) for each in names)
 
 
 @attrs.define(eq=False)
@@ -32,7 +26,7 @@ class Guard:
     _ask: Ask
     _alerts: Alerts
     _alerted: str | None = None  # The reason of the last alert, which is not raised twice.
-    _checked: tuple[ToolSpec, ...] | None = None  # The tools that `_problem` was worked out for.
+    _checked: list[Sequence[Tool]] | None = None  # `_problem` is for these lists of servers' tools.
     _problem: str | None = None
 
     @property
@@ -42,8 +36,9 @@ class Guard:
     def problem(self) -> str | None:
         """Names the first entry of `approve` that matches no tool."""
         toolbox = self._toolboxes[self._agent]
-        if self._checked is not toolbox.specs:
-            self._checked, self._problem = toolbox.specs, self._find_problem(toolbox.tools)
+        lists = [server.tools for server in toolbox.servers]
+        if self._checked is None or not all(map(is_, lists, self._checked)):
+            self._checked, self._problem = lists, self._find_problem(toolbox.tools)
         return self._problem
 
     async def check_once_started(self) -> None:
@@ -65,7 +60,7 @@ class Guard:
 
     def _find_problem(self, tools: list[Tool]) -> str | None:
         for entry in self._approve:
-            if not any(_matches(entry, tool) for tool in tools):
+            if not any(matches(entry, tool) for tool in tools):
                 names = [tool.spec.name for tool in tools]
                 near = difflib.get_close_matches(entry, names, 1)
                 known = ", ".join(names) or "none"
@@ -77,7 +72,8 @@ class Guard:
 
     def apply(self, tool: Tool, invocation: Invocation) -> Tool:
         """The middleware: a call that needs a person asks for one, and does nothing else."""
-        is_named = any(_matches(entry, tool) for entry in self._approve)
+        is_named = any(matches(entry, tool) for entry in self._approve)
         if invocation.approved or not (is_named or self._guards_all()):
             return tool
-        return attrs.evolve(tool, run=partial(self._ask, tool), atomic=True, interruptible=True)
+        ask = partial(self._ask, tool)
+        return attrs.evolve(tool, run=ask, atomic=True, interruptible=True, line=None)

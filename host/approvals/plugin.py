@@ -6,7 +6,7 @@ from tarry.approvals.guard import Guard
 from tarry.approvals.requests import Approvals
 from tarry.messages.errors import ConfigError
 from tarry.messages.writes import agent_of
-from tarry.plugin import Command, Invocation, Parts, PluginContext, Service, Tool
+from tarry.plugin import Command, Finding, Invocation, Parts, PluginContext, Service, Tool
 
 
 def approvals(context: PluginContext) -> Parts:
@@ -38,9 +38,15 @@ def approvals(context: PluginContext) -> Parts:
         return guard.apply(tool, invocation) if guard else tool
 
     def validate() -> None:
-        for guard in guards.values():
-            if guard.knows_all_tools and (problem := guard.problem()):
+        """A server may drop a tool at any time, and that must not keep the host from starting."""
+        for name, guard in guards.items():
+            has_servers = bool(context.config.agents[name].servers)
+            if not has_servers and guard.knows_all_tools and (problem := guard.problem()):
                 raise ConfigError(problem)
+
+    async def check() -> list[Finding]:
+        problems = [guard.problem() for guard in guards.values() if guard.knows_all_tools]
+        return [Finding(problem) for problem in problems if problem]
 
     async def run() -> None:
         async with trio.open_nursery() as nursery:
@@ -53,5 +59,6 @@ def approvals(context: PluginContext) -> Parts:
         middleware=[guard_call],
         commands=commands,
         validate=validate,
+        check=check,
         api=requests,
     )

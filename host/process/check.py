@@ -1,18 +1,26 @@
 """`tarry check`: all that can be known of a config without running it."""
 
+import difflib
+import glob
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
 
+import trio
+
 from tarry.actors.platform import Platform
+from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.installation import LOCATION
 from tarry.api.opening import choose_backend
 from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
-from tarry.messages.errors import ConfigError, StoreUnavailableError
+from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.status import ModeRecord
+from tarry.plugin import Finding, matches
 from tarry.posting import HttpPoster
 from tarry.store import schema
 from tarry.store.folder import Folder
+from tarry.tools.workers.process import open_worker
 
 
 def fixed_settings(config: Config) -> dict[str, Any]:
@@ -36,8 +44,14 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
     A check `for_restart` runs beside a host. It starts no servers, since a second copy of a server
     might take events that were meant for the first.
     """
-    platform = Platform(choose_backend(config), Folder(config.data_dir), HttpPoster())
+    folder = Folder(config.data_dir)
+    platform = Platform(choose_backend(config), folder, HttpPoster(), open_worker=open_worker)
     wiring = Wiring(config, platform, ModeRecord(quiesced=False), plugins={})
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(wiring.workers.run)
+            await wiring.load_tools()
+            wiring.workers.stop.asked.set()
     problems: list[str] = []
     notes: list[str] = []
     if for_restart:
@@ -45,15 +59,11 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
         with suppress(StoreUnavailableError), closing(store):  # A host can boot without its store.
             store.read(lambda db: schema.check_version(db, store.backend.name))
     else:
+        findings: list[Finding] = []
         for parts in wiring.plugins.values():
-            for finding in await parts.check() if parts.check else ():
-                (problems if finding.is_problem else notes).append(finding.text)
-    try:
-        wiring.validate()  # The servers have listed their tools by now.
-    except ConfigError as error:
-        if not notes:
-            raise
-        problems.append(str(error))  # Raising it would leave a dropped event unreported.
+            findings += await parts.check() if parts.check else ()
+        for finding in (*findings, *_check_tools(wiring)):
+            (problems if finding.is_problem else notes).append(finding.text)
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
     if not for_restart:
         problems += platform.backend.problems()
@@ -61,3 +71,20 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
     names = {table: list(getattr(config, table)) for table in tables}
     verdict = {"ok": not problems, "problems": problems, "notes": notes}
     return {**verdict, **names, **fixed_settings(config), "location": LOCATION}
+
+
+def _check_tools(wiring: Wiring) -> Iterator[Finding]:
+    for pool in wiring.workers.pools.values():
+        yield from map(Finding, pool.doubts)
+    for name, agent in wiring.agents.items():
+        config, tools = agent.config, agent.toolbox.tools
+        if not all(server.has_listed for server in agent.toolbox.servers):
+            continue
+        for key, entries in (("hide_tools", config.hide_tools), ("only_tools", config.only_tools)):
+            for entry in entries or ():
+                if not any(matches(entry, tool) for tool in tools):
+                    near = difflib.get_close_matches(entry, [tool.spec.name for tool in tools], 1)
+                    hint = f" Did you mean {near[0]!r}?" if near else ""
+                    text = f"agents.{name}.{key}: {entry!r} matches no tool.{hint}"
+                    # A glob may be there for tools that a server has yet to add.
+                    yield Finding(text, is_problem=not glob.has_magic(entry))

@@ -1,29 +1,18 @@
 """The host's log on stderr: rich on a terminal, else plain lines or JSON lines."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-import attrs
+import os
 
 from tarry.messages import json
 from tarry.messages.codec import iso_time
+from tarry.messages.config import Config
+from tarry.messages.secrets import Secrets, find_secrets, private_settings
 from tarry.messages.text import clean, printable
 
-_SHORTEST_SECRET = 8  # Hiding a shorter one would blank out ordinary words.
 
-
-def secrets_in(value: Any, *, secret: bool = False) -> Iterator[str]:
-    """The strings of a config that its classes keep out of their `repr`."""
-    if isinstance(value, str):
-        if secret:
-            yield value
-    elif attrs.has(type(value)):
-        for field in attrs.fields(type(value)):
-            yield from secrets_in(getattr(value, field.name), secret=secret or not field.repr)
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from secrets_in(item, secret=secret)
+def secrets_in(config: Config) -> list[str]:
+    """What to keep out of the log: the secrets, and every other setting that might be one."""
+    return [*find_secrets(config, os.environ), *[value for _, value in private_settings(config)]]
 
 
 class LogFormatter(logging.Formatter):
@@ -36,14 +25,15 @@ class LogFormatter(logging.Formatter):
     def __init__(self, style: str) -> None:
         super().__init__()
         self._log_style = style
-        self._secrets: set[str] = set()
+        self._secrets = Secrets()
 
     def hide(self, *secrets: str) -> None:
-        self._secrets.update(each for each in secrets if len(each) >= _SHORTEST_SECRET)
+        self._secrets.add(*secrets)
 
     def format(self, record: logging.LogRecord) -> str:
         message = self._redact(record.getMessage())
-        trace = self._redact(self.formatException(record.exc_info)) if record.exc_info else ""
+        trace = self.formatException(record.exc_info) if record.exc_info else record.exc_text
+        trace = self._redact(trace or "")
         at = iso_time(record.created)
         if self._log_style == "json":
             level = record.levelname.lower()
@@ -56,9 +46,7 @@ class LogFormatter(logging.Formatter):
         )
 
     def _redact(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "[hidden]")
-        return clean(text)
+        return clean(self._secrets.mask(text))
 
 
 def start_logging(style: str, level: str) -> LogFormatter:

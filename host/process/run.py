@@ -17,7 +17,7 @@ from starlette.routing import BaseRoute
 
 from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.host import Host
-from tarry.api.opening import open_host
+from tarry.api.opening import open_host, open_platform
 from tarry.config.load import naming
 from tarry.http import hooks
 from tarry.http.app import App
@@ -96,8 +96,9 @@ class HostProcess:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._watch_signals, signals, nursery.cancel_scope)
-                async with open_host(self._config) as host:
-                    await self._serve(host, resume, show)
+                with open_platform(self._config, own_modules=()) as platform:
+                    async with open_host(self._config, platform=platform) as host:
+                        await self._serve(host, resume, show)
                 nursery.cancel_scope.cancel()
         return None if self._stopping else self._successor
 
@@ -125,6 +126,7 @@ class HostProcess:
 
     async def _serve(self, host: Host, resume: bool, show: Show | None) -> None:
         token = self._announce()
+        host.wiring.secrets.add(token)
         try:
             async with trio.open_nursery() as nursery:
                 if resume:

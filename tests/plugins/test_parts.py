@@ -175,7 +175,7 @@ async def deploy() -> None:
         (lambda context: None, "plugins.mine must return Parts"),
         (lambda context: Parts(tools={"b": []}), "plugins.mine has tools for 'b'"),
         (lambda context: Parts(tools={"a": [print]}), "plugins.mine must give tools as"),
-        (lambda context: Parts(tools={"a": [function_tool(deploy)]}), "second tool named 'deploy'"),
+        (lambda context: Parts(tools={"a": [function_tool(deploy)]}), "two tools named 'deploy'"),
         (lambda context: Parts(services=[deploy]), "must give services as"),
         (lambda context: Parts(commands=[deploy]), "must give commands as"),
         (lambda context: Parts(middleware=[deploy]), "must give middleware as"),

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from contextvars import ContextVar
 
+import attrs
 import trio
 
 from tarry.testing import open_test_host
@@ -46,6 +47,7 @@ class SimulatedMachine(Machine):
         self.store_faults = ["fail", "lie", "limbo"]
         self.clock_error_seconds = 0.0
         self.down_until = 0.0
+        self.open_worker = None
         self.job_began = 0  # The tick at which the blocking call that now runs was started.
         self._calls_at = 0.0, 0  # The time of the latest call, and how many were started then.
 
@@ -53,7 +55,8 @@ class SimulatedMachine(Machine):
         return super().now() + self.clock_error_seconds
 
     def platform(self):
-        return adapter.renamed(super().platform(), self.name)
+        platform = adapter.renamed(super().platform(), self.name)
+        return attrs.evolve(platform, open_worker=self.open_worker)
 
     def fault(self, operation):
         place = "store" if operation in ("commit", "read") else "files"

@@ -3,6 +3,8 @@
 A plant takes `patch(owner, name, value)`. Like `adapter`, this module follows the internals.
 """
 
+import math
+
 import attrs
 import trio
 
@@ -14,6 +16,7 @@ from tarry.actors.host_mode.gate import Gate
 from tarry.actors.ports import PostError
 from tarry.approvals.guard import Guard
 from tarry.mcp.mcpl.outbound import ChannelClient
+from tarry.messages import results
 from tarry.messages.writes import Receipt
 from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects, timers
 from tarry.store.admission import Accept
@@ -24,6 +27,8 @@ from tarry.store.transaction import Transaction
 from tarry.supervisor.flushes.connection import StoreConnection
 from tarry.supervisor.flushes.pending import PendingRequests
 from tarry.supervisor.flushes.supervisor import FlushSupervisor
+from tarry.tools.workers import worker
+from tarry.tools.workers.pool import WorkerPool
 from tests.faults import FaultyDisk
 from tests.simulator import features
 
@@ -336,3 +341,39 @@ def fire_reminders_twice(patch):
 @caught_by("schedule", features.Schedules)
 def fire_schedules_twice(patch):
     _also_under_another_id(patch, timers.Advance)
+
+
+# Workers.
+
+
+@caught_by("worker", features.Workers, features.Cancels, features.Quiesce)
+def never_retire_a_worker(patch):
+    patch(worker, "GRACE_SECONDS", math.inf)
+
+
+@caught_by("worker", features.Workers)
+def raise_no_alert_for_a_dead_worker(patch):
+    patch(WorkerPool, "_report", lambda *arguments: None)
+
+
+@caught_by("no-blind-repeat", features.Workers)
+def repeat_the_calls_of_a_dead_worker(patch):
+    call = WorkerPool._call
+
+    async def until_answered(*arguments):
+        while (output := await call(*arguments)).content[0].text == results.WORKER_DIED:
+            pass
+        return output
+
+    patch(WorkerPool, "_call", until_answered)
+
+
+@caught_by("cancel", features.Workers, features.Cancels)
+def stop_a_call_by_message_alone(patch):
+    stop = worker.Worker._stop
+
+    def without_the_flag(self, slot):
+        stop(self, slot)
+        self._process.stop_flags[slot] = 0
+
+    patch(worker.Worker, "_stop", without_the_flag)

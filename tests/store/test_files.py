@@ -12,7 +12,7 @@ import trio
 import tarry
 from tarry.store.operation import Operation
 from tarry.store.recovery import encode
-from tests.processes import HostProcess
+from tests.processes import host_with_own_tool
 from tests.rig import FILE
 from tests.store.test_store import write
 
@@ -62,7 +62,7 @@ def config(tmp_path):
 
 def test_a_tool_that_reads_the_store_loses_no_write(tmp_path):
     (tmp_path / "reading.py").write_text(GREP)
-    with HostProcess(tmp_path, '[agents.a]\nmodel = "offline"\ntools = ["reading:grep"]') as host:
+    with host_with_own_tool(tmp_path, "reading", "grep") as host:
         host.send("a", "/tool grep {}", id="first", wait=True)
         commands = [["audit"], ["receipt", "a", "first"], ["backup", "copy"]]
         for command in commands:

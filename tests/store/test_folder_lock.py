@@ -9,7 +9,7 @@ import pytest
 
 import tarry
 from tarry.store.folder import Folder
-from tests.processes import HostProcess
+from tests.processes import host_with_own_tool
 
 FORKING = '''
 import os, time
@@ -29,7 +29,7 @@ def test_a_forked_child_blocks_neither_a_restart_nor_a_start_after_a_crash(tmp_p
     (tmp_path / "forking.py").write_text(FORKING)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    host = HostProcess(tmp_path, '[agents.a]\nmodel = "offline"\ntools = ["forking:fork"]')
+    host = host_with_own_tool(tmp_path, "forking", "fork")
     config = tmp_path / "tarry.toml"
     config.write_text(config.read_text().replace("127.0.0.1:0", f"127.0.0.1:{port}"))
     try:

@@ -19,6 +19,7 @@ from tests.simulator.features.second_thoughts import SecondThoughts
 from tests.simulator.features.soundness import Soundness
 from tests.simulator.features.turns import Turns
 from tests.simulator.features.wake_rules import WakeRules
+from tests.simulator.features.workers import Workers
 from tests.simulator.features.writes import Writes
 
 ALL = (
@@ -42,5 +43,6 @@ ALL = (
     Cancels,
     Compaction,
     Rejections,
+    Workers,
     ClockJumps,
 )
