@@ -72,8 +72,8 @@ def _describe(schema: dict[str, Any], description: str | None) -> None:
 def read_arguments(function: Any, docstring: str) -> Arguments:
     """Raises `NotAToolError` if some parameter cannot be described and checked."""
     every = read_parameters(function)
-    injected = [each.name for each in every if each.hint is Invocation]
-    parameters = [each for each in every if each.hint is not Invocation]
+    injected = [each.name for each in every if each.hint in (Invocation, Invocation | None)]
+    parameters = [each for each in every if each.name not in injected]
     fields = {each.name: _field(each) for each in parameters}
     keys = {name: name for name in fields}
     model = None

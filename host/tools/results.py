@@ -1,4 +1,4 @@
-"""From what a tool returns or raises to what the model is given."""
+"""From what a tool returns to what the model is given."""
 
 import inspect
 import time
@@ -17,27 +17,6 @@ from tarry.tools.values import UnusableResultError, is_cursor, row_of, simplify,
 _BLOCK_BYTES = 64  # Each further block counts for this much, so that empty ones reach the limit.
 _SLICE_CHARS = 1 << 16
 _BUSY_SECONDS = 0.002  # A generator that never waits keeps the loop for this long at a time.
-_ERROR_CHARS = 10_000
-# These are the words of asyncio and of trio when code that needs asyncio runs without it.
-_SIGNS_OF_ASYNCIO = ("no running event loop", "trio.run received unrecognized yield message")
-_NEEDS_ASYNCIO = "\nThe tool uses asyncio, so it must be an async function with @tarry.on_asyncio."
-
-
-def failure(error: BaseException) -> ToolOutput:
-    """The error result for an exception that a tool has raised. This function never raises."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    try:
-        message = str.__str__(str(error))[:_ERROR_CHARS]
-    except BaseException:  # The user's `__str__` may raise anything, even SystemExit.
-        message = "(its message cannot be shown)"
-    needs_asyncio = isinstance(error, RuntimeError | TypeError) and message.startswith(
-        _SIGNS_OF_ASYNCIO
-    )
-    hint = _NEEDS_ASYNCIO if needs_asyncio else ""
-    text = f"{type(error).__name__}: {message}"
-    room = _ERROR_CHARS - len(hint)
-    return ToolOutput.error((text if len(text) <= room else text[: room - 1] + "…") + hint)
 
 
 def _refusal(error: UnusableResultError) -> ToolOutput:

@@ -216,7 +216,9 @@ def test_a_wrong_config_is_refused_by_name_and_without_its_secrets(keys, named):
 
 
 async def test_a_hidden_tool_of_a_server_is_neither_offered_nor_run(server, autojump_clock):
-    config = offer(server, "git_log", "git_reset", "delete_all", hide_tools=["s__git_reset", "del*"])
+    config = offer(
+        server, "git_log", "git_reset", "delete_all", hide_tools=["s__git_reset", "del*"]
+    )
     async with open_test_host(config) as host:
         assert "There is no tool" in await use(host, "git_reset")
         assert "There is no tool" in await use(host, "s__delete_all")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tarry.tools.results import failure
+from tarry.actors.tool_failure import failure
 
 
 def test_a_failure_gives_the_type_and_the_message():

@@ -147,3 +147,12 @@ async def test_a_hidden_tool_is_neither_offered_nor_run(keys, shown):
         assert {spec.name for spec in offered} == shown
         assert "There is no tool" in (await host.history("a"))[2].text
         assert not await host.features.approvals.pending()
+
+
+async def test_a_model_cannot_fill_an_optional_invocation():
+    async def where(invocation: tarry.Invocation | None = None) -> str:
+        return invocation.address
+
+    async with offline(where) as host:
+        assert await use(host, "where", "a:1") == "a:1"
+        assert "did not run" in await use(host, "where", invocation=None)

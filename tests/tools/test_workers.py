@@ -251,7 +251,7 @@ async def test_forks_neither_answer_for_a_tool_nor_outlive_the_host(tmp_path):
 
 async def test_a_result_past_the_limit_is_an_error_and_a_large_one_is_whole(tmp_path):
     async with open_unruly_host(tmp_path) as host:
-        assert "16 MiB" in await use(host, "give", size=limits.RESULT_BYTES + 1)
+        assert "larger than the limit" in await use(host, "give", size=limits.RESULT_BYTES + 1)
         await use(host, "give", "a:large", size=5_000_000)
         assert len((await host.history("a:large", after=2))[0].text) == 5_000_000
         assert not alerts(host)

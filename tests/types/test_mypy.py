@@ -51,6 +51,8 @@ def write_examples(folder):
     for example in examples(*PAGES, language="python"):
         name = "".join(each if each.isalnum() else "_" for each in example.place)
         text = example.text
+        if re.search(r"^from (agents|langchain_core)\b", text, re.MULTILINE):
+            continue  # Those frameworks are not installed.
         if "import tarry" not in text:
             text = f"{FRAGMENT_NAMES}\nasync def fragment():\n{textwrap.indent(text, '    ')}"
         (folder / f"{name}.py").write_text(text)

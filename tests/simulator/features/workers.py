@@ -87,6 +87,9 @@ class FakeWorker:
                 self._world.saw("a call is stopped before its start", name)
             elif run := turns.start_run(self.life, name, idempotent=TOOLS[request.reference]):
                 self._started.add(scope)
+                if self._world.healing_since is None and self._rng.random() < 0.2:
+                    self._world.saw("a tool crashes its worker", name)
+                    self.die()
                 text = await turns.finish_run(run)
         if self.calls.pop(request.slot, None):
             self._answer(protocol.Result(request.slot, [text], False, ""))
@@ -98,7 +101,7 @@ class Workers(Feature):
     chance = 0.5
     checks = ("worker",)
     events = (
-        *("a worker dies", "a worker dies in a call"),
+        *("a worker dies", "a worker dies in a call", "a tool crashes its worker"),
         *("a call ignores its stop", "a call is stopped before its start"),
     )
 
