@@ -47,6 +47,8 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
     folder = Folder(config.data_dir)
     platform = Platform(choose_backend(config), folder, HttpPoster(), open_worker=open_worker)
     wiring = Wiring(config, platform, ModeRecord(quiesced=False), plugins={})
+    for pool in wiring.workers.pools.values():
+        pool.finds_doubts = not for_restart
     with ungrouped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(wiring.workers.run)

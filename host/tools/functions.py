@@ -13,7 +13,6 @@ from tarry.messages.errors import ConfigError, InvalidInputError
 from tarry.messages.text import clean_json
 from tarry.tools.arguments import read_arguments
 from tarry.tools.callables import is_async, layers, partials, wraps_async
-from tarry.tools.doubts import asyncio_doubts
 from tarry.tools.loading import import_named
 from tarry.tools.marks import SchemaTool
 from tarry.tools.parameters import NotAToolError
@@ -35,7 +34,13 @@ class Function:
     runs_on: Literal["thread", "trio", "asyncio"]
     # It checks the arguments, and gives the call to make. It raises `InvalidInputError`.
     bind: Callable[[Invocation], Callable[[], Any]]
-    doubts: tuple[str, ...] = ()  # `tarry check` gives these reasons why calls would fail.
+    on_trio: object  # This is the user's own object, if some of it is awaited on trio.
+
+    def find_doubts(self) -> tuple[str, ...]:
+        """Reasons why calls would fail. Only `tarry check` asks, since reading source is slow."""
+        from tarry.tools.doubts import asyncio_doubts
+
+        return () if self.on_trio is None else asyncio_doubts(self.spec.name, self.on_trio)
 
 
 def load_function(reference: str, folder: Path) -> Callable[..., Any] | SchemaTool:
@@ -125,5 +130,5 @@ def _function(function: Any, spec: ToolSpec, bind: _Bind, *, idempotent: bool) -
         idempotent=idempotent or is_marked("tarry_idempotent"),
         runs_on="asyncio" if on_asyncio else "trio" if is_async(function) else "thread",
         bind=bind_or_refuse,
-        doubts=asyncio_doubts(spec.name, function) if awaits and not on_asyncio else (),
+        on_trio=function if awaits and not on_asyncio else None,
     )

@@ -62,7 +62,7 @@ def doubts(tmp_path, monkeypatch):
         if "tool" not in source:
             source = "async def tool():\n    " + source.replace("\n", "\n    ")
         (tmp_path / "doubted.py").write_text(f"{MODULE}\n{source}\n")
-        return inspect_function(load_function("doubted:tool", tmp_path)).doubts
+        return inspect_function(load_function("doubted:tool", tmp_path)).find_doubts()
 
     yield doubts
     sys.modules.pop("doubted", None)

@@ -66,7 +66,7 @@ def serve(socket_descriptor: int, flags_descriptor: int) -> None:
             case Load():
                 try:
                     functions = _load(request)
-                    host.send(_describe(functions))
+                    host.send(_describe(functions, finds_doubts=request.finds_doubts))
                 except ConfigError as error:
                     host.send(Loaded(problem=str(error)))
 
@@ -80,10 +80,10 @@ def _load(request: Load) -> dict[str, Function]:
     }
 
 
-def _describe(functions: dict[str, Function]) -> Loaded:
+def _describe(functions: dict[str, Function], *, finds_doubts: bool) -> Loaded:
     return Loaded(
         {
-            reference: LoadedTool(function.spec, function.idempotent, function.doubts)
-            for reference, function in functions.items()
+            reference: LoadedTool(it.spec, it.idempotent, it.find_doubts() if finds_doubts else ())
+            for reference, it in functions.items()
         }
     )

@@ -17,7 +17,7 @@ from tarry.actors.runtime.nurseries import ungrouped, until
 from tarry.actors.runtime.retry import backoff_seconds
 from tarry.messages import limits
 from tarry.messages.errors import ConfigError
-from tarry.tools.workers.protocol import LoadedTool
+from tarry.tools.workers.protocol import VERSION, Load, LoadedTool
 from tarry.tools.workers.worker import GRACE_SECONDS, Worker, WorkerDiedError
 
 logger = logging.getLogger("tarry.tools")
@@ -42,6 +42,7 @@ class WorkerPool:
     ) -> None:
         self.references: list[str] = []  # These are the tools to load, as "module:function".
         self.tools: dict[str, Tool] = {}
+        self.finds_doubts = False  # The workers are to read the tools' source for `doubts`.
         self.doubts: list[str] = []
         self.problem: str | None = None  # This is why the latest worker could not be started.
         self._module = module
@@ -72,6 +73,7 @@ class WorkerPool:
 
     async def _run_worker(self, closing: trio.Event, task_status: trio.TaskStatus[bool]) -> None:
         """Run one worker. It reports when another is to replace it, and if it had calls."""
+        load = Load(VERSION, self.references, str(self._folder), self.finds_doubts)
         worker, stuck_tools = None, None
         try:
             with trio.CancelScope() as kill_switch, ungrouped():
@@ -79,7 +81,7 @@ class WorkerPool:
                     worker = Worker(process, self._note_readiness)
                     self._workers.append(worker)
                     async with until(closing.wait):
-                        self._list(await worker.load(self.references, str(self._folder)))
+                        self._list(await worker.load(load))
                         stuck_tools = await worker.serve()
                     if stuck_tools is None:
                         await worker.close()

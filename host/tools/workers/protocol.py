@@ -30,6 +30,7 @@ class Load(msgspec.Struct, tag=2, array_like=True):
     version: int
     references: list[str]
     folder: str
+    finds_doubts: bool  # It is set for `tarry check`.
 
 
 class Call(msgspec.Struct, tag=0, array_like=True, gc=False):

@@ -50,9 +50,9 @@ class Worker:
         self._is_retired = False
         self._scope = trio.CancelScope()  # It is around the reading of answers.
 
-    async def load(self, references: list[str], folder: str) -> dict[str, LoadedTool]:
+    async def load(self, request: Load) -> dict[str, LoadedTool]:
         """Raises `ConfigError` or `WorkerDiedError`."""
-        self._process.send(protocol.frame(Load(protocol.VERSION, references, folder)), at_once=True)
+        self._process.send(protocol.frame(request), at_once=True)
         with trio.move_on_after(LOAD_SECONDS):
             while not (answers := await self._receive()):
                 pass
