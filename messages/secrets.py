@@ -14,12 +14,12 @@ SHORTEST_SECRET = 8  # Masking a shorter one would blank out ordinary words.
 MASK = "[hidden]"
 
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|pass|passw(or)?d|passphrase|credentials?|auth|authorization|cookie|sig"
-    r"|signature|webhook|(?<![a-z])pat|reply_url)$",
+    r"(key|token|secret|(?<!by)pass|passw(or)?d|passphrase|credentials?|auth|authorization|cookie"
+    r"|sig|signature|webhook|(?<![a-z])pat|reply_url)$",
     re.IGNORECASE,
 )
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+=.:/-]{15,}")
-_BASE64 = re.compile(r"[A-Za-z0-9+/=]{32,}")
+_BASE64 = re.compile(r"(?=.*[A-Z])[A-Za-z0-9+/=]{20,}")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token|bot) +", re.IGNORECASE)
 
 
@@ -83,6 +83,8 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
     is_path = value.startswith(("/", "~/", "./")) and not _BASE64.fullmatch(value)
     if _SECRET_NAME.search(name) and not is_path:
         yield from (value.strip(), _AUTH_SCHEME.sub("", value.strip()))
+        # Prints are masked line by line, so each line of a key in PEM form is a secret too.
+        yield from filter(_BASE64.fullmatch, value.split())
     if "://" in value:
         with suppress(ValueError):
             url = urlsplit(value)

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
+from uuid import UUID
 
 T = TypeVar("T")
 
@@ -41,9 +42,15 @@ class SenderContexts:
         senders = [self._by_write.get((address, write_id)) for write_id in write_ids]
         context, first = copy_context(), senders[0] if senders else None
         for variable, value in first.items() if first else ():
-            if all(each and each.get(variable, _UNSET) is value for each in senders):
+            if all(each and _agree(each.get(variable, _UNSET), value) for each in senders):
                 context.run(variable.set, value)
         return context
+
+
+def _agree(one: object, other: object) -> bool:
+    """Equal names and ids agree. Other objects must be the same one, as a tool may change them."""
+    is_plain = type(one) is type(other) and isinstance(one, str | bytes | int | UUID)
+    return one is other or (is_plain and one == other)
 
 
 @types.coroutine

@@ -10,7 +10,7 @@ import attrs
 
 from tarry.actors.ports import Invocation, ToolSpec
 from tarry.messages.errors import ConfigError, InvalidInputError
-from tarry.messages.text import clean_json
+from tarry.messages.text import clean, clean_json
 from tarry.tools.arguments import read_arguments
 from tarry.tools.callables import is_async, layers, partials, wraps_async
 from tarry.tools.loading import import_named
@@ -76,7 +76,7 @@ def inspect_function(function: Any) -> Function:
         arguments = read_arguments(given, docstring)
         return _function(
             given,
-            ToolSpec(name, docstring, arguments.schema),
+            ToolSpec(name, clean(docstring), clean_json(arguments.schema)),
             lambda invocation: partial(given, **arguments.keywords(invocation)),
             idempotent=False,
         )

@@ -38,3 +38,11 @@ async def test_asyncio_under_trio_is_told_the_cure(seconds):
     with pytest.raises((RuntimeError, TypeError)) as caught:
         await asyncio.sleep(seconds)
     assert "@tarry.on_asyncio" in failure(caught.value).content[0].text
+
+
+@pytest.mark.parametrize("before", [3_970, 9_970])  # The traceback is cut first, then the message.
+def test_a_cut_leaves_no_half_of_a_secret_for_masking_to_miss(before):
+    secret = "sk-" + "a1B2" * 10
+    output = failure(ValueError(f"{'x' * before}?key={secret}"))
+    for text in (output.content[0].text, output.traceback):
+        assert "sk-" not in text.replace(secret, "")

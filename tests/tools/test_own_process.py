@@ -156,3 +156,17 @@ async def test_a_model_cannot_fill_an_optional_invocation():
     async with offline(where) as host:
         assert await use(host, "where", "a:1") == "a:1"
         assert "did not run" in await use(host, "where", invocation=None)
+
+
+async def test_equal_names_from_two_requests_are_one_caller():
+    async def send(host, number):
+        USER.set(b"alice".decode())  # Each request parses a string of its own.
+        await host.send("a", command("who_on_trio"), id=str(number))
+
+    async with offline(who_on_trio) as host:
+        await host.quiesce()
+        async with trio.open_nursery() as nursery:
+            for number in range(2):
+                nursery.start_soon(send, host, number)
+        await host.resume()
+        assert (await host.ask("a", command("who_on_trio"), id="0")).text.endswith("alice")

@@ -44,6 +44,10 @@ ENVIRONMENT = {
     "SSH_KEY": "/keys/deploy_ed25519",
     "HOME": "/srv/somebody",
     "PIN_KEY": "1234",
+    "PROXY_BYPASS": "localhost",
+    "VAULT_TOKEN": "/var/run/secrets/kubernetes/vault/token",
+    "SIGNING_KEY": "/q1W2e3R4t5Y6u7I8o9P0w==",
+    "PRIVATE_KEY": "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END KEY-----",
 }
 
 
@@ -57,6 +61,8 @@ def mask(text):
         *("p@ss-of-the-store", "p%40ss-of-the-store", "q1w2e3r4t5y6u7i8o9p0", "key-in-a-query"),
         *("token of files", "4f9c2d7e8a1b3c5d6e", "token-of-web", "signs-deliveries"),
         *("of the plugin", "from-the-environment", "database-password"),
+        "/q1W2e3R4t5Y6u7I8o9P0w==",
+        "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC",  # A worker's prints are masked line by line.
     ],
 )
 def test_a_secret_is_masked_wherever_the_host_has_it_from(secret):
@@ -66,7 +72,8 @@ def test_a_secret_is_masked_wherever_the_host_has_it_from(secret):
 def test_ordinary_settings_are_left_as_they_are():
     text = (
         "/srv/files/2027-01-04 eu-central-1 incoming-files https://tools.example/mcp 1234 "
-        "https://models.example/v1 /keys/deploy_ed25519 /srv/somebody Bearer"
+        "https://models.example/v1 /keys/deploy_ed25519 /srv/somebody Bearer localhost "
+        "/var/run/secrets/kubernetes/vault/token -----BEGIN KEY-----"
     )
     assert mask(text) == text
 

@@ -285,3 +285,39 @@ async def test_a_worker_runs_its_exit_handlers_when_the_host_stops(tmp_path):
     async with tarry.open_host(config_of(tmp_path, source, "f")) as host:
         await use(host, "f")
     assert (tmp_path / "bye").exists()
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_blocks_may_hold_a_subclass_of_str(tmp_path, kind):
+    source = (
+        "import tarry\nfrom tarry.plugin import ToolOutput\nclass Markup(str): ...\n"
+        f"{kind} f():\n"
+        "    blocks = tarry.Text(Markup('hi')), tarry.Image(Markup('image/png'), Markup('AAAA'))\n"
+        "    return ToolOutput(blocks, is_error=0)"
+    )
+    async with tarry.open_host(config_of(tmp_path, source, "f", tool_timeout_seconds=10)) as host:
+        await use(host, "f")
+        content = (await host.history("a"))[2].content
+        assert content == (tarry.Text("hi"), tarry.Image("image/png", "AAAA"))
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_a_call_sees_the_context_variables_that_its_module_set(tmp_path, kind):
+    source = f"from decimal import *\ngetcontext().prec = 3\n{kind} f(): return str(Decimal(1) / 3)"
+    async with tarry.open_host(config_of(tmp_path, source, "f")) as host:
+        assert await use(host, "f") == "0.333"
+
+
+async def test_a_default_may_be_a_number_past_64_bits(tmp_path):
+    source = "def f(most: int = 10**20): return str(most)"
+    async with tarry.open_host(config_of(tmp_path, source, "f")) as host:
+        assert await use(host, "f") == str(10**20)
+
+
+async def test_a_crash_names_a_tool_that_was_being_stopped(tmp_path, endless_grace):
+    async with open_unruly_host(tmp_path) as host:
+        await host.send("a", command("hang"))
+        (pid,) = await until(lambda: notes(tmp_path, "hanging"))
+        await host.cancel("a")
+        os.kill(int(pid), signal.SIGKILL)
+        assert await until(lambda: alerts(host)) == [("worker-crashed", ["hang"])]

@@ -19,7 +19,7 @@ import outcome
 
 from tarry.actors.ports import ToolOutput
 from tarry.actors.tool_failure import failure
-from tarry.messages.history import Image, Text
+from tarry.messages.history import Block, Image, Text
 from tarry.tools import loops
 from tarry.tools.functions import Function
 from tarry.tools.python import bind
@@ -37,11 +37,12 @@ class CallStopped(BaseException):
 class RunningCall:
     """Owns what it takes to stop one call: its thread, or its task."""
 
-    __slots__ = ("began", "cancel_task", "function", "lock", "request", "thread")
+    __slots__ = ("began", "cancel_task", "context", "function", "lock", "request", "thread")
 
     def __init__(self, request: Call, function: Function) -> None:
         self.request = request
         self.function = function
+        self.context = copy_context()  # It has the variables that the module's import has set.
         self.began = children.seconds_since_boot()
         self.lock = threading.Lock()  # It keeps a stop from hitting a thread that has moved on.
         self.thread: threading.Thread | None = None
@@ -118,7 +119,7 @@ class Calls:
                     self._idle_threads.pop()
                     return
             else:
-                copy_context().run(self._run_on_thread, call, thread)
+                call.context.run(self._run_on_thread, call, thread)
 
     def _run_on_thread(self, call: RunningCall, thread: threading.Thread) -> None:
         try:
@@ -145,14 +146,19 @@ class Calls:
         output = failure(ending) if isinstance(ending, BaseException) else ending
         if output.effects:
             output = ToolOutput.error("The tool ran, but a worker cannot return its effects.")
-        content: list[str | tuple[str, str]] = [
-            block.text if isinstance(block, Text) else (block.media_type, block.data)
-            for block in output.content
-            if isinstance(block, Text | Image)
-        ]
+        content = [_for_host(block) for block in output.content]
         prints.end_line(call.request.invocation.call.id)
         del self._running[slot]
-        self._send(Result(slot, content, output.is_error, output.traceback))
+        self._send(Result(slot, content, bool(output.is_error), output.traceback))
+
+
+def _for_host(block: Block) -> str | tuple[str, str]:
+    """Msgspec cannot encode a subclass of `str`, so each text is made a plain one."""
+    plain = str.__str__
+    if isinstance(block, Text):
+        return plain(block.text)
+    assert isinstance(block, Image)  # `to_output` lets no other kind through.
+    return plain(block.media_type), plain(block.data)
 
 
 def _leave_thread(call: RunningCall) -> None:

@@ -91,7 +91,9 @@ class Worker:
 
     @property
     def busy_tools(self) -> list[str]:
-        return sorted({tool for tool, _ in self.calls.values()})
+        """The tools that have a call in the worker, even one that has been asked to stop."""
+        stopping = {call.tool for call in self._stopped.values()}
+        return sorted(stopping | {tool for tool, _ in self.calls.values()})
 
     def give_up(self) -> None:
         """The process has ended, so the outcome of each of its calls is unknown."""
