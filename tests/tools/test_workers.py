@@ -321,3 +321,14 @@ async def test_a_crash_names_a_tool_that_was_being_stopped(tmp_path, endless_gra
         await host.cancel("a")
         os.kill(int(pid), signal.SIGKILL)
         assert await until(lambda: alerts(host)) == [("worker-crashed", ["hang"])]
+
+
+async def test_an_abandon_ends_the_processes_of_many_calls_at_once(tmp_path, endless_grace):
+    async with open_unruly_host(tmp_path) as host:
+        pid = await worker_pid(host)
+        for number, how in enumerate(["run", "system"] * 6):
+            await host.send(f"a:{number}", command("spawn", how=how))
+        await until(lambda: len(notes(tmp_path, "child")) == 12)
+        await host.quiesce(timeout=0, abandon=True)
+        await until(lambda: not any(map(is_running, notes(tmp_path, "child"))))
+        assert is_running(pid)

@@ -8,9 +8,13 @@ thread.
 
 import os
 import subprocess
+import threading
 import time
+from collections import deque
+from collections.abc import Container
 from contextlib import suppress
 from functools import wraps
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +26,10 @@ CALL_VARIABLE = "TARRY_CALL_ID"
 _TERM_SECONDS = 1.0  # A process has this long between SIGTERM and SIGKILL.
 _TICK_SECONDS = 0.02  # Linux rounds down the time at which a process began, by less than this.
 _ARGUMENTS_BEFORE_ENV = 10
+
+# Each is a stopped call's id and its unmarked children, which wait for the next search.
+_to_end: deque[tuple[str, list[psutil.Process]]] = deque()
+_searching = threading.Lock()
 
 
 def mark_subprocesses() -> None:
@@ -56,20 +64,29 @@ def of_thread(thread_id: int, since: float) -> list[psutil.Process]:
 
 
 def end_all(call_id: str, unmarked: list[psutil.Process]) -> None:
-    """Ask a call's processes to end, and then kill them, with any that they started meanwhile."""
-    asked = _with_descendants([*unmarked, *_marked(call_id)])
+    """Ask a call's processes to end, and then kill them, with any that they started meanwhile.
+
+    A search reads all the machine's processes, and an abandon may stop hundreds of calls at once.
+    So the thread that searches next takes all the calls that are waiting.
+    """
+    _to_end.append((call_id, unmarked))
+    with _searching:
+        calls = dict(_to_end.popleft() for _ in range(len(_to_end)))
+        if not calls:
+            return
+        asked = _with_descendants([*chain(*calls.values()), *_marked(calls)])
     for process in asked:
         with suppress(psutil.Error):
             process.terminate()
     time.sleep(_TERM_SECONDS)
-    for process in _with_descendants([*asked, *_marked(call_id)]):
+    for process in _with_descendants([*asked, *_marked(calls)]):
         with suppress(psutil.Error):
             process.kill()
 
 
-def _marked(call_id: str) -> list[psutil.Process]:
+def _marked(call_ids: Container[str | None]) -> list[psutil.Process]:
     keeper = psutil.Process(os.getppid())
-    return [each for each in keeper.children(recursive=True) if _call_of(each) == call_id]
+    return [each for each in keeper.children(recursive=True) if _call_of(each) in call_ids]
 
 
 def _call_of(process: psutil.Process) -> str | None:
