@@ -1,9 +1,11 @@
 """One agent's tools, under names that every provider takes."""
 
+import difflib
+import glob
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import attrs
@@ -100,6 +102,19 @@ class Toolbox:
         if any(tool.spec.name == name for tool in self._built_in):
             return f": the name {name!r} is a built-in tool's"
         return name and f" has two tools named {name!r}, counting any that a plugin gives it"
+
+    def find_unmatched(self) -> Iterator[tuple[str, bool]]:
+        """Describes each entry of `hide_tools` and `only_tools` that matches no tool.
+
+        With each comes whether it is a glob, which may be there for tools that are yet to come.
+        """
+        config, tools = self._config, self.tools
+        for key, entries in (("hide_tools", config.hide_tools), ("only_tools", config.only_tools)):
+            for entry in entries or ():
+                if not any(matches(entry, tool) for tool in tools):
+                    near = difflib.get_close_matches(entry, [tool.spec.name for tool in tools], 1)
+                    hint = f" Did you mean {near[0]!r}?" if near else ""
+                    yield f"{key}: {entry!r} matches no tool.{hint}", glob.has_magic(entry)
 
     def _name_tools(self) -> None:
         self._listed = [(server, server.tools) for server in self.servers]

@@ -154,6 +154,11 @@ class Wiring:
         for name, agent in self.agents.items():
             if clash := agent.toolbox.find_clash():
                 raise ConfigError(f"agents.{name}.tools{clash}")
+            # A server may drop a tool at any time, and that must not keep the host from starting.
+            if not agent.config.servers and all(it.has_listed for it in agent.toolbox.servers):
+                for text, is_glob in agent.toolbox.find_unmatched():
+                    if not is_glob:
+                        raise ConfigError(f"agents.{name}.{text}")
         for name, parts in self.plugins.items():
             if parts.validate:
                 with blaming(name):

@@ -1,7 +1,5 @@
 """`tarry check`: all that can be known of a config without running it."""
 
-import difflib
-import glob
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -16,7 +14,7 @@ from tarry.api.wiring import Wiring
 from tarry.messages.config import Config
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.status import ModeRecord
-from tarry.plugin import Finding, matches
+from tarry.plugin import Finding
 from tarry.posting import HttpPoster
 from tarry.store import schema
 from tarry.store.folder import Folder
@@ -79,14 +77,6 @@ def _check_tools(wiring: Wiring) -> Iterator[Finding]:
     for pool in wiring.workers.pools.values():
         yield from map(Finding, pool.doubts)
     for name, agent in wiring.agents.items():
-        config, tools = agent.config, agent.toolbox.tools
-        if not all(server.has_listed for server in agent.toolbox.servers):
-            continue
-        for key, entries in (("hide_tools", config.hide_tools), ("only_tools", config.only_tools)):
-            for entry in entries or ():
-                if not any(matches(entry, tool) for tool in tools):
-                    near = difflib.get_close_matches(entry, [tool.spec.name for tool in tools], 1)
-                    hint = f" Did you mean {near[0]!r}?" if near else ""
-                    text = f"agents.{name}.{key}: {entry!r} matches no tool.{hint}"
-                    # A glob may be there for tools that a server has yet to add.
-                    yield Finding(text, is_problem=not glob.has_magic(entry))
+        if all(server.has_listed for server in agent.toolbox.servers):
+            for text, is_glob in agent.toolbox.find_unmatched():
+                yield Finding(f"agents.{name}.{text}", is_problem=not is_glob)
