@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 from urllib.parse import urlsplit
@@ -58,7 +59,7 @@ if TYPE_CHECKING:
         @property
         def __code__(self) -> CodeType: ...
 
-    ToolFunction = Callable[..., object] | _AnyFunction
+    ToolFunction = Callable[..., object] | _AnyFunction | partial[Any]
 else:
     ToolFunction = Callable[..., object]
 

@@ -67,11 +67,11 @@ def test_a_broken_module_stops_check_and_run_and_leaves_a_serving_host_alone(tmp
 
 def test_check_says_what_will_not_work(tmp_path):
     (tmp_path / "mine.py").write_text("import asyncio\nasync def nap(): await asyncio.sleep(1)\n")
-    config = '[agents.a]\nmodel = "offline"\ntools = ["mine:nap"]\nhide_tools = ["napp", "x_*"]\n'
+    config = '[agents.a]\nmodel = "offline"\ntools = ["mine:nap"]\nhide_tools = ["x_*"]\n'
     result = HostProcess(tmp_path, config).tarry("check", "--json")
     report = json.loads(result.stdout)
-    needs_asyncio, misspelt = report["problems"]
-    assert "on_asyncio" in needs_asyncio and "Did you mean 'nap'?" in misspelt
+    (problem,) = report["problems"]
+    assert "on_asyncio" in problem
     assert result.returncode == 2 and "'x_*' matches no tool" in report["notes"][0]
 
 

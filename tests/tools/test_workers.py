@@ -82,6 +82,7 @@ async def test_a_slow_import_holds_up_its_own_turns_and_no_write(tmp_path):
         ("x = 1\n1 / 0", {}, r'(?s)mine.py", line 2.*ZeroDivisionError'),
         ("import ctypes; ctypes.string_at(0)", {}, "its import was ended by SIGSEGV"),
         ("def f(): ...", {"approve": ["g"]}, "'g' matches no tool"),
+        ("def f(): ...", {"hide_tools": ["ff"]}, "'ff' matches no tool. Did you mean 'f'"),
         ("def read_entry(): ...\nf = read_entry", {}, "built-in"),
     ],
 )
@@ -136,6 +137,24 @@ async def test_a_call_that_will_not_stop_retires_its_worker_after_the_others(tmp
         assert reply.text.endswith(f"{old} saw go")
         await until(lambda: not is_running(old))
         assert not alerts(host)
+
+
+async def test_a_cancel_reaches_a_function_that_a_call_has_put_in_a_pool(tmp_path, endless_grace):
+    async with open_unruly_host(tmp_path) as host:
+        await host.send("a", command("wait_in_a_pool", stubborn=False))
+        await until(lambda: notes(tmp_path, "waiting"))
+        await host.cancel("a")
+        await until(lambda: notes(tmp_path, "left"))
+        assert notes(tmp_path) == ["waiting for the end", "left the end"]
+
+
+async def test_a_function_in_a_pool_that_will_not_stop_retires_its_worker(tmp_path, short_grace):
+    async with open_unruly_host(tmp_path) as host:
+        await host.send("a", command("wait_in_a_pool", stubborn=True))
+        (old,) = await until(lambda: notes(tmp_path, "hanging"))
+        await host.cancel("a")
+        await until(lambda: not is_running(old))
+        assert await worker_pid(host) != old
 
 
 async def test_only_so_many_retired_workers_are_kept(tmp_path, short_grace, monkeypatch):

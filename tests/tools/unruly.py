@@ -67,6 +67,11 @@ async def wait_on_asyncio() -> str:
     await asyncio.Event().wait()
 
 
+@tarry.on_asyncio
+async def wait_in_a_pool(stubborn: bool) -> str:
+    return await asyncio.to_thread(hang if stubborn else lambda: wait_for("the end"))
+
+
 def spawn(how: str) -> str:
     """Start a process that ignores SIGTERM, and wait."""
     script = f"sh -c 'trap \"\" TERM; echo child $$ >> {HERE}/notes; exec sleep 600'"

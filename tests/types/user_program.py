@@ -5,6 +5,7 @@ itself an error if the mistake goes unnoticed.
 """
 
 from collections.abc import Awaitable
+from functools import partial
 from pathlib import Path
 from typing import Any, assert_type
 
@@ -114,3 +115,6 @@ async def wrong_calls(host: tarry.Host) -> None:
     print((await host.ask("a", "Hi")).txt)  # type: ignore[attr-defined]
     await host.features.aprovals.pending()  # type: ignore[attr-defined]
     await host.features.approvals.decide("id", "yes")  # type: ignore[arg-type]
+
+
+AgentConfig(model="offline", tools=[partial(lookup, "db"), lookup, refund])

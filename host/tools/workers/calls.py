@@ -5,7 +5,6 @@ Ctrl-C does. An async function runs on trio or on asyncio, and is cancelled. Nei
 that is blocked outside Python. The host deals with that, by retiring the worker.
 """
 
-import ctypes
 import queue
 import threading
 from collections.abc import Callable
@@ -24,28 +23,25 @@ from tarry.tools import loops
 from tarry.tools.functions import Function
 from tarry.tools.python import bind
 from tarry.tools.results import await_output, needs_loop, to_output
-from tarry.tools.workers import children, prints
+from tarry.tools.workers import children, prints, threads
 from tarry.tools.workers.protocol import Answer, Call, Result, Stopping
+from tarry.tools.workers.threads import CallStopped, CallThreads
 
 _IDLE_THREAD_SECONDS = 60.0
-
-
-class CallStopped(BaseException):
-    """Raised in a plain tool whose call has passed its deadline, or has been cancelled."""
+_LOOK_AGAIN_SECONDS = 0.1
 
 
 class RunningCall:
-    """Owns what it takes to stop one call: its thread, or its task."""
+    """Owns what it takes to stop one call: its threads, and its task if it has one."""
 
-    __slots__ = ("began", "cancel_task", "context", "function", "lock", "request", "thread")
+    __slots__ = ("began", "cancel_task", "context", "function", "request", "threads")
 
     def __init__(self, request: Call, function: Function) -> None:
         self.request = request
         self.function = function
         self.context = copy_context()  # It has the variables that the module's import has set.
         self.began = children.seconds_since_boot()
-        self.lock = threading.Lock()  # It keeps a stop from hitting a thread that has moved on.
-        self.thread: threading.Thread | None = None
+        self.threads = CallThreads()
         self.cancel_task: loops.CancelTask | None = None
 
 
@@ -74,18 +70,15 @@ class Calls:
         call = self._running.get(slot)
         if call is None:  # Its result is on the way to the host.
             return
-        passed_on, unmarked = partial(self._send, Stopping(slot)), []
-        with call.lock:
-            if thread := call.thread:
-                assert thread.ident and thread.native_id
-                unmarked = children.of_thread(thread.native_id, call.began)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread.ident), ctypes.py_object(CallStopped)
-                )
-            if call.cancel_task:
-                call.cancel_task(passed_on)
-            else:
-                passed_on()
+        unmarked = [
+            child
+            for thread_id in call.threads.stop()
+            for child in children.of_thread(thread_id, call.began)
+        ]
+        if call.cancel_task:
+            call.cancel_task(partial(self._send, Stopping(slot)))
+        else:
+            self._send(Stopping(slot))
         call_id = call.request.invocation.call.id
         threading.Thread(target=children.end_all, args=(call_id, unmarked), daemon=True).start()
 
@@ -93,6 +86,7 @@ class Calls:
         """Call the tool's function, unless the host has given the call up."""
         request = call.request
         prints.CALL_ID.set(request.invocation.call.id)
+        threads.CURRENT.set(call.threads)
         bound = bind(call.function, request.invocation)
         if self._stop_flags[request.slot]:
             raise CallStopped
@@ -110,7 +104,6 @@ class Calls:
         call.cancel_task = start(work, copy_context(), on_end)
 
     def _serve_on_thread(self) -> None:
-        thread = threading.current_thread()
         while True:
             try:
                 call = self._for_threads.get(timeout=_IDLE_THREAD_SECONDS)
@@ -119,29 +112,29 @@ class Calls:
                     self._idle_threads.pop()
                     return
             else:
-                call.context.run(self._run_on_thread, call, thread)
+                call.context.run(self._run_on_thread, call)
 
-    def _run_on_thread(self, call: RunningCall, thread: threading.Thread) -> None:
+    def _run_on_thread(self, call: RunningCall) -> None:
+        def work() -> Any:
+            result = self._begin(call)
+            return result if needs_loop(result) else to_output(result)
+
         try:
-            try:
-                call.thread = thread
-                result = self._begin(call)
-                if not needs_loop(result):
-                    result = to_output(result)
-            finally:
-                _leave_thread(call)
+            result = call.threads.run(work)
         except BaseException as error:
             result = error
         self._idle_threads.append(None)
         if isinstance(result, ToolOutput | BaseException):
             self._answer(call, result)
         else:  # The function was a plain wrapper of an async one.
-            with call.lock:
-                self._start_task(call, lambda: result)
-                if call.cancel_task and self._stop_flags[call.request.slot]:
-                    call.cancel_task(lambda: None)
+            self._start_task(call, lambda: result)
+            if call.cancel_task and call.threads.is_stopped:
+                call.cancel_task(lambda: None)
 
     def _answer(self, call: RunningCall, ending: ToolOutput | BaseException) -> None:
+        if call.threads.is_stopped and call.threads.running:  # The call has not really ended.
+            threading.Timer(_LOOK_AGAIN_SECONDS, self._answer, (call, ending)).start()
+            return
         slot = call.request.slot
         output = failure(ending) if isinstance(ending, BaseException) else ending
         if output.effects:
@@ -159,14 +152,3 @@ def _for_host(block: Block) -> str | tuple[str, str]:
         return plain(block.text)
     assert isinstance(block, Image)  # `to_output` lets no other kind through.
     return plain(block.media_type), plain(block.data)
-
-
-def _leave_thread(call: RunningCall) -> None:
-    """After this returns, no `CallStopped` can be raised in the thread for this call."""
-    with call.lock:
-        call.thread = None
-    _take_pending_exception()
-
-
-def _take_pending_exception() -> None:
-    """Python raises an exception that another thread has set, at the latest as a call begins."""

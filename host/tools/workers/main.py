@@ -12,7 +12,7 @@ from pathlib import Path
 from tarry.messages.errors import ConfigError
 from tarry.store.forks import disown
 from tarry.tools.functions import Function, inspect_function, load_function
-from tarry.tools.workers import children, prints, protocol
+from tarry.tools.workers import children, prints, protocol, threads
 from tarry.tools.workers.calls import Calls
 from tarry.tools.workers.protocol import Call, Load, Loaded, LoadedTool, Request, Stop
 
@@ -55,6 +55,7 @@ def serve(socket_descriptor: int, flags_descriptor: int) -> None:
     os.close(flags_descriptor)
     prints.mark_output()
     children.mark_subprocesses()
+    threads.follow_thread_pools()
     functions: dict[str, Function] = {}
     calls = Calls(stop_flags, host.send)
     for request in host.requests():

@@ -13,7 +13,7 @@ from tarry.actors.alerts import Alerts
 from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.actors.ports import Invocation, Tool, ToolOutput, WorkerProcess
-from tarry.actors.runtime.nurseries import ungrouped, until
+from tarry.actors.runtime.nurseries import root_cause, until
 from tarry.actors.runtime.retry import backoff_seconds
 from tarry.messages import limits
 from tarry.messages.errors import ConfigError
@@ -76,7 +76,7 @@ class WorkerPool:
         load = Load(VERSION, self.references, str(self._folder), self.finds_doubts)
         worker, stuck_tools = None, None
         try:
-            with trio.CancelScope() as kill_switch, ungrouped():
+            with trio.CancelScope() as kill_switch:
                 async with self._open_process() as process:
                     worker = Worker(process, self._note_readiness)
                     self._workers.append(worker)
@@ -88,8 +88,8 @@ class WorkerPool:
                     else:
                         task_status.started(True)
                         await self._retire(worker, stuck_tools, kill_switch)
-        except (ConfigError, WorkerDiedError, OSError) as error:
-            self._report(worker, error)
+        except* (ConfigError, WorkerDiedError, OSError) as errors:
+            self._report(worker, root_cause(errors))
         finally:
             if worker:
                 worker.give_up()
@@ -126,7 +126,7 @@ class WorkerPool:
             self.doubts += tool.doubts
         self._on_load()
 
-    def _report(self, worker: Worker | None, error: Exception) -> None:
+    def _report(self, worker: Worker | None, error: BaseException) -> None:
         if worker and worker.has_loaded:
             tools = worker.busy_tools
             names = ", ".join(tools or [tool.spec.name for tool in self.tools.values()])
@@ -142,7 +142,7 @@ class WorkerPool:
             case _:
                 problem = f"no worker can be started for the module {self._module!r}: {error}"
         if self.tools and not self.problem:
-            reason = f"The tools of {self._module} are out of use until this is mended: {problem}"
+            reason = f"No new worker of {self._module} can start until this is mended: {problem}"
             self._alerts.alert("worker-failing", reason)
         self.problem = problem
         self._on_load()
