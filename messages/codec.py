@@ -9,13 +9,14 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from cattrs.strategies import configure_tagged_union
 
 from tarry.messages import json
-from tarry.messages.history import Block, Image, Text, Thinking, ToolCall
+from tarry.messages.history import Block, Document, Image, Text, Thinking, ToolCall
 
 T = TypeVar("T")
 
 BLOCK_TYPES: dict[type, str] = {
     Text: "text",
     Image: "image",
+    Document: "document",
     Thinking: "thinking",
     ToolCall: "toolCall",
 }

@@ -26,11 +26,25 @@ class Image:
 
 
 @attrs.frozen
+class Document:
+    """A PDF or a text file, with its data in base64."""
+
+    media_type: str
+    data: str
+    name: str | None = None
+
+
+@attrs.frozen
 class Thinking:
     """A provider's reasoning block, which goes back to the same model exactly or not at all."""
 
     model: str
     block: dict[str, Any] = attrs.field(converter=clean_json)
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it holds only after the very request that led to it, as Anthropic's blocks do."""
+        return self.block.get("type") in ("thinking", "redacted_thinking")
 
 
 @attrs.frozen
@@ -43,7 +57,7 @@ class ToolCall:
     problem: str | None = None  # Why the call must not run, such as arguments that were cut off.
 
 
-Block = Text | Image | Thinking | ToolCall
+Block = Text | Image | Document | Thinking | ToolCall
 
 
 def check_content(blocks: Iterable[object]) -> None:
@@ -62,7 +76,7 @@ def check_content(blocks: Iterable[object]) -> None:
 
 # A "notice" is the host speaking. A "summary" stands in for older entries.
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
-Ending = Literal["replied", "silent", "cancelled", "stopped"]
+Ending = Literal["replied", "silent", "cancelled", "stopped", "cut_off", "refused"]
 
 
 @attrs.frozen
@@ -91,9 +105,13 @@ class Usage:
     """The tokens that one model call took."""
 
     input_tokens: int = 0  # This count includes the cached tokens.
-    output_tokens: int = 0
+    output_tokens: int = 0  # This count includes the reasoning.
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    long_cache_write_tokens: int = 0  # So many of those are cached for an hour, which costs more.
+    # These say that the call was served at another price, as "flex" or "fast".
+    service_tier: str | None = None
+    speed: str | None = None
 
     @property
     def tokens(self) -> int:
@@ -164,14 +182,27 @@ class Entry:
 
 
 @attrs.frozen
+class Masks:
+    """The entries that one model's provider has rejected."""
+
+    model: str
+    masked: tuple[int, ...] = ()  # A marker stands in for each of these.
+    imageless: tuple[int, ...] = ()  # A marker stands in for their images and documents.
+
+
+@attrs.frozen
 class View:
     """Which part of a history goes into requests. The entries themselves never change."""
 
     floor: int = 0  # Entries up to this seq are left out.
     summary: int = 0  # The entry at this seq stands in for those that are left out.
-    masked: tuple[int, ...] = ()  # A provider rejected these entries, so a marker stands in.
-    imageless: tuple[int, ...] = ()  # A provider rejected the images of these entries.
-    thinking_floor: int = 0  # Thinking blocks up to this seq are dropped.
+    masks: tuple[Masks, ...] = ()
+    # Format 1 stored masks without their model, so these two hold for every model.
+    masked: tuple[int, ...] = ()
+    imageless: tuple[int, ...] = ()
+    # Up to this seq, thinking blocks that are signed with all that came before them are dropped.
+    thinking_floor: int = 0
+    reasoning_floor: int = 0  # Up to this seq, all thinking blocks are dropped.
     # If a provider has refused requests that fit the configured budget, this is the smaller token
     # budget that the entries get. The field's name is part of the stored format.
     room_tokens: int = 0

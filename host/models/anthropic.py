@@ -10,7 +10,7 @@ import attrs
 
 from tarry.actors.ports import ModelError, Progress, ToolSpec
 from tarry.messages import json
-from tarry.messages.history import Block, Image, Message, Text, Thinking, ToolCall, Usage
+from tarry.messages.history import Block, Document, Image, Message, Text, Thinking, ToolCall, Usage
 from tarry.models import failures, formats
 from tarry.models.http import HttpModel
 
@@ -130,6 +130,9 @@ class AnthropicConversation:
             case Image(media_type, data):
                 source = {"type": "base64", "media_type": media_type, "data": data}
                 return {"type": "image", "source": source}
+            case Document(media_type, data):
+                source = {"type": "base64", "media_type": media_type, "data": data}
+                return {"type": "document", "source": source}
             case Thinking(model, exact):
                 return exact if model == self._model.name else None
             case ToolCall(call_id, name, arguments):

@@ -1,6 +1,7 @@
 """The table `[agents.NAME]`, and the checks of its keys."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import CodeType
@@ -24,6 +25,7 @@ _RESERVED_OPTIONS = {
     "messages": None,
     "stream": None,
 }
+_RESERVED_HEADERS = ("connection", "content-length", "content-type", "transfer-encoding")
 
 
 @runtime_checkable
@@ -97,6 +99,17 @@ def _check_url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> Non
         raise ConfigError(f"{key.name} must be a URL that starts with http:// or https://")
 
 
+def _check_headers(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, str]) -> None:
+    """The errors leave the values out, since they may be secrets."""
+    for name, text in value.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ConfigError(f"{key.name} has {name!r}, which is no name for a header")
+        if name.lower() in _RESERVED_HEADERS:
+            raise ConfigError(f"{key.name} cannot set {name}")
+        if not (text.strip().isascii() and text.strip().isprintable()):
+            raise ConfigError(f"{key.name}.{name} has a character that no header may have")
+
+
 def _check_options(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, Any]) -> None:
     for name, instead in _RESERVED_OPTIONS.items():
         if name in value:
@@ -131,11 +144,17 @@ class AgentConfig:
     model: str | ModelLike = attrs.field(validator=_check_model)
     base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
+    api: Literal["chat", "responses"] | None = None  # This chooses between OpenAI's two APIs.
+    headers: Mapping[str, str] = attrs.field(factory=dict, validator=_check_headers, repr=False)
     options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
     price_per_million: Price | None = None
     fallback_model: str | ModelLike | None = attrs.field(default=None, validator=_check_model)
     fallback_base_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     fallback_api_key: str | None = attrs.field(default=None, repr=False)
+    fallback_api: Literal["chat", "responses"] | None = None
+    fallback_headers: Mapping[str, str] = attrs.field(
+        factory=dict, validator=_check_headers, repr=False
+    )
     fallback_options: Mapping[str, Any] = attrs.field(factory=dict, validator=_check_options)
     fallback_price_per_million: Price | None = None
     stream_idle_seconds: float = attrs.field(default=300.0, validator=_SECONDS)
@@ -176,7 +195,10 @@ class AgentConfig:
     def __attrs_post_init__(self) -> None:
         if self.max_output_tokens and self.max_output_tokens >= self.context_tokens:
             raise ConfigError("max_output_tokens must be less than context_tokens, which holds it")
-        for key in ("base_url", "api_key", "options", "price_per_million"):
+        for key, model in (("api", self.model), ("fallback_api", self.fallback_model)):
+            if getattr(self, key) and model and not str(model).startswith("openai:"):
+                raise ConfigError(f'{key} is only for a model that is named "openai:NAME"')
+        for key in ("base_url", "api_key", "api", "headers", "options", "price_per_million"):
             if self.fallback_model is None and getattr(self, f"fallback_{key}"):
                 raise ConfigError(f"fallback_{key} is set, and fallback_model is not")
 

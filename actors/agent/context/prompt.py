@@ -124,8 +124,12 @@ def without_images(message: Message) -> Message:
     return attrs.evolve(message, content=tuple(content))
 
 
-def without_thinking(message: Message) -> Message:
-    content = [block for block in message.content if type(block) is not Thinking]
+def without_thinking(message: Message, *, only_signed: bool = False) -> Message:
+    content = [
+        block
+        for block in message.content
+        if type(block) is not Thinking or (only_signed and not block.is_signed)
+    ]
     whole = len(content) == len(message.content)
     return message if whole else attrs.evolve(message, content=tuple(content))
 
@@ -160,7 +164,7 @@ class Presenter:
             )
             self._are_calls_masked = seq in view.masked
             if seq <= view.thinking_floor:
-                message = without_thinking(message)
+                message = without_thinking(message, only_signed=seq > view.reasoning_floor)
         elif message.role == "tool":
             most, framing = most // self._calls, _CALL_TOKENS
             message = unpaired(message) if self._are_calls_masked else message
