@@ -41,9 +41,7 @@ class ContextWindow:
         self.resumes_at = 0  # This is the index of the first entry after the gap.
         self.through = view.floor
         self._agent = agent
-        self._presenter = Presenter(
-            view, self.history_budget, agent.config.images, hides=view.floor > 0
-        )
+        self._presenter = Presenter(view, self.history_budget, agent.config, hides=view.floor > 0)
         self._conversations: dict[Model, Conversation] = {}
 
     @property
@@ -99,7 +97,7 @@ class ContextWindow:
 
     async def _skip_to_newest(self, log: TurnLog) -> None:
         address, after, through = log.live.address, self.through, log.head
-        presenter = Presenter(self.view, self.history_budget, self._agent.config.images)
+        presenter = Presenter(self.view, self.history_budget, self._agent.config)
         newest: list[Entry] = []
         tokens = 0
         while through > after and tokens < self.history_budget * _NEWEST_SHARE:

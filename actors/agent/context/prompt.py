@@ -11,6 +11,7 @@ import attrs
 
 from tarry.actors.agent.context import lookalikes
 from tarry.messages import json, limits
+from tarry.messages.config.agent import AgentConfig
 from tarry.messages.history import Block, Entry, Image, Message, Text, Thinking, ToolCall, View
 from tarry.messages.text import printable
 
@@ -144,7 +145,7 @@ class Presenter:
 
     view: View
     history_budget: int
-    takes_images: bool
+    config: AgentConfig
     hides: bool = False  # Something has been left out that the history tools could fetch.
     _calls: int = 1  # The last round had this many, whose results share one entry's tokens.
     _are_calls_masked: bool = False
@@ -226,7 +227,7 @@ class Presenter:
         return lookalikes.mark_message(fitted) if is_marked else fitted
 
     def _why_not(self, image: Image, allowance: int) -> str | None:
-        if not self.takes_images:
+        if not self.config.images:
             return "this model takes none"
         if image.media_type not in _IMAGE_TYPES:
             return "only JPEG, PNG, GIF and WebP are"
