@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from tarry.messages.history import Channel
+from tarry.messages.history import Channel, Ending
 
 DeliveryState = Literal["waiting", "sending", "failed"]
 ApprovalState = Literal["pending", "approved", "denied", "expired"]
@@ -22,6 +22,7 @@ class Outgoing:
     channel: Channel | None = None
     sent_chars: int = 0  # How much has been delivered, if the text goes out in parts.
     error: str | None = None  # Why the last attempt failed.
+    ending: Ending = "replied"  # With any other ending, the text is a notice of it.
 
 
 @attrs.frozen

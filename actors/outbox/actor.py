@@ -71,9 +71,10 @@ class Outbox:
         if not reply.text:
             return ()
         now = self._platform.now()
-        return self.post(
-            Outgoing(reply.id, reply.agent, reply.text, now, reply.in_reply_to, channel)
+        item = Outgoing(
+            reply.id, reply.agent, reply.text, now, reply.in_reply_to, channel, ending=reply.ending
         )
+        return self.post(item)
 
     async def undelivered(self) -> list[Undelivered]:
         """Up to 1,000 replies that have not arrived, the failed ones first."""

@@ -79,6 +79,8 @@ class ReplyUrl:
             "agent": item.agent,
             "inReplyTo": list(item.in_reply_to),
         }
+        if item.ending != "replied":
+            body["ending"] = item.ending
         if self.format == "slack":
             text, end = _next_part(item.text, start, SLACK_CHARS, _for_slack)
         elif self.format == "discord":

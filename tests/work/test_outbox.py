@@ -14,7 +14,7 @@ from tarry.actors.outbox.formats import ReplyUrl
 from tarry.actors.ports import PostError
 from tarry.messages.codec import to_json
 from tarry.messages.config import HostConfig
-from tarry.messages.history import Channel
+from tarry.messages.history import Channel, Reply
 from tarry.messages.limits import POST_SECONDS
 from tarry.messages.work import Outgoing
 from tarry.posting import HttpPoster
@@ -37,6 +37,17 @@ async def test_a_reply_is_posted_with_its_id_as_the_key(store, autojump_clock):
     (post,) = store.posts
     assert post.body == {"id": reply.id, "agent": "oncall:7", "text": "Hi.", "inReplyTo": ["w1"]}
     assert (post.url, post.headers) == (CHAT, {"Idempotency-Key": reply.id})
+
+
+@pytest.mark.parametrize("ending", ["stopped", "cut_off", "refused"])
+async def test_a_notice_is_posted_with_its_ending(store, ending, autojump_clock):
+    async with open_test_host(config(reply_url=CHAT), store) as host:
+        (post,) = host.features.outbox.post_reply(Reply("r", "oncall", "No.", (), ending), None)
+        await host.wiring.writer.commit(post)
+        await trio.sleep(1)
+    assert [post.body for post in store.posts] == [
+        {"id": "r", "agent": "oncall", "text": "No.", "inReplyTo": [], "ending": ending}
+    ]
 
 
 async def test_a_silent_turn_posts_nothing(store, autojump_clock):
