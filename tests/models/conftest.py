@@ -19,6 +19,8 @@ class World:
 
     def agent(self, **keys):
         usual = {"model": f"{self.fake.provider}:fake", "base_url": "http://provider.test/v1"}
+        if self.fake.api and str(keys.get("model", "openai:")).startswith("openai:"):
+            usual["api"] = self.fake.api
         return AgentConfig(**usual | keys)
 
     @asynccontextmanager
@@ -64,3 +66,8 @@ def anthropic(monkeypatch):
 @pytest.fixture
 def openai(monkeypatch):
     yield from _world(fakes.OpenAI(), monkeypatch)
+
+
+@pytest.fixture
+def responses(monkeypatch):
+    yield from _world(fakes.Responses(), monkeypatch)
