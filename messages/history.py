@@ -132,6 +132,7 @@ class Message:
     tags: tuple[str, ...] = ()
     channel: Channel | None = None
     hops: int = 0  # How many agents have passed the message on.
+    timezone: str | None = None  # The write's time is shown in this zone, and not in the agent's.
     # A turn that reads the write runs the `approved` call, unless its approval has been withdrawn.
     approved: ToolCall | None = None
     approval_id: str | None = None

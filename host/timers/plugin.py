@@ -10,6 +10,7 @@ def schedules(context: PluginContext) -> Parts:
     by_name = {}
     for name, config in context.config.schedules.items():
         context.intake.check_trigger("schedules", name, config.agent)
+        config = config.for_agent_in(context.intake.agent(config.agent).timezone)
         by_name[name] = Schedule(
             name, config, context.intake, context.writer, context.reader, context.mode, context.now
         )
@@ -24,9 +25,12 @@ def schedules(context: PluginContext) -> Parts:
 
 
 def reminders(context: PluginContext) -> Parts:
-    agents = [name for name, agent in context.config.agents.items() if agent.reminders]
-    if not agents:
+    agents = context.config.agents
+    if not any(agent.reminders for agent in agents.values()):
         return Parts()
-    actor = Reminders(context.intake, context.writer, context.reader, context.signals, context.now)
-    tools = dict.fromkeys(agents, actor.tools())
+    zones = {name: agent.timezone for name, agent in agents.items()}
+    actor = Reminders(
+        context.intake, context.writer, context.reader, context.signals, context.now, zones
+    )
+    tools = {name: actor.tools(agent.timezone) for name, agent in agents.items() if agent.reminders}
     return Parts(services=[Service("reminders", actor.run)], tools=tools)

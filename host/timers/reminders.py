@@ -1,14 +1,14 @@
 """Reminders: the tools with which an agent sets them, and the actor that sends them back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 import attrs
 
-from tarry.messages.codec import iso_time
 from tarry.messages.history import Message, Text
 from tarry.messages.work import Reminder
-from tarry.messages.writes import AT_ONCE, Write
+from tarry.messages.writes import AT_ONCE, Write, agent_of
+from tarry.messages.zones import iso_time_in, zone_named
 from tarry.plugin import (
     Intake,
     Invocation,
@@ -38,10 +38,15 @@ class Reminders:
     _reader: Reader
     _signals: Signals
     _now: Callable[[], float]
+    _zones: Mapping[str, str]  # This has each agent's time zone.
 
-    def tools(self) -> list[Tool]:
+    def tools(self, zone: str) -> list[Tool]:
+        """The tools for an agent in this time zone."""
+        setter = function_tool(self.set_reminder)
+        description = f"{setter.spec.description} Without an offset, it is a time in {zone}."
+        spec = attrs.evolve(setter.spec, description=description)
         return [
-            attrs.evolve(function_tool(self.set_reminder), atomic=True),
+            attrs.evolve(setter, spec=spec, atomic=True),
             attrs.evolve(function_tool(self.list_reminders), atomic=True, idempotent=True),
             attrs.evolve(function_tool(self.cancel_reminder), atomic=True),
         ]
@@ -55,28 +60,30 @@ class Reminders:
     ) -> ToolOutput:
         """Have a message sent to yourself later, which wakes you. It survives restarts.
 
-        Give either in_seconds, or at: an ISO 8601 time with its offset from UTC.
+        Give either in_seconds, or at: an ISO 8601 time.
         """
-        now = self._now()
+        now, address = self._now(), invocation.address
         if (in_seconds is None) == (at is None):
             return ToolOutput.error("Give either in_seconds or at.")
         if at and at.tzinfo is None:
-            return ToolOutput.error("at needs its offset from UTC, such as Z or +02:00.")
+            at = at.replace(tzinfo=zone_named(self._zone_of(address)))
         due = at.timestamp() if at else now + (in_seconds or 0)
         if not now < due <= now + FURTHEST_SECONDS:
-            return ToolOutput.error(f"Give a time in the next ten years. It is {iso_time(now)}.")
+            shown = self._time_at(address, now)
+            return ToolOutput.error(f"Give a time in the next ten years. It is {shown}.")
         if not text.strip() or len(text) > TEXT_CHARS:
             return ToolOutput.error(f"text must have from 1 to {TEXT_CHARS} characters.")
         if len(await self._pending(invocation)) >= PER_ADDRESS:
             return ToolOutput.error(f"You have {PER_ADDRESS} reminders already. Cancel one first.")
-        id, address = self._intake.new_id(), invocation.address
+        id = self._intake.new_id()
         reminder = Reminder(id, address, due, text, invocation.channel, invocation.hops)
-        answer = f"Reminder {id} is set for {iso_time(due)}."
+        answer = f"Reminder {id} is set for {self._time_at(address, due)}."
         return ToolOutput.of(answer, timers.SetReminder(reminder, 0.0 if at else now))
 
     async def list_reminders(self, invocation: Invocation) -> str:
         """List your reminders that are still to come."""
-        lines = [f"{r.id} {iso_time(r.due)} {r.text}" for r in await self._pending(invocation)]
+        pending = await self._pending(invocation)
+        lines = [f"{r.id} {self._time_at(r.address, r.due)} {r.text}" for r in pending]
         return "\n".join(lines) or "You have no reminders."
 
     async def cancel_reminder(self, invocation: Invocation, id: str) -> ToolOutput:
@@ -88,6 +95,12 @@ class Reminders:
 
     async def run(self) -> None:
         await self._signals.watch(timers.SIGNAL, self._send_due)
+
+    def _zone_of(self, address: str) -> str:
+        return self._zones.get(agent_of(address), "UTC")
+
+    def _time_at(self, address: str, seconds: float) -> str:
+        return iso_time_in(seconds, self._zone_of(address))
 
     async def _pending(self, invocation: Invocation) -> list[Reminder]:
         return await self._reader.read(timers.reminders_of, invocation.address)
@@ -105,7 +118,8 @@ class Reminders:
         """If this host's config lacks the agent, the write waits for a host that has it."""
         address = reminder.address
         late = self._now() - reminder.due > LATE_SECONDS
-        heading = f"Late reminder, due at {iso_time(reminder.due)}" if late else "Reminder"
+        when = self._time_at(address, reminder.due)
+        heading = f"Late reminder, due at {when}" if late else "Reminder"
         message = Message(
             "user",
             (Text(f"[{heading}] {reminder.text}"),),

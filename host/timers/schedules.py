@@ -10,6 +10,7 @@ from tarry.messages.config.triggers import ScheduleConfig
 from tarry.messages.history import Message, Text
 from tarry.messages.work import NextRun, Upcoming
 from tarry.messages.writes import Keyed, Write
+from tarry.messages.zones import iso_time_in
 from tarry.plugin import CLOCK_SECONDS, Intake, ModeControl, Reader, Writer, subject_name
 from tarry.store.timers import Advance, is_too_far_ahead, next_run
 
@@ -53,9 +54,13 @@ class Schedule:
     def _write(self, due: float, late: bool) -> Write:
         """Under a key, so that runs do not pile up for an agent that is busy or stuck."""
         source, text = f"schedule:{self.name}", self.config.text
+        agents_zone = self._intake.agent(self.config.agent).timezone
+        zone = self.config.timezone or agents_zone
         if late:
-            text = f"[Late: due at {iso_time(due)}. It stands for every run missed since.]\n{text}"
-        message = Message("user", (Text(text),), self.name, source, ("late",) if late else ())
+            when = iso_time_in(due, zone)
+            text = f"[Late: due at {when}. It stands for every run missed since.]\n{text}"
+        tags, own_zone = ("late",) if late else (), None if zone == agents_zone else zone
+        message = Message("user", (Text(text),), self.name, source, tags, timezone=own_zone)
         keyed = Keyed(subject_name(source, "run"), initial=True)
         write_id = f"{source}:{iso_time(due)}"
         return self._intake.write(self.config.agent, message, id=write_id, keyed=keyed)

@@ -14,6 +14,7 @@ from tarry.messages import json
 from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
+from tarry.messages.zones import zone_named
 
 # The host sets these request options itself. Each maps to the agent's key to use instead, if any.
 _RESERVED_OPTIONS = {
@@ -161,9 +162,10 @@ class AgentConfig:
     stream_total_seconds: float = attrs.field(default=1_200.0, validator=_SECONDS)
 
     system: str = ""
+    timezone: str = "UTC"  # The agent is shown times in this zone, and sets reminders in it.
     context_tokens: int = attrs.field(default=128_000, validator=_COUNT)
     max_output_tokens: int | None = attrs.field(default=None, validator=_at_least(1))
-    images: bool = True  # If this is false, the model sees a marker in place of each image.
+    images: bool = True  # If this is false, the model sees a marker in place of each image or PDF.
 
     # Each tool is "module:function". Code may also give the function itself, or a `SchemaTool`.
     tools: Sequence[str | ToolFunction | SchemaToolLike] = ()
@@ -193,6 +195,7 @@ class AgentConfig:
     max_awake: int = attrs.field(default=2_000, validator=_COUNT)
 
     def __attrs_post_init__(self) -> None:
+        zone_named(self.timezone)
         if self.max_output_tokens and self.max_output_tokens >= self.context_tokens:
             raise ConfigError("max_output_tokens must be less than context_tokens, which holds it")
         for key, model in (("api", self.model), ("fallback_api", self.fallback_model)):

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 import attrs
@@ -11,6 +11,7 @@ from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 from tarry.messages.limits import MIB, REQUEST_BYTES
+from tarry.messages.zones import zone_named
 
 _SHORTEST_INTERVAL_SECONDS = 0.1
 _CRON_NAMES = {
@@ -65,7 +66,7 @@ class ScheduleConfig:
     agent: str
     text: str
     cron: str | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None  # Without one, the schedule follows its agent's.
     every_seconds: float | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -77,13 +78,21 @@ class ScheduleConfig:
             self.next_after(0.0)
         elif not _SHORTEST_INTERVAL_SECONDS <= self.every_seconds < math.inf:
             raise ConfigError(f"every_seconds must be at least {_SHORTEST_INTERVAL_SECONDS}")
-        elif self.timezone != "UTC":
+        elif self.timezone not in (None, "UTC"):
             raise ConfigError("timezone goes with cron; every_seconds counts elapsed time")
 
     @property
     def rhythm(self) -> str:
         """The schedule's timing as text. The store keeps it, to notice when the timing changes."""
-        return f"{self.cron} {self.timezone}" if self.cron else f"every {self.every_seconds:.12g} s"
+        return f"{self.cron} {self._zone}" if self.cron else f"every {self.every_seconds:.12g} s"
+
+    @property
+    def _zone(self) -> str:
+        return "UTC" if self.timezone is None else self.timezone
+
+    def for_agent_in(self, zone: str) -> "ScheduleConfig":
+        """The schedule as it runs for an agent that has this time zone."""
+        return attrs.evolve(self, timezone=zone) if self.cron and self.timezone is None else self
 
     def next_after(self, date: float, last_due: float | None = None) -> float:
         """The first run past `date`. An interval keeps in step with `last_due`."""
@@ -91,19 +100,13 @@ class ScheduleConfig:
             start = date if last_due is None else last_due
             due = start + every * ((date - start) // every + 1)
             return due if due > date else due + every  # Rounding may fall just short.
-        return _next_of_cron(self.cron or "", self.timezone, date)
+        return _next_of_cron(self.cron or "", self._zone, date)
 
 
 def _next_of_cron(cron: str, timezone: str, date: float) -> float:
-    from zoneinfo import ZoneInfo
-
     from cronsim import CronSim, CronSimError
 
-    try:
-        start = datetime.fromtimestamp(date, UTC).astimezone(ZoneInfo(timezone))
-    except (LookupError, ValueError, OSError):
-        problem = f'timezone must be a name such as "Europe/Berlin", not {timezone!r}'
-        raise ConfigError(problem) from None
+    start = datetime.fromtimestamp(date, zone_named(timezone))
     fields = _CRON_NAMES.get(cron.strip().lower(), cron)
     # With a sixth field, for seconds, cronsim would skip or repeat a run when the clocks change.
     if len(fields.split()) != 5:

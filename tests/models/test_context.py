@@ -141,7 +141,7 @@ async def test_an_oversized_write_can_be_paged_through_to_its_end(world, autojum
     async with small(world) as host:
         await host.ask("a", whole)
         pages = [entry.text for entry in await host.history("a") if entry.role == "tool"]
-    start = world.fake.requests[0].messages[0]["content"].rpartition("\n[")[0]
+    start = world.fake.requests[0].messages[0]["content"].partition("\n")[2].rpartition("\n[")[0]
     assert start + "".join(page.partition("\n[To read on")[0] for page in pages) == whole
 
 

@@ -1,8 +1,9 @@
 """Keeping other people's text from passing for the host's own words.
 
-The host speaks to a model in square brackets: `[2027-01-02 18:00 UTC, from "ada"]` above a write,
-and `[from the host]` above a notice. Where a sender or a tool writes something of that form, the
-model sees `[untrusted: ` in the place of its opening bracket. All other text stays as it is.
+The host speaks to a model in square brackets: `[2027-01-02 18:00 UTC, Saturday, from "ada"]` above
+a write, and `[from the host]` above a notice. Where a sender or a tool writes something of that
+form, the model sees `[untrusted: ` in the place of its opening bracket. All other text stays as it
+is.
 
 A look-alike is marked wherever it stands, and not only at the start of a line, because excerpts,
 search hits and transcripts break lines in other places. A model reads past spacing, case,
@@ -22,8 +23,15 @@ MARK = "[untrusted: "
 _BRACKETED = re.compile(r"[\[［【〔〖〚⟦⁅❲﹇]([^\[［【〔〖〚⟦⁅❲﹇\]］】〕〗〛⟧⁆❳﹈]{12,})")
 _HOSTS_WORDS = re.compile(
     r"""
-      \d{4}\W\d\d?\W\d\d?t?\d\d?\W\d\dutc(\W|$)        # The time, as a header gives it.
-    | \d+\W\d\d?\W?\d[^,"]{0,30},(from|via|inchannel|waited)  # Any time, and then a fact.
+      ((mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},?)?     # A weekday may be put first.
+      ( \d{4}\W\d\d?\W\d\d?t?\d\d?\W\d\d               # The time, as a header gives it,
+        ( utc(\W|$)                                    # in UTC
+        | [a-z][\w/+-]{1,40}\(utc                      # or in another zone,
+        | (africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific)/
+        )
+      | \d+\W\d\d?\W?\d[^,"]{0,60},                    # or any time, and then a fact.
+        (from|via|inchannel|waited|(mon|tues|wednes|thurs|fri|satur|sun)day|[a-z]{3},(from|via))
+      )
     | fromthehost(\W|$)
     | from["'“”‘’„«]
     | via"?(server|webhook|schedule|agent):

@@ -5,15 +5,18 @@ same from one call to the next, and across restarts, until the view changes.
 """
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import lru_cache
 
 import attrs
 
 from tarry.actors.agent.context import lookalikes
 from tarry.messages import json, limits
 from tarry.messages.config.agent import AgentConfig
+from tarry.messages.errors import ConfigError
 from tarry.messages.history import Block, Entry, Image, Message, Text, Thinking, ToolCall, View
 from tarry.messages.text import printable
+from tarry.messages.zones import zone_named
 
 BYTES_PER_TOKEN = 3  # Prose has about four. The provider's own counts correct it where it is low.
 ENTRY_TOKENS = 10  # A message's role and framing take this many.
@@ -33,6 +36,8 @@ _NOTICE_HEADER = "[from the host]"
 _UNMARKED_ROLES = ("assistant", "summary")
 _PLAIN_SOURCE = re.compile(r"[\w.:/@#-]+", re.ASCII)
 _LATE_SECONDS = 5
+# The locale, which `strftime` follows, may differ after a restart.
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
@@ -71,8 +76,19 @@ def whole_text(message: Message) -> str:
     return visible("\n".join(lines))
 
 
-def minute(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+def minute(seconds: float, zone: str = "UTC") -> str:
+    time = datetime.fromtimestamp(seconds, zone_named(zone)).isoformat(" ", "minutes")
+    local, offset = time[:-6], time[-6:]
+    return f"{local} UTC" if zone == "UTC" else f"{local} {zone} (UTC{offset})"
+
+
+@lru_cache(maxsize=4_096)
+def _minute_and_weekday(minutes: float, zone: str) -> str:
+    try:
+        weekday = datetime.fromtimestamp(minutes * 60, zone_named(zone)).weekday()
+    except ConfigError:  # The host that stored the write had a newer list of zones.
+        return _minute_and_weekday(minutes, "UTC")
+    return f"{minute(minutes * 60, zone)}, {_WEEKDAYS[weekday]}"
 
 
 def origin_of(message: Message, name_chars: int = limits.SENDER_CHARS) -> list[str]:
@@ -86,7 +102,7 @@ def origin_of(message: Message, name_chars: int = limits.SENDER_CHARS) -> list[s
     return facts
 
 
-def header_of(entry: Entry) -> str:
+def header_of(entry: Entry, zone: str = "UTC") -> str:
     """Names are quoted, so that none can pass for the host's own words."""
     message = entry.message
     facts = origin_of(message)
@@ -99,9 +115,8 @@ def header_of(entry: Entry) -> str:
     if (late := entry.late_seconds) >= _LATE_SECONDS:
         size, unit = next((size, unit) for size, unit in _UNITS if late >= 2 * size)
         facts.append(f"waited {late / size:.0f} {unit} to be read")
-    if not facts and entry.wakes:
-        return ""
-    return f"[{', '.join([minute(entry.at), *facts])}]"
+    when = _minute_and_weekday(entry.at // 60, message.timezone or zone)
+    return f"[{when}, {', '.join(facts)}]" if facts else f"[{when}]"
 
 
 def _quoted(name: str, most_chars: int = limits.SENDER_CHARS) -> str:
@@ -152,7 +167,10 @@ class Presenter:
 
     def show(self, entry: Entry) -> PromptEntry:
         seq, message, view = entry.seq, entry.message, self.view
-        header = header_of(entry) if entry.write_id else _NOTICE_HEADER * (message.role == "notice")
+        if entry.write_id:
+            header = header_of(entry, self.config.timezone)
+        else:
+            header = _NOTICE_HEADER * (message.role == "notice")
         most, framing = int(self.history_budget * ENTRY_SHARE), ENTRY_TOKENS
         if seq in view.masked:
             message, header = masked(seq, message), ""
