@@ -3,9 +3,8 @@
 import hashlib
 import re
 
-import httpx2
-
-from tests.models.fakes.base import NAME, Fake, Pause, pieces, require
+from tests.models.fakes.base import IMAGE_URL, NAME, Fake, Pause, pieces, require
+from tests.models.fakes.openai_rules import check_functions, check_keys, check_one_of, error_body
 from tests.models.fakes.script import Call, Think
 
 FIELDS = """access_programs background background_options context_management conversation image
@@ -31,39 +30,24 @@ PARTS = {
 INCOMPLETE = ("max_output_tokens", "max_messages", "content_filter", "reasoning_deadline_exceeded")
 
 
-def check_keys(value, where, required, optional):
-    for key in required.split():
-        message = f"Missing required parameter: '{where}{key}'."
-        require(key in value, message, code="missing_required_parameter", param=where + key)
-    for key in value.keys() - {*required.split(), *optional.split()}:
-        require(
-            False,
-            f"Unknown parameter: '{where}{key}'.",
-            code="unknown_parameter",
-            param=where + key,
-        )
-
-
-def check_one_of(value, choices, param):
-    message = f"Invalid value: '{value}'. Supported values are: {', '.join(map(repr, choices))}."
-    require(value in choices, message, code="invalid_value", param=param)
-
-
-def encrypt(model, item_id):
-    return "gAAAAA" + hashlib.sha256(f"{model} {item_id}".encode()).hexdigest()
+def encrypt(url, model, item_id):
+    return "gAAAAA" + hashlib.sha256(f"{url} {model} {item_id}".encode()).hexdigest()
 
 
 class Responses(Fake):
-    """A `Say.stop` that is no reason for an incomplete response makes a failed one.
+    """The Responses API.
 
-    The exception is "refusal", with which the text comes as a part of that type.
+    With the `Say.stop` "refusal", the text comes as a part of that type. Any other that is no
+    reason for an incomplete response is the code of a failed one.
     """
 
-    provider, api, path = "openai", "responses", "/v1/responses"
+    api, route = "responses", "/responses"
+    too_long_code = "context_length_exceeded"
     too_long = (
         "Your input exceeds the context window of this model. "
         "Please adjust your input and try again."
     )
+    # The SDK has no type for this event, so it also shows that unknown events are skipped.
     filler = {"type": "keepalive", "sequence_number": 0}  # noqa: RUF012
     overloaded = {  # noqa: RUF012
         "type": "error",
@@ -73,19 +57,12 @@ class Responses(Fake):
         "sequence_number": 0,
     }
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **where):
+        super().__init__(**where)
         self.answers = 0
 
-    def refuse(self, refusal):
-        kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
-        error = {
-            "message": refusal.message,
-            "type": kind,
-            "param": refusal.param,
-            "code": refusal.code,
-        }
-        return httpx2.Response(refusal.status, json={"error": error}, headers=refusal.headers)
+    def error_body(self, refusal):
+        return error_body(refusal)
 
     def check(self, request, headers):
         body = request.body
@@ -102,6 +79,10 @@ class Responses(Fake):
             check_keys(tool, f"tools[{index}].", "type name parameters", "description strict")
             # The real API makes every parameter required where `strict` is left out.
             require("strict" in tool, "This fake wants each tool to say whether it is `strict`.")
+        check_functions(body.get("tools", ()), "tools[{}].parameters")
+        self.check_items(body)
+
+    def check_items(self, body):
         items, open_calls, seen = body["input"], set(), set()
         for index, item in enumerate(items):
             kind, where = item.get("type", "message"), f"input[{index}]"
@@ -151,7 +132,7 @@ class Responses(Fake):
     def check_reasoning(self, body, item, following):
         item_id = item.get("id")
         require(
-            item.get("encrypted_content") == encrypt(body["model"], item_id),
+            item.get("encrypted_content") == encrypt(self.url, body["model"], item_id),
             f"The encrypted content for item {item_id} could not be verified.",
             code="invalid_encrypted_content",
         )
@@ -184,7 +165,7 @@ class Responses(Fake):
             check_keys(part, f"{here}.", *PARTS[part["type"]])
             if part["type"] == "input_image":
                 require(
-                    re.match("data:image/(jpeg|png|gif|webp);base64,", str(part["image_url"])),
+                    IMAGE_URL.match(str(part["image_url"])),
                     "The image data you provided does not represent a valid image.",
                     code="invalid_value",
                     param="input",
@@ -229,7 +210,7 @@ class Responses(Fake):
             if isinstance(part, Call):
                 begun, inner, item = call_events(part, suffix, status)
             elif isinstance(part, Think):
-                begun, inner, item = reasoning_events(part, suffix, model)
+                begun, inner, item = reasoning_events(part, suffix, self.url, model)
             else:
                 begun, inner, item = message_events(part, suffix, status, stop == "refusal")
             place = {"output_index": index, "item_id": item["id"]}
@@ -273,7 +254,7 @@ def call_events(call, suffix, status):
     return begun, events, item | {"arguments": call.text, "status": status}
 
 
-def reasoning_events(think, suffix, model):
+def reasoning_events(think, suffix, url, model):
     item = {"type": "reasoning", "id": f"rs_{suffix}"}
     part, kind = {"type": "summary_text", "text": think.text}, "response.reasoning_summary"
     events = [
@@ -283,7 +264,7 @@ def reasoning_events(think, suffix, model):
         {"type": f"{kind}_part.done", "part": part},
     ]
     events = [event | {"summary_index": 0} for event in events]
-    secret = encrypt(model, item["id"])
+    secret = encrypt(url, model, item["id"])
     # The SDK warns that the encrypted content may be incomplete when the item begins.
     begun = item | {"summary": [], "encrypted_content": secret[:20]}
     pause = [Pause(think.seconds)] if think.seconds else []
