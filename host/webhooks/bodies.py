@@ -1,17 +1,20 @@
 """Reading a delivery's body, and recognizing Alertmanager's."""
 
 import email.message
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
 import attrs
 
 from tarry.messages import json
-from tarry.messages.errors import InvalidInputError
-from tarry.messages.text import clean_json, parse_json
+from tarry.messages.errors import InvalidInputError, TooLargeError
+from tarry.messages.text import clean, clean_json, parse_json
 
 _MOST_FORM_FIELDS = 10_000
+GZIP_START = b"\x1f\x8b"  # No UTF-8 text starts with these bytes.
+_MOST_GZIP_MEMBERS = 16  # Each member costs a copy of all that follows it.
 
 
 @attrs.frozen
@@ -46,8 +49,44 @@ def alert_group(value: Any) -> AlertGroup | None:
     return None
 
 
-def read_body(content_type: str, data: bytes) -> Body:
-    """Read JSON, a form or plain text. Raises `InvalidInputError`, naming the cause."""
+def gunzip(data: bytes, most_bytes: int) -> bytes:
+    """Unpack a body, and stop as soon as it passes the limit. Raises `InvalidInputError`."""
+    body = b""
+    for _ in range(_MOST_GZIP_MEMBERS):
+        member = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+        try:
+            body += member.decompress(data, most_bytes + 1 - len(body))
+        except zlib.error as error:
+            raise InvalidInputError(f"the gzip body is broken ({error})") from None
+        if len(body) > most_bytes:
+            raise TooLargeError(f"the unpacked body is larger than the limit of {most_bytes} bytes")
+        if not member.eof:
+            raise InvalidInputError("the gzip body is cut short")
+        if not (data := member.unused_data):
+            return body
+    raise InvalidInputError(f"the gzip body has more than {_MOST_GZIP_MEMBERS} members")
+
+
+def read_body(headers: Mapping[str, str], data: bytes) -> Body:
+    """Read JSON, a form or plain text. Raises `InvalidInputError`, naming the cause.
+
+    `Content-Encoding` only explains a body that cannot be read. A web server in front of the host
+    may unpack a body and leave that header, and some senders put a character set in it.
+    """
+    try:
+        return _read_by_type(headers.get("content-type", ""), data)
+    except InvalidInputError as error:
+        encoding = clean(headers.get("content-encoding", "")[:40]).strip().lower()
+        if encoding in ("", "identity", "utf-8"):
+            raise
+        if encoding in ("gzip", "x-gzip"):
+            raise InvalidInputError(f"the body is marked as gzip but is not, and {error}") from None
+        raise InvalidInputError(
+            f"Content-Encoding {encoding!r} is not supported, so send the body as it is or as gzip"
+        ) from None
+
+
+def _read_by_type(content_type: str, data: bytes) -> Body:
     kind = content_type.partition(";")[0].strip().lower()
     try:
         if kind == "multipart/form-data":

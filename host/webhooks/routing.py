@@ -104,16 +104,17 @@ class DeliveryRouter:
     def route(self, headers: Mapping[str, str], data: bytes) -> Routed | Filtered | Unroutable:
         """Route a delivery whose headers are named in lower case. Raises `InvalidInputError`."""
         config, source = self._config, self._source
-        body = read_body(headers.get("content-type", ""), data)
-        event = clean(headers.get("x-github-event", ""))[:_NAME_CHARS]
-        shown = {k: v for k, v in headers.items() if k not in schemes.PROOF_HEADERS}
+        body = read_body(headers, data)
+        event = clean(schemes.event_name(config, headers, body.value))[:_NAME_CHARS]
+        proofs = schemes.PROOF_HEADERS[config.scheme]
+        shown = {k: v for k, v in headers.items() if k not in proofs}
         variables = {"body": body.value, "headers": shown, "event": event}
         rendering = _Rendering(self._templates, variables)
         if rendering.render("filter", bool) is False:
             return Filtered()
         address = rendering.render("address", self._address) or config.agent
         rendered_id = rendering.render("delivery_id", str.strip)
-        given_id = rendered_id or schemes.delivery_id(config, headers)
+        given_id = rendered_id or schemes.delivery_id(config, headers, body.value)
         for guard in ("filter", "address"):
             if guard in rendering.failures:
                 return Unroutable(guard, rendering.failures[guard], given_id, body)

@@ -4,19 +4,30 @@ import hmac
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import Any, assert_never
 
 from tarry.messages.config.triggers import WebhookConfig
 from tarry.messages.errors import TarryError
 from tarry.messages.text import clean
 
 TOLERANCE_SECONDS = 5 * 60
-PROOF_HEADERS = ("authorization", "x-hub-signature", "x-hub-signature-256", "webhook-signature")
+_COMMON_PROOFS = ("authorization", "x-hub-signature", "x-hub-signature-256", "webhook-signature")
+# Templates do not see these headers.
+PROOF_HEADERS = {
+    "github": _COMMON_PROOFS,
+    "standard": (*_COMMON_PROOFS, "svix-signature"),
+    "bearer": _COMMON_PROOFS,
+    "gitlab": (*_COMMON_PROOFS, "x-gitlab-token"),
+    "stripe": (*_COMMON_PROOFS, "stripe-signature"),
+}
 _SECRET_HEADER = re.compile("authorization|cookie|signature|token|secret|password|api-?key")
 # `X-Request-Id` is left out, because a proxy sets it anew for each attempt.
 _ID_HEADERS = {
     "github": ("x-github-delivery",),
-    "standard": ("webhook-id",),
+    "standard": ("webhook-id", "svix-id"),
     "bearer": ("idempotency-key", "webhook-id", "x-github-delivery", "x-delivery-id"),
+    # `X-Gitlab-Event-UUID` is left out, because an event shares it with those that it sets off.
+    "gitlab": ("idempotency-key", "webhook-id"),
 }
 
 
@@ -37,38 +48,90 @@ def _required_header(headers: Mapping[str, str], name: str) -> str:
     return value
 
 
+def _standard_headers(headers: Mapping[str, str]) -> tuple[str, str, str]:
+    """Give the id, timestamp and signatures, under Svix's names or those of Standard Webhooks.
+
+    The id picks the names for all three, so the id that marks a repeat is the one that is signed.
+    """
+    prefix = "svix" if not headers.get("webhook-id") and "svix-id" in headers else "webhook"
+    return (
+        _required_header(headers, f"{prefix}-id"),
+        _required_header(headers, f"{prefix}-timestamp"),
+        _required_header(headers, f"{prefix}-signature"),
+    )
+
+
+def _stripe_header(headers: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Give the timestamp and the signatures in a header such as `t=1492774577,v1=5257…`."""
+    fields: dict[str, list[str]] = {}
+    for field in _required_header(headers, "Stripe-Signature").split(","):
+        name, _, value = field.strip().partition("=")
+        fields.setdefault(name, []).append(value)
+    if "t" not in fields or "v1" not in fields:
+        raise UnauthorizedError("Stripe-Signature must have a timestamp (t) and a signature (v1).")
+    return fields["t"][0], fields["v1"]
+
+
+def _check_age(sent: str, now: float) -> None:
+    if not re.fullmatch("[0-9]{1,12}", sent) or abs(now - int(sent)) > TOLERANCE_SECONDS:
+        raise UnauthorizedError("The timestamp is not within 5 minutes of the host's clock.")
+
+
 def check_headers(config: WebhookConfig, headers: Mapping[str, str], now: float) -> None:
     """Check all that can be checked without the body. The headers' names are in lower case."""
-    if config.scheme == "github":
-        _required_header(headers, "X-Hub-Signature-256")
-    elif config.scheme == "bearer":
-        kind, _, token = _required_header(headers, "Authorization").partition(" ")
-        if kind.lower() != "bearer" or not hmac.compare_digest(_bytes(token.strip()), config.key):
-            raise UnauthorizedError("The bearer token is not this webhook's secret.")
-    else:
-        _required_header(headers, "webhook-id")
-        _required_header(headers, "webhook-signature")
-        sent = _required_header(headers, "webhook-timestamp")
-        if not re.fullmatch("[0-9]{1,12}", sent) or abs(now - int(sent)) > TOLERANCE_SECONDS:
-            raise UnauthorizedError(
-                "webhook-timestamp is not within 5 minutes of the host's clock."
-            )
+    match config.scheme:
+        case "github":
+            _required_header(headers, "X-Hub-Signature-256")
+        case "bearer":
+            kind, _, token = _required_header(headers, "Authorization").partition(" ")
+            if kind.lower() != "bearer" or not _is_secret(config, token.strip()):
+                raise UnauthorizedError("The bearer token is not this webhook's secret.")
+        case "gitlab":
+            if not _is_secret(config, _required_header(headers, "X-Gitlab-Token")):
+                raise UnauthorizedError("X-Gitlab-Token is not this webhook's secret.")
+        case "standard":
+            _, sent, _ = _standard_headers(headers)
+            _check_age(sent, now)
+        case "stripe":
+            sent, _ = _stripe_header(headers)
+            _check_age(sent, now)
+        case _:
+            assert_never(config.scheme)
+
+
+def _is_secret(config: WebhookConfig, token: str) -> bool:
+    return hmac.compare_digest(_bytes(token), config.key)
+
+
+def is_signed(config: WebhookConfig, headers: Mapping[str, str], body: bytes) -> bool:
+    """Say whether `body` is what the sender signed. A scheme with a token takes any body.
+
+    A sender that is rotating its keys gives a signature for each, and one match is enough.
+    """
+
+    def sign(*parts: bytes) -> bytes:
+        return hmac.digest(config.key, b".".join(parts), "sha256")
+
+    match config.scheme:
+        case "bearer" | "gitlab":
+            return True
+        case "github":
+            expected = b"sha256=" + sign(body).hex().encode()
+            given = [_required_header(headers, "X-Hub-Signature-256").lower()]
+        case "standard":
+            id, sent, signatures = _standard_headers(headers)
+            expected = b"v1," + b64encode(sign(_bytes(id), _bytes(sent), body))
+            given = signatures.split()
+        case "stripe":
+            sent, given = _stripe_header(headers)
+            expected = sign(_bytes(sent), body).hex().encode()
+        case _:
+            assert_never(config.scheme)
+    return any(hmac.compare_digest(_bytes(signature), expected) for signature in given)
 
 
 def check_signature(config: WebhookConfig, headers: Mapping[str, str], body: bytes) -> None:
-    if config.scheme == "github":
-        expected = b"sha256=" + hmac.digest(config.key, body, "sha256").hex().encode()
-        given = [_required_header(headers, "X-Hub-Signature-256").lower()]
-    elif config.scheme == "standard":
-        signed = [
-            _bytes(_required_header(headers, name)) for name in ("webhook-id", "webhook-timestamp")
-        ]
-        expected = b"v1," + b64encode(hmac.digest(config.key, b".".join([*signed, body]), "sha256"))
-        # A sender that is rotating its keys gives a signature for each.
-        given = _required_header(headers, "webhook-signature").split()
-    else:
-        return
-    if not any(hmac.compare_digest(_bytes(signature), expected) for signature in given):
+    if not is_signed(config, headers, body):
         raise UnauthorizedError("The signature does not match the body and this webhook's secret.")
 
 
@@ -82,5 +145,18 @@ def without_secrets(config: WebhookConfig, headers: Mapping[str, str]) -> dict[s
     }
 
 
-def delivery_id(config: WebhookConfig, headers: Mapping[str, str]) -> str | None:
+def _text_field(body: Any, name: str) -> str:
+    value = body.get(name) if isinstance(body, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def delivery_id(config: WebhookConfig, headers: Mapping[str, str], body: Any) -> str | None:
+    if config.scheme == "stripe":
+        return _text_field(body, "id") or None
     return next(filter(None, map(headers.get, _ID_HEADERS[config.scheme])), None)
+
+
+def event_name(config: WebhookConfig, headers: Mapping[str, str], body: Any) -> str:
+    if config.scheme == "stripe":
+        return _text_field(body, "type")
+    return headers.get("x-gitlab-event" if config.scheme == "gitlab" else "x-github-event", "")

@@ -21,12 +21,14 @@ from tarry.messages.writes import Receipt, agent_of
 from tarry.plugin import Alerts, Intake, StartJob, Writer
 from tarry.store.unrouted import Keep
 from tarry.webhooks import schemes
+from tarry.webhooks.bodies import GZIP_START, gunzip
 from tarry.webhooks.routing import DeliveryRouter, Filtered, Routed, Unroutable, digest
 from tarry.webhooks.unrouted import UnroutedDeliveries
 
 T = TypeVar("T")
 
 _INLINE_BYTES = 128 << 10  # A larger body is checked and read on a thread.
+_UNPACKED_AT_ONCE = 2  # A small body may unpack to a large one before its sender is known.
 _ALERT_SECONDS = 15 * 60
 _PREVIEW_CHARS = 200
 _ID_CHARS = 16  # An unrouted delivery's id is short, because people type it.
@@ -60,6 +62,7 @@ class Webhook:
         self._start_job = start_job
         self._now = now
         self._quiet_until: dict[str, float] = {}
+        self._unpacking = trio.Semaphore(_UNPACKED_AT_ONCE)
 
     def check_headers(self, headers: Mapping[str, str]) -> None:
         """Refuse what can be refused before a body is read. Names must be in lower case."""
@@ -76,7 +79,15 @@ class Webhook:
         self.check_headers(headers)
         if len(body) > (limit := self.config.max_body_bytes):
             raise TooLargeError(f"the body is larger than the limit of {limit} bytes")
-        outcome = await self._work_on(len(body), partial(self._check_and_route, headers, body))
+        if body.startswith(GZIP_START):
+            headers.pop("content-encoding", None)
+            async with self._unpacking:
+                unpacking = self._start_job(partial(self._check_and_unpack, headers, body))
+                body = await unpacking.wait_result()
+            route = partial(self._router.route, headers, body)
+        else:
+            route = partial(self._check_and_route, headers, body)
+        outcome = await self._work_on(len(body), route)
         match outcome:
             case Filtered():
                 return None
@@ -131,6 +142,13 @@ class Webhook:
         if size <= _INLINE_BYTES:
             return work()
         return await self._start_job(work).wait_result()
+
+    def _check_and_unpack(self, headers: Mapping[str, str], packed: bytes) -> bytes:
+        """Some senders sign the bytes that they send, and others compress what they have signed."""
+        body = gunzip(packed, self.config.max_body_bytes)
+        if not schemes.is_signed(self.config, headers, packed):
+            schemes.check_signature(self.config, headers, body)
+        return body
 
     def _check_and_route(
         self, headers: Mapping[str, str], body: bytes

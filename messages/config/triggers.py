@@ -30,7 +30,7 @@ class WebhookConfig:
     """How one webhook's deliveries are authenticated, and turned into writes."""
 
     agent: str
-    scheme: Literal["github", "bearer", "standard"]
+    scheme: Literal["github", "bearer", "standard", "gitlab", "stripe"]
     secret: str = attrs.field(repr=False)
     filter: str | None = None  # `filter` is a Jinja expression. The next four are templates.
     address: str | None = None
