@@ -150,7 +150,7 @@ class Outbox:
         if destination is None:
             raise PostError("the agent no longer has a reply_url", 404)
         body, sent_chars = destination.next_body(item)
-        await self._platform.poster.post(destination.url, body, {"Idempotency-Key": body["id"]})
+        await self._platform.poster.post(destination.url, body, destination.headers(body["id"]))
         return sent_chars
 
     async def _publish(self, channel: Channel, item: Outgoing) -> None:

@@ -1,55 +1,34 @@
 """The body of a posted reply: Tarry's own, or what Slack's or Discord's incoming webhooks take."""
 
-import html
 import re
-from bisect import bisect_right
-from collections.abc import Callable
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import attrs
 
+from tarry.actors.outbox import slack
+from tarry.actors.outbox.parts import next_part
 from tarry.messages.work import Outgoing
 
 # Chats are recognised by their paths, so that a relay in front of either is recognised too.
 _SLACK_PATH = re.compile(r"/services/T\w*/B\w*/\w+/?$")
 _DISCORD_PATH = re.compile(r"/api(/v\d+)?/webhooks/\d+/[\w-]+(/slack)?/?$")
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
-# Slack pings only on `<!here>`, but chats that copy its API also do on the bare word.
-_BROADCAST = re.compile(r"@(?=(?:everyone|channel|here|all)\b)", re.IGNORECASE)
-_VISIBLE = re.compile(r"\S|\Z")
 SLACK_CHARS = 4_000
 DISCORD_CHARS = 2_000
 
 
-def _for_slack(text: str) -> str:
-    return _BROADCAST.sub("@\u200b", html.escape(text, quote=False))
+def is_discord(url: str) -> bool:
+    return bool(_DISCORD_PATH.search(urlsplit(url).path))
 
 
-def _part_end(text: str, start: int, limit: int, escape: Callable[[str], str]) -> int:
-    """Where the longest part that fits ends: after a line or a word, if one is near."""
+@cache
+def discord_headers() -> dict[str, str]:
+    """Discord may block a client that does not name itself in this form."""
+    from importlib.metadata import version
 
-    def size(end: int) -> int:
-        return (
-            len(escape(text[start:end]).encode("utf-16-le")) // 2
-        )  # No chat counts more than this.
-
-    ends = range(start + 1, min(len(text), start + limit) + 1)
-    end = start + bisect_right(ends, limit, key=size)
-    if end < len(text):
-        for separator in "\n ":
-            if (found := text.rfind(separator, (start + end) // 2, end)) >= 0:
-                return found + 1
-    return end
-
-
-def _next_part(text: str, start: int, limit: int, escape: Callable[[str], str]) -> tuple[str, int]:
-    """Both chats refuse a blank message, so no part is blank and no blank rest is left."""
-    end = _part_end(text, start, limit, escape)
-    found = _VISIBLE.search(text, start)
-    if found and end <= found.start() < len(text):
-        return _next_part(text, found.start(), limit, escape)
-    return escape(text[start:end]), end if text[end:].strip() else len(text)
+    return {"User-Agent": f"DiscordBot (tarry, {version('tarry')})"}
 
 
 @attrs.frozen
@@ -64,12 +43,14 @@ class ReplyUrl:
         parts = urlsplit(url)
         if format == "auto":
             is_slack = parts.hostname in _SLACK_HOSTS or _SLACK_PATH.search(parts.path)
-            is_discord = _DISCORD_PATH.search(parts.path)
-            format = "slack" if is_slack else "discord" if is_discord else "json"
+            format = "slack" if is_slack else "discord" if is_discord(url) else "json"
         if format == "discord":  # Unless told to wait, it says yes to a message that it drops.
             query = urlencode(dict(parse_qsl(parts.query)) | {"wait": "true"})
             url = parts._replace(path=parts.path.removesuffix("/slack"), query=query).geturl()
         return cls(url, format)
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Idempotency-Key": key} | (discord_headers() if self.format == "discord" else {})
 
     def next_body(self, item: Outgoing) -> tuple[dict[str, Any], int]:
         """What to post next, and how much of the text has been sent once that is delivered."""
@@ -82,9 +63,13 @@ class ReplyUrl:
         if item.ending != "replied":
             body["ending"] = item.ending
         if self.format == "slack":
-            text, end = _next_part(item.text, start, SLACK_CHARS, _for_slack)
+            part, end = next_part(item.text, start, SLACK_CHARS, slack.escape)
+            text = slack.escape(part)
+            # Whoever approves a call must see its arguments whole, and a link would hide its URL.
+            if not item.id.startswith("approval_") and (blocks := slack.blocks(part)):
+                body["blocks"] = blocks
         elif self.format == "discord":
-            text, end = _next_part(item.text, start, DISCORD_CHARS, str)
+            text, end = next_part(item.text, start, DISCORD_CHARS)
             body |= {"content": text, "allowed_mentions": {"parse": []}}
         else:
             text, end = item.text[start:], len(item.text)

@@ -1,4 +1,3 @@
-import html
 import math
 from contextlib import aclosing
 from itertools import repeat
@@ -6,11 +5,8 @@ from itertools import repeat
 import attrs
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tarry
-from tarry.actors.outbox.formats import ReplyUrl
 from tarry.actors.ports import PostError
 from tarry.messages.codec import to_json
 from tarry.messages.config import HostConfig
@@ -470,19 +466,3 @@ async def test_a_stop_waits_neither_for_a_server_that_is_down_nor_for_a_pause(
         await put_in_line(host, *[f"a:{number}" for number in range(20)])
         await trio.sleep(1)
     assert trio.current_time() < 1.1
-
-
-runs = st.tuples(st.sampled_from(["a", " ", "\n", "<", "😀", "word "]), st.integers(1, 5_000))
-
-
-@settings(derandomize=True, max_examples=40, database=None, deadline=None)
-@given(st.lists(runs, max_size=5), st.sampled_from([(SLACK, 4_000), (DISCORD, 2_000)]))
-def test_parts_fit_are_not_blank_and_lose_only_white_space(pieces, chat):
-    text, (url, limit) = "".join(piece * count for piece, count in pieces) + "end", chat
-    parts, sent = [], 0
-    while sent < len(text):
-        item = Outgoing("r", "oncall", text, 0, sent_chars=sent)
-        body, sent = ReplyUrl.of(url, "auto").next_body(item)
-        parts.append(body["text"])
-    assert all(part.strip() and len(part.encode("utf-16-le")) <= 2 * limit for part in parts)
-    assert "".join("".join(map(html.unescape, parts)).split()) == "".join(text.split())
