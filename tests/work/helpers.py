@@ -2,7 +2,7 @@ import hmac
 import json
 import math
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import attrs
@@ -91,12 +91,13 @@ def install_rollback(folder, record):
 
 
 class Chat(ThreadingHTTPServer):
-    """A real server on loopback, which answers every post with `status`."""
+    """A real server on loopback, which answers every post with `status` and `answer`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _ChatHandler)
         self.url = f"http://127.0.0.1:{self.server_port}/s3cret"
         self.status, self.paths, self.delivered = 200, [], []
+        self.answer, self.answer_headers, self.headers = b"", {}, []
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *error):
@@ -108,10 +109,15 @@ class _ChatHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.paths.append(self.path)
+        self.server.headers.append(self.headers)
         if (status := self.server.status) == 200:
             self.server.delivered.append(body)
         self.send_response(status)
+        for name, value in self.server.answer_headers.items():
+            self.send_header(name, value)
         self.end_headers()
+        with suppress(ConnectionError):  # The host hangs up on a long answer.
+            self.wfile.write(self.server.answer)
 
     def log_message(self, *arguments):
         pass
