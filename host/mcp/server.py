@@ -16,6 +16,7 @@ import trio
 from tarry.mcp.content import failure_of, output_of
 from tarry.mcp.log import ServerLog
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
+from tarry.mcp.structured import with_structured_text
 from tarry.messages.config.server import ServerConfig
 from tarry.plugin import (
     Alerts,
@@ -54,6 +55,10 @@ async def import_sdk() -> None:
         await trio.to_thread.run_sync(
             importlib.import_module, _CONNECTION_MODULE, abandon_on_cancel=True
         )
+
+
+def _specs_by_name(tools: Sequence[Tool]) -> dict[str, ToolSpec]:
+    return {tool.spec.name: tool.spec for tool in tools}
 
 
 class Extension(Protocol):
@@ -172,6 +177,7 @@ class McpServer:
                 start_scope.deadline = math.inf
                 ready_at = trio.current_time()
                 nursery.start_soon(self._follow_tools, connection)
+                nursery.start_soon(connection.watch_tools)
                 self._note_ready(connection)
                 try:
                     await self._ping_after_abandoned_calls(connection)
@@ -231,9 +237,9 @@ class McpServer:
     # Tools.
 
     async def _follow_tools(self, connection: "McpConnection") -> None:
-        """List the tools again whenever the server says that they have changed."""
+        """List the tools again whenever they may have changed."""
         while True:
-            await connection.wait_for_tool_change()
+            await connection.tool_changes.wait()
             with trio.move_on_after(self.config.start_seconds), suppress(RpcError):
                 await self.list_tools(connection)
             await trio.sleep(_RELIST_SECONDS)
@@ -249,7 +255,7 @@ class McpServer:
                     "tools/list", {"cursor": cursor} if cursor else None
                 )
             except RpcError:
-                if "tools" in connection.capabilities:
+                if "tools" in connection.capabilities or connection is self.connection:
                     raise
                 page = {}  # A server that offers no tools need not know the method.
             listed += page["tools"] if isinstance(page.get("tools"), list) else []
@@ -258,7 +264,10 @@ class McpServer:
         else:
             raise ServerError(f"it lists more than {_MOST_TOOLS} tools")
         self.has_listed = True
-        self.tools = [tool for each in listed if (tool := self._make_tool(each))]
+        tools = [tool for each in listed if (tool := self._make_tool(each))]
+        # The same tools in another order would spoil the provider's cache of the prompt.
+        if _specs_by_name(tools) != _specs_by_name(self.tools):
+            self.tools = tools
         self.changed.notify()
         return [tool.spec.name for tool in self.tools]
 
@@ -278,7 +287,7 @@ class McpServer:
         params = {"name": name, "arguments": invocation.call.arguments}
         self._calls_in_flight += 1
         try:
-            return output_of(await self.request("tools/call", params))
+            return output_of(with_structured_text(await self.request("tools/call", params)))
         except ServerError as error:
             return failure_of(self.name, error)
         except trio.Cancelled:

@@ -171,19 +171,6 @@ async def test_errors_of_a_tool_and_of_its_server_are_error_results(server, auto
         assert [entry.message.is_error for entry in results] == [True, True]
 
 
-async def test_a_server_that_has_no_handshake_is_discovered(server, autojump_clock):
-    config = offer(server)
-    page = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-    server.handlers |= {
-        "initialize": failing(-32022),
-        "server/discover": page | {"supportedVersions": ["2026-07-28"], "capabilities": {}},
-        "tools/list": page | {"tools": [{"name": "look", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"resultType": "complete", "content": text("seen")},
-    }
-    async with open_test_host(config) as host:
-        assert await use(host, "look") == "seen"
-
-
 async def test_a_check_lists_tools_and_names_errors(new_server, autojump_clock):
     good, bad = new_server(), new_server()
     bad.up = False

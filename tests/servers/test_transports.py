@@ -46,6 +46,24 @@ def is_free(path):
     return True
 
 
+async def relay(fake, socket, *also):
+    """Carry frames between a WebSocket and a fake server, and run `also`, until either hangs up."""
+
+    async def to_server():
+        while True:
+            await fake.send([await socket.get_message()])
+
+    try:
+        async with fake.connect(), trio.open_nursery() as tasks:
+            for task in (to_server, *also):
+                tasks.start_soon(task)
+            while True:
+                for frame in await fake.receive():
+                    await socket.send_message(frame)
+    except* (trio_websocket.ConnectionClosed, tarry.TarryError):
+        pass
+
+
 async def test_noise_and_long_lines_pass_and_the_hosts_secrets_do_not(tmp_path, monkeypatch):
     monkeypatch.setenv("API_KEY", "secret")
     server = {"command": sys.executable, "args": [SCRIPT], "env": {"GIVEN": "1"}}
@@ -107,19 +125,7 @@ async def test_a_stop_stores_what_a_websocket_server_still_had_on_its_way(tmp_pa
                 await socket.send_message(json.dumps(push))
                 sent.append(str(len(sent)))
 
-        async def relay():
-            while True:
-                await fake.send([await socket.get_message()])
-
-        try:
-            async with fake.connect(), trio.open_nursery() as tasks:
-                tasks.start_soon(relay)
-                tasks.start_soon(flood)
-                while True:
-                    for frame in await fake.receive():
-                        await socket.send_message(frame)
-        except* trio_websocket.ConnectionClosed:
-            pass
+        await relay(fake, socket, flood)
 
     listener = await nursery.start(
         partial(trio_websocket.serve_websocket, handle, "127.0.0.1", 0, None)
@@ -141,20 +147,7 @@ async def test_mcpl_runs_over_a_websocket_and_reconnects(tmp_path, nursery):
 
     async def handle(request):
         tokens.append(dict(request.headers)[b"authorization"])
-        socket = await request.accept()
-
-        async def relay():
-            while True:
-                await fake.send([await socket.get_message()])
-
-        try:
-            async with fake.connect(), trio.open_nursery() as tasks:
-                tasks.start_soon(relay)
-                while True:
-                    for frame in await fake.receive():
-                        await socket.send_message(frame)
-        except* (trio_websocket.ConnectionClosed, tarry.TarryError):
-            pass
+        await relay(fake, await request.accept())
 
     listener = await nursery.start(
         partial(trio_websocket.serve_websocket, handle, "127.0.0.1", 0, None)
