@@ -1,11 +1,12 @@
 """What a history is made of, in a form that belongs to no provider."""
 
+import binascii
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
 
-from tarry.messages import json
+from tarry.messages import json, limits
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean, clean_json
 
@@ -25,13 +26,22 @@ class Image:
     data: str
 
 
+def _clean_name(name: str | None) -> str | None:
+    """A file name that is not UTF-8 has lone surrogates. `check_content` refuses other types."""
+    return clean(name) if isinstance(name, str) else name
+
+
 @attrs.frozen
 class Document:
     """A PDF or a text file, with its data in base64."""
 
     media_type: str
     data: str
-    name: str | None = None
+    name: str | None = attrs.field(default=None, converter=_clean_name)
+
+    def decode(self) -> bytes:
+        """The file's bytes. Raises `ValueError` unless `data` is base64, which may have lines."""
+        return binascii.a2b_base64(self.data.replace("\n", "").replace("\r", ""), strict_mode=True)
 
 
 @attrs.frozen
@@ -70,8 +80,28 @@ def check_content(blocks: Iterable[object]) -> None:
                     "an Image takes its media type and its data as text, with the data in base64, "
                     "as from base64.b64encode(data).decode()"
                 )
+        elif isinstance(block, Document):
+            _check_document(block)
         elif not isinstance(block, Text) or not isinstance(block.text, str):
-            raise InvalidInputError("content may hold only text and image blocks")
+            raise InvalidInputError("content may hold only text, image and document blocks")
+
+
+def _check_document(document: Document) -> None:
+    kind, most = document.media_type, limits.MEDIA_TYPE_CHARS
+    if not (isinstance(kind, str) and kind.isascii() and kind.isprintable() and len(kind) <= most):
+        raise InvalidInputError(
+            f"a document's media type must be ASCII text of up to {most} characters, such as "
+            "application/pdf or text/csv"
+        )
+    name, most = document.name, limits.FILE_NAME_CHARS
+    if name is not None and not (isinstance(name, str) and len(name) <= most):
+        raise InvalidInputError(f"a document's name must be text of up to {most} characters")
+    try:
+        document.decode()
+    except (AttributeError, TypeError, ValueError):
+        raise InvalidInputError(
+            "a document takes its data as text in base64, as from base64.b64encode(data).decode()"
+        ) from None
 
 
 # A "notice" is the host speaking. A "summary" stands in for older entries.

@@ -4,13 +4,15 @@ import re
 
 import attrs
 
-from tarry.messages import json
+from tarry.messages import documents, json
 from tarry.messages.history import Entry
 from tarry.store import reads
 from tarry.store.database import Database
 
 _SCAN_ENTRIES = 2_500  # One scan covers this many entries, so that no read takes long.
 _CANDIDATES = 100
+# A text file is stored in base64, so any entry with a document other than a PDF is a candidate.
+_MAY_HAVE_TEXT_FILE = ('%"type":"document"%', f'"mediaType":"{documents.PDF}"', '%"mediaType":"%')
 
 
 @attrs.frozen
@@ -41,10 +43,10 @@ def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
     before = min(before, _read_mark(db, address) + 1)
     start = max(1, before - _SCAN_ENTRIES)
     rows = db.query(
-        "SELECT seq FROM entries WHERE address = ? AND seq >= ? AND seq < ?"
-        + " AND lower(body) LIKE ? ESCAPE '!'" * len(words)
-        + " ORDER BY seq DESC LIMIT ?",
-        (address, start, before, *map(_pattern, words), _CANDIDATES),
+        "SELECT seq FROM entries WHERE address = ? AND seq >= ? AND seq < ? AND ("
+        + " AND ".join(["lower(body) LIKE ? ESCAPE '!'"] * len(words))
+        + " OR body LIKE ? AND replace(body, ?, '') LIKE ?) ORDER BY seq DESC LIMIT ?",
+        (address, start, before, *map(_pattern, words), *_MAY_HAVE_TEXT_FILE, _CANDIDATES),
     )
     seqs = [seq for (seq,) in rows]
     return Scanned(seqs, seqs[-1] if len(seqs) == _CANDIDATES else start)

@@ -14,9 +14,9 @@ from tarry.actors.host_mode.gate import TurnCancelledError
 from tarry.actors.line import Line, LineFullError
 from tarry.actors.ports import Invocation, Tool, ToolOutput
 from tarry.actors.tool_failure import failure
-from tarry.messages import results
+from tarry.messages import documents, results
 from tarry.messages.errors import InvalidInputError
-from tarry.messages.history import Text, check_content
+from tarry.messages.history import Block, Document, Text, check_content
 
 logger = logging.getLogger("tarry.tools")
 
@@ -106,11 +106,18 @@ class CallRunner:
             check_content(output.content)
         except InvalidInputError as error:
             return ToolOutput.error(f"The tool ran, but its result cannot be used: {error}.")
-        mask, blocks = self.agent.secrets.mask, output.content
-        if all(type(block) is not Text or mask(block.text) == block.text for block in blocks):
-            return output
-        masked = [Text(mask(block.text)) if type(block) is Text else block for block in blocks]
-        return attrs.evolve(output, content=tuple(masked))
+        masked = tuple(map(self._without_secrets, output.content))
+        return output if masked == output.content else attrs.evolve(output, content=masked)
+
+    def _without_secrets(self, block: Block) -> Block:
+        mask = self.agent.secrets.mask
+        if type(block) is Text:
+            return block if (masked := mask(block.text)) == block.text else Text(masked)
+        if type(block) is not Document:
+            return block
+        if (text := documents.text_of(block)) and (masked := mask(text)) != text:
+            block = documents.with_text(block, masked)
+        return attrs.evolve(block, name=block.name and mask(block.name))
 
     def _log_traceback(self, traceback: str, invocation: Invocation) -> None:
         """The exception may be another process's, so its text is put where a formatter looks."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from tarry.commands.command import Params
 from tarry.messages.codec import iso_time, to_plain
-from tarry.messages.history import Block, Entry, Image, Text
+from tarry.messages.history import Block, Document, Entry, Image, Text
 from tarry.messages.writes import Coalesce, Draft
 
 
@@ -28,6 +28,17 @@ class ImageBody(Params, tag="image"):
         return Image(self.media_type, b64encode(self.data).decode())
 
 
+class DocumentBody(Params, tag="document"):
+    """A PDF or a text file, with its data in base64."""
+
+    media_type: str
+    data: bytes
+    name: str | None = None
+
+    def block(self) -> Block:
+        return Document(self.media_type, b64encode(self.data).decode(), self.name)
+
+
 class CoalesceBody(Params):
     """Asks that the message replace, or retract, the unread one that has the same key."""
 
@@ -40,7 +51,7 @@ class MessageBody(Params):
     """A message. It has either `text` or `content`. Sending an `id` again is the same write."""
 
     text: str | None = None
-    content: str | list[TextBody | ImageBody] | None = None
+    content: str | list[TextBody | ImageBody | DocumentBody] | None = None
     id: str | None = None
     sender: str | None = None
     wake: bool | None = None

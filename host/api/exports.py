@@ -24,7 +24,7 @@ from tarry.messages.errors import (
     TooLargeError,
     UnknownAgentError,
 )
-from tarry.messages.history import Entry, Image, Message, Reply, Text, ToolCall
+from tarry.messages.history import Document, Entry, Image, Message, Reply, Text, ToolCall
 from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
@@ -40,6 +40,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "ConflictError",
+    "Document",
     "Draft",
     "Entry",
     "Event",

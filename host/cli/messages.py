@@ -130,8 +130,8 @@ def describe_entry(entry: Fields) -> str:
         if block["type"] == "toolCall":
             arguments = json.lenient_dumps(block["arguments"], ensure_ascii=False)
             lines.append(f"calls {block['name']} {arguments}")
-        elif block["type"] == "image":
-            lines.append(f"[{block['mediaType']}]")
+        elif block["type"] in ("image", "document"):
+            lines.append(f"[{' '.join(filter(None, (block['mediaType'], block.get('name'))))}]")
     who = entry["role"]
     if "writeId" in entry:  # The source comes first, since a sender chooses its own name.
         who += f" via {_source(entry)}"

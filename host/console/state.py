@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from tarry.messages.history import Entry, Message, Text, ToolCall
+from tarry.messages.history import Block, Document, Entry, Message, Text, ToolCall
 from tarry.messages.status import AddressStatus, Status
 from tarry.messages.work import Approval
 from tarry.messages.writes import agent_of
@@ -47,12 +47,18 @@ class Pulse:
             self.commit_ms.append(1000 * spent / max(1, new.commits - old.commits))
 
 
+def _label(block: Block) -> str:
+    if isinstance(block, Document) and block.name:
+        return f"[document {block.name}]"
+    return f"[{type(block).__name__.lower()}]"
+
+
 def _excerpt(entry: Entry) -> Entry:
     """Keep what the screen can show of an entry, which may hold megabytes."""
     message = entry.message
     kept = (Text, ToolCall)
     parts = [message.text] if message.text.strip() else []
-    parts += [f"[{type(b).__name__.lower()}]" for b in message.content if not isinstance(b, kept)]
+    parts += [_label(block) for block in message.content if not isinstance(block, kept)]
     text = " ".join(parts)
     if len(text) > ENTRY_CHARS:
         text = f"{text[:ENTRY_CHARS]}… ({len(text) - ENTRY_CHARS:,} more characters)"

@@ -1,12 +1,13 @@
 """Turns a server's content blocks into blocks for a model. The host never fetches a URI in them."""
 
+from contextlib import suppress
 from typing import Any
 
 from tarry.mcp.log import shorten
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
-from tarry.messages import json
+from tarry.messages import documents, json
 from tarry.messages.errors import InvalidInputError
-from tarry.messages.history import Block, Image, Text
+from tarry.messages.history import Block, Document, Image, Text, check_content
 from tarry.plugin import ToolOutput
 
 _LABEL_CHARS = 100
@@ -22,23 +23,43 @@ def _placeholder(kind: str, block: Json) -> Text:
     return Text(f"[{kind} not shown{': ' if facts else ''}{', '.join(facts)}]")
 
 
+def _document(media_type: Any, data: Any, name: Any) -> Document:
+    document = Document(media_type, data, name)
+    check_content([document])
+    return document
+
+
+def _read_resource(resource: Json) -> Block:
+    """An embedded PDF or text file is a document. Any other resource is only described."""
+    with suppress(InvalidInputError):
+        media_type = resource.get("mimeType") or "application/octet-stream"
+        document = _document(media_type, resource.get("blob"), resource.get("name"))
+        if documents.is_pdf(document.decode()) or documents.text_of(document):
+            return document
+    return _placeholder("resource", resource)
+
+
 def _read_block(block: Any) -> Block:
     match block:
         case {"type": "text", "text": str(text)}:
             return Text(text)
         case {"type": "image" | "audio" | "resource" | "resource_link" as kind, "disposition": _}:
             return _placeholder(kind, block)
+        case {"type": "document", "disposition": _}:
+            return _placeholder("document", block)
+        case {"type": "document", "data": data}:
+            return _document(block.get("mediaType", block.get("mimeType")), data, block.get("name"))
         case {"type": "image", "data": str(data), "mimeType": str(media_type)}:
             return Image(media_type, data)
         case {"type": "resource", "resource": {"text": str(text)}}:
             return Text(text)
         case {"type": "resource", "resource": dict(resource)}:
-            return _placeholder("resource", resource)
+            return _read_resource(resource)
         case {"type": "image" | "audio" | "resource" | "resource_link" as kind, "uri": str()}:
             return _placeholder(kind, block)
         case {"type": "audio", "data": str()}:
             return _placeholder("audio", block)
-    raise InvalidInputError("a content block is not valid text, image, audio or resource")
+    raise InvalidInputError("a content block is not valid text, image, document, audio or resource")
 
 
 def content_of(blocks: Any) -> tuple[Block, ...]:

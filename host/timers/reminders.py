@@ -56,7 +56,7 @@ class Reminders:
         invocation: Invocation,
         text: str,
         in_seconds: float | None = None,
-        at: datetime | None = None,
+        at: str | None = None,
     ) -> ToolOutput:
         """Have a message sent to yourself later, which wakes you. It survives restarts.
 
@@ -65,9 +65,10 @@ class Reminders:
         now, address = self._now(), invocation.address
         if (in_seconds is None) == (at is None):
             return ToolOutput.error("Give either in_seconds or at.")
-        if at and at.tzinfo is None:
-            at = at.replace(tzinfo=zone_named(self._zone_of(address)))
-        due = at.timestamp() if at else now + (in_seconds or 0)
+        try:
+            due = now + (in_seconds or 0) if at is None else self._seconds_of(address, at)
+        except ValueError:
+            return ToolOutput.error("at must be a date and a time, in the form YYYY-MM-DDTHH:MM.")
         if not now < due <= now + FURTHEST_SECONDS:
             shown = self._time_at(address, now)
             return ToolOutput.error(f"Give a time in the next ten years. It is {shown}.")
@@ -98,6 +99,11 @@ class Reminders:
 
     def _zone_of(self, address: str) -> str:
         return self._zones.get(agent_of(address), "UTC")
+
+    def _seconds_of(self, address: str, iso_time: str) -> float:
+        """The tool takes text, since a schema's `date-time` would ask for an offset and seconds."""
+        time = datetime.fromisoformat(iso_time.upper())
+        return time.replace(tzinfo=time.tzinfo or zone_named(self._zone_of(address))).timestamp()
 
     def _time_at(self, address: str, seconds: float) -> str:
         return iso_time_in(seconds, self._zone_of(address))

@@ -30,7 +30,7 @@ _NAME_CHARS = 32
 _LEAST_SNIPPET_TOKENS = 40
 
 
-def _describe_hit(entry: Entry, words: list[str]) -> str | None:
+def _describe_hit(entry: Entry, words: list[str], zone: str) -> str | None:
     """A line for the entry if it has all the words, and is not itself a search."""
     message = entry.message
     text = whole_text(message)
@@ -44,16 +44,17 @@ def _describe_hit(entry: Entry, words: list[str]) -> str | None:
     start = found[0].start()
     offset = max(0, start - _LEAD_CHARS) if start < len(text) else 0
     # The label names the sender before the text, so that the text cannot forge a sender.
-    facts = ", ".join([message.role, minute(entry.at), *origin_of(message, _NAME_CHARS)])
+    facts = ", ".join([message.role, minute(entry.at, zone), *origin_of(message, _NAME_CHARS)])
     label = f"seq={entry.seq} offset={offset} ({facts}):"
     tokens = max(_LEAST_SNIPPET_TOKENS, _HIT_TOKENS - tokens_of(label))
     return " ".join([label, *start_of(text[offset:], tokens).split()])
 
 
-def recall_tools(reader: Reader, result_tokens: Callable[[], int]) -> list[Tool]:
+def recall_tools(reader: Reader, result_tokens: Callable[[], int], zone: str = "UTC") -> list[Tool]:
     """Make `search_history` and `read_entry`, whose docstrings the model reads.
 
-    `result_tokens` gives the size of the largest result that the model is shown whole.
+    `result_tokens` gives the size of the largest result that the model is shown whole, and
+    `zone` is the time zone in which hits are dated.
     """
 
     @idempotent
@@ -69,7 +70,7 @@ def recall_tools(reader: Reader, result_tokens: Callable[[], int]) -> list[Tool]
             scanned = await reader.read(search.scan, address, words, before)
             for seq in scanned.seqs:
                 entry = await reader.read(search.entry, address, seq)
-                if entry and (line := _describe_hit(entry, words)):
+                if entry and (line := _describe_hit(entry, words, zone)):
                     hits.append(line)
                 if len(hits) > most_hits:
                     return ToolOutput.of(

@@ -10,10 +10,11 @@ import trio
 from tarry.actors.ports import ToolOutput
 from tarry.messages import limits
 from tarry.messages.errors import InvalidInputError
-from tarry.messages.history import Block, Image, Text, check_content
+from tarry.messages.history import Block, Document, Image, Text, check_content
 from tarry.tools.encoding import JsonWriter, closing_generator
 from tarry.tools.values import UnusableResultError, is_cursor, row_of, simplify, too_large
 
+_BLOCKS = (Text, Image, Document)
 _BLOCK_BYTES = 64  # Each further block counts for this much, so that empty ones reach the limit.
 _SLICE_CHARS = 1 << 16
 _BUSY_SECONDS = 0.002  # A generator that never waits keeps the loop for this long at a time.
@@ -50,13 +51,15 @@ class _Content:
             self._room_bytes -= _text_bytes(block.text)
         else:
             self._room_bytes -= len(block.media_type) + len(block.data)
+        if isinstance(block, Document):
+            self._room_bytes -= _text_bytes(block.name or "")
         if self._room_bytes < 0:
             raise too_large()
         self._room_bytes -= _BLOCK_BYTES
         self._blocks.append(block)
 
     def add(self, item: object) -> None:
-        if isinstance(item, (Text, Image)):
+        if isinstance(item, _BLOCKS):
             self._end_values()
             self.add_block(item)
             return
@@ -94,7 +97,7 @@ def _output(result: object) -> ToolOutput:
         _check_blocks(result.content)
         return result
     blocks: Any = result if isinstance(result, (list, tuple)) else (result,)
-    if blocks and isinstance(blocks[0], (Text, Image)) and all(map(_is_block, blocks)):
+    if blocks and isinstance(blocks[0], _BLOCKS) and all(map(_is_block, blocks)):
         _check_blocks(blocks)
         return ToolOutput(tuple(blocks))
     if hasattr(type(result), "__next__") and isinstance(items := simplify(result), Iterator):
@@ -109,7 +112,7 @@ def _output(result: object) -> ToolOutput:
 
 
 def _is_block(item: object) -> bool:
-    return isinstance(item, (Text, Image))
+    return isinstance(item, _BLOCKS)
 
 
 def to_output(result: object) -> ToolOutput:

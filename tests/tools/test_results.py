@@ -201,7 +201,7 @@ def cycle():
         (json.loads("[" * 65 + "]" * 65), "more than 64 levels"),
         (Image("image/png", b"raw"), "base64"),
         (iter([Image("image/png", b"raw")]), "base64"),
-        (ToolOutput(("text",)), "only text and image"),
+        (ToolOutput(("text",)), "only text, image and"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -165,7 +165,7 @@ async def test_waiting_on_a_retracted_write_ends(rig, autojump_clock):
         ("a", {"text": "x", "id": ""}, "id must"),
         ("a", {"text": "x", "wake": "false"}, "wake must"),
         ("a", {"text": "x", "tags": "urgent"}, "list"),
-        ("a", {"content": [call("quick")]}, "only text and image"),
+        ("a", {"content": [call("quick")]}, "only text, image and"),
         ("a", {"text": "x", "coalesce": tarry.Coalesce("é" * 129)}, "256 bytes"),
         ("a", {"text": "x" * (16 << 20)}, "the limit is"),
     ],

@@ -59,6 +59,7 @@ async def test_only_its_own_address_can_list_and_cancel_it(store, autojump_clock
         ({}, "either in_seconds or at"),
         ({"at": "2027-01-15T07:00:00"}, "It is 2027-01-15T08"),
         ({"at": "2020-01-01T09:00:00Z"}, "It is 2027-01-15"),
+        ({"at": "tomorrow"}, "YYYY-MM-DDTHH:MM"),
         ({"in_seconds": 1e300}, "next ten years"),
     ],
 )

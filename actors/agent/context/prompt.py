@@ -10,11 +10,21 @@ from functools import lru_cache
 
 import attrs
 
-from tarry.actors.agent.context import lookalikes
-from tarry.messages import json, limits
+from tarry.actors.agent.context import lookalikes, pdf
+from tarry.messages import documents, json, limits
 from tarry.messages.config.agent import AgentConfig
 from tarry.messages.errors import ConfigError
-from tarry.messages.history import Block, Entry, Image, Message, Text, Thinking, ToolCall, View
+from tarry.messages.history import (
+    Block,
+    Document,
+    Entry,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    View,
+)
 from tarry.messages.text import printable
 from tarry.messages.zones import zone_named
 
@@ -23,14 +33,17 @@ ENTRY_TOKENS = 10  # A message's role and framing take this many.
 ENTRY_SHARE = 0.25  # One write, or all the results of one round, may take this share of the budget.
 ANSWER_SHARE = 0.35  # One answer of the model may take this share.
 MARKER_TOKENS = 45
+# A request has at most this many images and PDFs. With more, Anthropic refuses large images.
+MOST_ATTACHMENTS = 20
+MOST_PAGES = 100  # All the PDFs of a request have at most this many.
+CROWDED_OUT = "a request has room for only the newest images and PDFs"
 
 _CALL_TOKENS = 30  # A call's id and framing take this many, and so do its result's.
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _IMAGE_BYTES = 5 * limits.MIB  # This counts an image's base64.
 _IMAGE_TOKENS = 1_600
-# Each image counts for enough tokens that a full context stays within these limits of providers.
-_MOST_IMAGES = 90
-_MOST_IMAGE_BYTES = 24 * limits.MIB
+_PAGE_TOKENS = 2_300  # Providers bill a PDF's page as its text and a picture of it.
+_NAME_CHARS = 100
 _NOTICE_HEADER = "[from the host]"
 # An answer goes back as the model gave it, and a summary's parts are marked when it is made.
 _UNMARKED_ROLES = ("assistant", "summary")
@@ -42,6 +55,15 @@ _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
 @attrs.frozen
+class Attachment:
+    """An image or a PDF that the model is shown, with the host's estimate of its size."""
+
+    block: Image | Document
+    tokens: int
+    pages: int = 0
+
+
+@attrs.frozen
 class PromptEntry:
     """An entry as the model is shown it, with the host's estimate of its tokens."""
 
@@ -49,6 +71,7 @@ class PromptEntry:
     message: Message
     header: str
     tokens: int
+    attachments: tuple[Attachment, ...] = ()
 
 
 def tokens_of(text: str) -> int:
@@ -67,12 +90,15 @@ def visible(text: str) -> str:
 
 def whole_text(message: Message) -> str:
     """The message as one text, for search, paging and summaries. Offsets count in this."""
+    message = _with_text_files_read(message)
     lines = [message.text] if message.text else []
     for block in message.content:
         if type(block) is ToolCall:
             lines.append(f"[Calls {block.name} {json.dumps(block.arguments).decode()}]")
         elif type(block) is Image:
             lines.append("[An image.]")
+        elif type(block) is Document:
+            lines.append(f"[{_described(block)}, which is not text.]")
     return visible("\n".join(lines))
 
 
@@ -135,8 +161,12 @@ def unpaired(result: Message) -> Message:
 
 
 def without_images(message: Message) -> Message:
-    marker = _no_image("the model's provider rejected it")
-    content = [marker if type(block) is Image else block for block in message.content]
+    """The message with a marker in the place of each image and document."""
+    why = "the model's provider rejected it"
+    content = [
+        not_shown(block, why) if isinstance(block, Image | Document) else block
+        for block in message.content
+    ]
     return attrs.evolve(message, content=tuple(content))
 
 
@@ -150,8 +180,47 @@ def without_thinking(message: Message, *, only_signed: bool = False) -> Message:
     return message if whole else attrs.evolve(message, content=tuple(content))
 
 
-def _no_image(why: str) -> Text:
-    return Text(f"[An image is not shown: {why}.]")
+def not_shown(block: Image | Document, why: str) -> Text:
+    """The marker that stands in for an image or a document."""
+    return Text(f"[{_described(block)} is not shown: {why}.]")
+
+
+def _described(block: Image | Document) -> str:
+    if isinstance(block, Image):
+        return "An image"
+    return f"The document {_quoted(block.name, _NAME_CHARS)}" if block.name else "A document"
+
+
+def _label(document: Document) -> Text:
+    return Text(f"[{_described(document)} is attached.]")
+
+
+def _with_text_files_read(message: Message) -> Message:
+    """The message with a labelled text in the place of each document that is a text file."""
+    if not any(type(block) is Document for block in message.content):
+        return message
+    content = list(message.content)
+    for index, block in enumerate(content):
+        if type(block) is Document and (text := documents.text_of(block)) is not None:
+            content[index] = Text(f"[{_described(block)} begins.]\n{text}\n[The document ends.]")
+    return attrs.evolve(message, content=tuple(content))
+
+
+def weigh(message: Message) -> tuple[int, bool]:
+    """The tokens of its words, and whether it has nothing that may need changing."""
+    tokens, is_plain = 0, True
+    for block in message.content:
+        if type(block) is Text:
+            tokens += tokens_of(block.text)
+            is_plain = is_plain and "\0" not in block.text
+        elif type(block) is ToolCall:
+            size = len(block.name) + len(json.dumps(block.arguments))
+            tokens += _CALL_TOKENS + size // BYTES_PER_TOKEN
+        elif type(block) is Thinking:
+            tokens += len(json.dumps(block.block)) // BYTES_PER_TOKEN
+        else:
+            is_plain = False
+    return tokens, is_plain
 
 
 @attrs.define
@@ -175,7 +244,7 @@ class Presenter:
         if seq in view.masked:
             message, header = masked(seq, message), ""
         elif seq in view.imageless:
-            message = without_images(message)
+            message = without_images(_with_text_files_read(message))
         if message.role == "assistant":
             most, self._calls = (
                 int(self.history_budget * ANSWER_SHARE),
@@ -188,70 +257,86 @@ class Presenter:
             most, framing = most // self._calls, _CALL_TOKENS
             message = unpaired(message) if self._are_calls_masked else message
         most = max(most, 2 * MARKER_TOKENS)
-        tokens, is_plain = self._weigh(message)
+        tokens, is_plain = weigh(message)
         if tokens <= most and message.role not in _UNMARKED_ROLES:
             is_plain = is_plain and lookalikes.mark_message(message) is message
-        if tokens > most or not is_plain:
-            message = self._fit(seq, message, most)
-            tokens = self._weigh(message)[0]
-        return PromptEntry(seq, message, header, tokens + framing + len(header) // 2)
+        framing += len(header) // 2
+        if is_plain and tokens <= most:
+            return PromptEntry(seq, message, header, tokens + framing)
+        message, attachments = self._fit(seq, message, most)
+        tokens = weigh(message)[0] + sum(attachment.tokens for attachment in attachments)
+        return PromptEntry(seq, message, header, tokens + framing, tuple(attachments))
 
-    def _weigh(self, message: Message) -> tuple[int, bool]:
-        """Its tokens, and whether it has nothing that may need changing."""
-        tokens, is_plain = 0, True
-        for block in message.content:
-            if type(block) is Text:
-                tokens += tokens_of(block.text)
-                is_plain = is_plain and "\0" not in block.text
-            elif type(block) is ToolCall:
-                size = len(block.name) + len(json.dumps(block.arguments))
-                tokens += _CALL_TOKENS + size // BYTES_PER_TOKEN
-            elif type(block) is Thinking:
-                tokens += len(json.dumps(block.block)) // BYTES_PER_TOKEN
-            elif type(block) is Image:
-                tokens, is_plain = tokens + self._image_tokens(block), False
-        return tokens, is_plain
-
-    def _image_tokens(self, image: Image) -> int:
-        size = len(image.data)
-        by_limits = self.history_budget * max(1 / _MOST_IMAGES, size / _MOST_IMAGE_BYTES)
-        return max(min(_IMAGE_TOKENS, 100 + size // 4), int(by_limits))
-
-    def _fit(self, seq: int, message: Message, most: int) -> Message:
-        images: list[Block] = []  # It also holds markers for images, one for each reason.
+    def _fit(self, seq: int, message: Message, most: int) -> tuple[Message, list[Attachment]]:
+        message = _with_text_files_read(message)
+        attachments: list[Attachment] = []
+        files: list[Block] = []  # These are the images and PDFs, with their labels or markers.
         content: list[Block] = []
         allowance = 2 * most
+        left = sum(type(block) in (Image, Document) for block in message.content)
         for block in message.content:
-            if type(block) is Image:
-                why = self._why_not(block, allowance)
-                allowance -= 0 if why else self._image_tokens(block)
-                block = _no_image(why) if why else block
-                if why and block in images:
-                    continue
-                images.append(block)
-            content.append(Text(visible(block.text)) if type(block) is Text else block)
-        words = attrs.evolve(message, content=tuple(b for b in content if type(b) is not Image))
-        if self._weigh(words)[0] > most:
+            if type(block) is not Image and type(block) is not Document:
+                content.append(Text(visible(block.text)) if type(block) is Text else block)
+                continue
+            left -= 1
+            is_crowded_out = left >= MOST_ATTACHMENTS
+            if is_crowded_out and type(block) is Document:
+                block = attrs.evolve(block, name=None)  # So one marker stands for any number.
+            found = CROWDED_OUT if is_crowded_out else self._attach(block, allowance)
+            shown: list[Block]
+            if isinstance(found, Attachment):
+                allowance -= found.tokens
+                attachments.append(found)
+                shown = [_label(block), found.block] if type(block) is Document else [found.block]
+            else:
+                marker = not_shown(block, found)
+                shown = [] if marker in files else [marker]
+            files += shown
+            content += shown
+        words = attrs.evolve(message, content=tuple(content))
+        if weigh(words)[0] > most:
             words = without_thinking(words)
             content = [block for block in content if type(block) is not Thinking]
         is_marked = message.role not in _UNMARKED_ROLES
-        if is_marked and self._weigh(words)[0] <= most:  # A longer text is cut first.
+        if is_marked and weigh(words)[0] <= most:  # A longer text is cut first.
             words = lookalikes.mark_message(words)
-        if self._weigh(words)[0] > most:
+        if weigh(words)[0] > most:
             self.hides = True
             calls = [ToolCall(call.id, call.name[:64], {}) for call in message.calls]
-            content = [_excerpt(seq, whole_text(message), most), *images, *calls]
+            content = [_excerpt(seq, whole_text(message), most), *files, *calls]
         fitted = attrs.evolve(message, content=tuple(content))
-        return lookalikes.mark_message(fitted) if is_marked else fitted
+        return lookalikes.mark_message(fitted) if is_marked else fitted, attachments
 
-    def _why_not(self, image: Image, allowance: int) -> str | None:
+    def _attach(self, block: Image | Document, allowance: int) -> Attachment | str:
+        """The block as it goes to the model, or else why it does not."""
         if not self.config.images:
-            return "this model takes none"
-        if image.media_type not in _IMAGE_TYPES:
-            return "only JPEG, PNG, GIF and WebP are"
-        if len(image.data) > _IMAGE_BYTES:
-            return f"it is larger than {_IMAGE_BYTES // limits.MIB} MiB"
-        return "the context has no room for it" if self._image_tokens(image) > allowance else None
+            return "this model takes none" if type(block) is Image else "this model takes only text"
+        found = _image_attachment(block) if isinstance(block, Image) else _pdf_attachment(block)
+        if isinstance(found, Attachment) and found.tokens > allowance:
+            what = f"its {found.pages} pages" if found.pages > 1 else "it"
+            return f"the context has no room for {what}"
+        return found
+
+
+def _image_attachment(image: Image) -> Attachment | str:
+    if image.media_type not in _IMAGE_TYPES:
+        return "only JPEG, PNG, GIF and WebP are"
+    if len(image.data) > _IMAGE_BYTES:
+        return f"it is larger than {_IMAGE_BYTES // limits.MIB} MiB"
+    return Attachment(image, min(_IMAGE_TOKENS, 100 + len(image.data) // 4))
+
+
+def _pdf_attachment(document: Document) -> Attachment | str:
+    data = documents.data_of(document) or b""
+    if not documents.is_pdf(data):
+        is_called_pdf = documents.plain_type(document) == documents.PDF
+        return "its data is not a PDF" if is_called_pdf else "only PDFs and text files are"
+    pages = pdf.count_pages(data)
+    if pages > MOST_PAGES:
+        return f"it has more than {MOST_PAGES} pages"
+    name = document.name and printable(lookalikes.mark(document.name[:_NAME_CHARS]))
+    one_line = document.data.replace("\n", "").replace("\r", "")
+    return Attachment(Document(documents.PDF, one_line, name), pages * _PAGE_TOKENS, pages)
 
 
 def _both_ends(text: str, tokens: int) -> tuple[str, str]:

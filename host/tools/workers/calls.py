@@ -18,13 +18,13 @@ import outcome
 
 from tarry.actors.ports import ToolOutput
 from tarry.actors.tool_failure import failure
-from tarry.messages.history import Block, Image, Text
+from tarry.messages.history import Block, Document, Image, Text
 from tarry.tools import loops
 from tarry.tools.functions import Function
 from tarry.tools.python import bind
 from tarry.tools.results import await_output, needs_loop, to_output
 from tarry.tools.workers import children, prints, threads
-from tarry.tools.workers.protocol import Answer, Call, Result, Stopping
+from tarry.tools.workers.protocol import Answer, Call, DocumentBlock, Result, Stopping
 from tarry.tools.workers.threads import CallStopped, CallThreads
 
 _IDLE_THREAD_SECONDS = 60.0
@@ -145,10 +145,13 @@ class Calls:
         self._send(Result(slot, content, bool(output.is_error), output.traceback))
 
 
-def _for_host(block: Block) -> str | tuple[str, str]:
+def _for_host(block: Block) -> str | tuple[str, str] | DocumentBlock:
     """Msgspec cannot encode a subclass of `str`, so each text is made a plain one."""
     plain = str.__str__
     if isinstance(block, Text):
         return plain(block.text)
+    if isinstance(block, Document):
+        name = None if block.name is None else plain(block.name)
+        return DocumentBlock(plain(block.media_type), plain(block.data), name)
     assert isinstance(block, Image)  # `to_output` lets no other kind through.
     return plain(block.media_type), plain(block.data)

@@ -62,11 +62,19 @@ class Loaded(msgspec.Struct, tag=2, array_like=True):
     problem: str | None = None
 
 
+class DocumentBlock(msgspec.Struct, gc=False):
+    """A document in a result. It travels as a map, which tells it from an image."""
+
+    media_type: str
+    data: str
+    name: str | None
+
+
 class Result(msgspec.Struct, tag=0, array_like=True, gc=False):
-    """A call has ended. Each block of `content` is a text, or an image's media type and data."""
+    """A call has ended. In `content`, a string is a text, and a pair is an image."""
 
     slot: int
-    content: list[str | tuple[str, str]]
+    content: list[str | tuple[str, str] | DocumentBlock]
     is_error: bool
     traceback: str
 

@@ -12,7 +12,7 @@ from tarry.actors.mailbox import ReplyTo
 from tarry.actors.ports import Invocation, ToolOutput, WorkerProcess
 from tarry.messages import results
 from tarry.messages.errors import ConfigError
-from tarry.messages.history import Block, Image, Text
+from tarry.messages.history import Block, Document, Image, Text
 from tarry.tools.workers import protocol
 from tarry.tools.workers.protocol import Call, Load, Loaded, LoadedTool, Result, Stop, Stopping
 
@@ -120,10 +120,8 @@ class Worker:
             raise
         if result is None:
             return ToolOutput.error(results.WORKER_DIED)
-        content: list[Block] = [
-            Text(block) if isinstance(block, str) else Image(*block) for block in result.content
-        ]
-        return ToolOutput(tuple(content), result.is_error, traceback=result.traceback)
+        content = tuple(map(_from_worker, result.content))
+        return ToolOutput(content, result.is_error, traceback=result.traceback)
 
     def _stop(self, slot: int) -> None:
         self._process.stop_flags[slot] = 1
@@ -174,3 +172,11 @@ class Worker:
         if is_ready != self.is_ready:
             self.is_ready = is_ready
             self._on_change()
+
+
+def _from_worker(block: str | tuple[str, str] | protocol.DocumentBlock) -> Block:
+    if isinstance(block, str):
+        return Text(block)
+    if isinstance(block, tuple):
+        return Image(*block)
+    return Document(block.media_type, block.data, block.name)
