@@ -8,7 +8,7 @@ import trio
 
 from tarry import AgentConfig, Config, ConfigError, ScheduleConfig
 from tarry.testing import open_test_host
-from tests.models.documents import document
+from tests.models.documents import document, pdf
 from tests.models.fakes import Call
 
 DAY = 86_400
@@ -21,7 +21,7 @@ def headers(request):
 
 async def test_the_prefix_outlasts_a_change_of_the_clocks_and_a_restart(world, autojump_clock):
     async with world.host(timezone="Europe/Berlin") as host:
-        await host.ask("a", content=[document("Größe".encode("utf-16"))])
+        await host.ask("a", content=[document("Größe".encode("utf-16")), pdf(2)])
     await trio.sleep(UNTIL_THE_CLOCKS_CHANGE + 15.5 * 3_600)
     async with world.host(timezone="Europe/Berlin") as host:
         await host.ask("a", "Before")
