@@ -115,9 +115,14 @@ OpenWorker = Callable[[str, Callable[[str], str]], AbstractAsyncContextManager[W
 
 # Models.
 
-# Waiting may mend a "transient" failure. With "auth" the provider refuses the key, the account or
-# the model's name, with "overflow" the request's length, and with "rejected" something else in it.
-Failure = Literal["transient", "auth", "overflow", "rejected"]
+# transient  Waiting may mend it.
+# auth       The provider refuses the key, the account or the model's name.
+# overflow   The request is too long.
+# rejected   Something else in the request is not taken.
+# refused    The model, or a filter around it, will not answer what it has been asked.
+Failure = Literal["transient", "auth", "overflow", "rejected", "refused"]
+# A "probe" is a request that is sent only to see whether it is taken.
+Purpose = Literal["turn", "summary", "probe"]
 
 
 class ModelError(TarryError):
@@ -138,13 +143,17 @@ class ModelError(TarryError):
 
 
 @attrs.define
-class Progress:
-    """How far an attempt has come, so that one that breaks off is still counted as spend."""
+class Attempt:
+    """One try at an answer: what it is for, and how far it has come, in case it breaks off."""
 
+    purpose: Purpose = "turn"
+    output_tokens: int | None = None  # If it is set, it takes the place of the config's limit.
     on_text: Callable[[str], None] | None = None
     billed: bool = False  # The provider has the request, and has not turned it down.
     usage: Usage | None = None  # This is what the provider has reported so far.
     characters: int = 0  # This counts text, thinking and tool calls.
+    is_thinking: bool = False  # The model is at work on tokens that it may never show.
+    broke_off: bool = False  # It has ended, and the provider has not said what it bills.
 
     def __call__(self, text: str) -> None:
         """Pass on a piece of the answer's text."""
@@ -161,9 +170,12 @@ class Conversation(Protocol):
         """Add a message. `header` is a line that the host puts before a write's content."""
 
     async def complete(
-        self, system: str, tools: Sequence[ToolSpec], progress: Progress, /
+        self, system: str, tools: Sequence[ToolSpec], attempt: Attempt, /
     ) -> Message:
-        """Make one attempt at an assistant message, which is not appended. Raises `ModelError`."""
+        """Make one attempt at an assistant message, which is not appended. Raises `ModelError`.
+
+        The message's `ending` is "cut_off" if it has reached the limit on output.
+        """
 
 
 class Model(Protocol):

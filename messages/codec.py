@@ -63,6 +63,7 @@ converter.register_structure_hook_func(
 converter.register_unstructure_hook_func(
     lambda kind: kind == tuple[Block, ...], lambda blocks: list(map(_from_block, blocks))
 )
+converter.register_unstructure_hook_func(lambda kind: kind == frozenset[str], sorted)
 
 
 def to_plain(value: object) -> Any:

@@ -90,6 +90,17 @@ class LineStatus:
 
 
 @attrs.frozen
+class ModelStatus:
+    """How the host speaks to one of an agent's models."""
+
+    agent: str
+    model: str
+    server: str  # This is the kind of server that its URL or name has shown it to be, if any.
+    api: str
+    learnt: tuple[str, ...]  # These are what its rejections have taught the host.
+
+
+@attrs.frozen
 class Counters:
     """Totals since the host started."""
 
@@ -119,5 +130,6 @@ class Status:
     hosts: tuple[dict[str, Any], ...]
     # These are the lines that have calls running or waiting.
     lines: tuple[LineStatus, ...] = attrs.field(default=(), metadata={"always": True})
+    models: tuple[ModelStatus, ...] = attrs.field(default=(), metadata={"always": True})
     version: str = ""  # The version of Tarry that is running.
     location: str = ""  # The folder that Tarry was imported from.

@@ -46,6 +46,7 @@ class StepResult:
     view: View
     turn: Turn | None = None
     entries: list[Entry] = attrs.Factory(list)  # What the commit added to the end of the history.
+    follows_crash: bool = False  # The turn that is resumed was not stopped in order.
 
 
 @attrs.frozen

@@ -10,6 +10,7 @@ from tarry.store.queue import state_of
 
 ENTRY = "seq, at, body, id, wake, outcome, late"
 PAGE_BYTES = 32 << 20
+CUT_OFF = "[The answer was cut off at the model's limit on output.]"
 LAST_SEQ = 1 << 62  # No history reaches this seq.
 
 
@@ -83,4 +84,6 @@ def closing_entry(db: Database, address: str, after: int) -> Entry | None:
 def reply_of(address: str, last: Message, in_reply_to: tuple[str, ...]) -> Reply:
     assert last.ending and last.reply_id
     text = last.text if last.ending == "replied" else ""
+    if last.ending == "cut_off":
+        text = f"{last.text.rstrip()}\n\n{CUT_OFF}" if last.role == "assistant" else CUT_OFF
     return Reply(last.reply_id, address, text, in_reply_to, last.ending)

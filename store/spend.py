@@ -52,7 +52,7 @@ class RecordCall(Operation[None]):
     at: float
     model: str
     purpose: str  # "turn", "summary" or "probe".
-    outcome: str  # "answered", "cancelled", or the kind of its failure.
+    outcome: str  # "answered", "cancelled", "lost" in a crash, or the kind of its failure.
     usage: Usage
     usd: float | None
     estimated: bool  # The provider did not report all of `usage`.

@@ -45,9 +45,10 @@ class BeginTurn(AddressOperation[StepResult]):
         if not tx.serving or (turn and (not self.may_resume or tx.is_elsewhere(turn.owner))):
             return StepResult("idle", address.head, pending.view)
         if turn:
-            turn.recoveries += bool(turn.running and not turn.was_stopped)
+            crashed = not turn.was_stopped
+            turn.recoveries += bool(turn.running and crashed)
             turn.owner, turn.was_stopped = tx.host, False
-            return StepResult("resumed", address.head, pending.view, pending.turn)
+            return StepResult("resumed", address.head, pending.view, turn, follows_crash=crashed)
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
         rows = _land(tx, address, self.budget_bytes)
@@ -129,7 +130,7 @@ class Step(Operation[StepResult]):
 
 @attrs.frozen
 class NoteStop(AddressOperation[None]):
-    """Record that an orderly stop cuts off a turn's calls, so that they are not blamed for it."""
+    """Record that an orderly stop cuts off a turn, so that it is not taken for a crash."""
 
     def apply(self, tx: Transaction) -> None:
         turn = tx.address(self.address).pending.turn

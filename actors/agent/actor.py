@@ -67,7 +67,7 @@ class AgentActor:
                     live.cancel()  # The cancel was committed after the turn was opened.
                 reply = await self._new_runner(live, opened).run(resumed=opened.status == "resumed")
                 self._announce(reply)
-            if reply.ending in ("replied", "silent"):
+            if reply.ending in ("replied", "silent", "cut_off", "refused"):
                 phase = "completed"
         except FencedError:
             pass  # Another host has taken the turn over, and will end it.

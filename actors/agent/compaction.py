@@ -5,21 +5,19 @@ Its blocks are the marker, the model's words if there are some, and the message 
 answering if that had to go too.
 """
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 
 import attrs
 
-from tarry.actors.agent.context import lookalikes, prompt
+from tarry.actors.agent.context import lookalikes, masks, prompt
 from tarry.actors.agent.context.prompt import PromptEntry, start_of, tokens_of
 from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.agent.window import ContextWindow, start_conversation
+from tarry.actors.alerts import Alerts
 from tarry.actors.ports import ModelError
 from tarry.messages.history import Message, Text, View
-
-logger = logging.getLogger("tarry.context")
 
 SUMMARIZER = (
     "You summarize the older part of an agent's history, and the agent goes on from your summary "
@@ -67,12 +65,13 @@ class Compaction:
     context: ContextWindow
     log: TurnLog
     caller: ModelCaller
+    alerts: Alerts
 
     async def run(self, *, as_far_as_possible: bool) -> tuple[Message, View] | None:
         """The summary, and the view that it belongs to. None if nothing can give way."""
         context, view = self.context, self.context.view
         cut = choose_cut(context, 0 if as_far_as_possible else _KEPT_SHARE)
-        older = context.entries[bool(view.summary) : cut]
+        older = context.shown_to(None)[bool(view.summary) : cut]
         if not older and not context.gap:
             return None
         floor = context.entries[cut].seq - 1 if cut < len(context.entries) else context.through
@@ -90,9 +89,11 @@ class Compaction:
         return Message("summary", tuple(map(Text, blocks))), View(
             floor=floor,
             summary=-1,
+            masks=masks.masks_after(view, floor),
             masked=tuple(seq for seq in view.masked if seq > floor),
             imageless=tuple(seq for seq in view.imageless if seq > floor),
             thinking_floor=context.through,  # A signature holds only after the prefix it had.
+            reasoning_floor=view.reasoning_floor,
             room_tokens=view.room_tokens,
         )
 
@@ -103,7 +104,7 @@ class Compaction:
         return next((text.removeprefix(label) for text in texts if text.startswith(label)), "")
 
     def _task(self, cut: int) -> str:
-        entries, after = self.context.entries, self.log.turn.after
+        entries, after = self.context.shown_to(None), self.log.turn.after
         for index in reversed(range(len(entries))):
             entry = entries[index]
             if entry.seq > after and entry.message.role == "user":
@@ -128,7 +129,11 @@ class Compaction:
                     words = start_of(lookalikes.mark(summary), most)
                     continue
                 problem = "it was not short enough" if summary else "it was empty"
-            logger.warning("%s is trimmed with no summary, as %s", self.log.live.address, problem)
+            reason = (
+                f"Entries from {older[0].seq} have left the context with no summary, as {problem}. "
+                "The agent may have lost instructions, and can still search for them."
+            )
+            self.alerts.alert("summary-failed", reason, agent=self.log.live.address)
             return words, False
         return words, True
 

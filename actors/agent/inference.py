@@ -1,23 +1,24 @@
 """How an address gets an answer: from a context that fits, whatever the provider makes of it."""
 
 import logging
-from typing import Any
 
 import attrs
 
 from tarry.actors.agent.compaction import Compaction
+from tarry.actors.agent.context import masks
 from tarry.actors.agent.context.budget import LEAST_HISTORY_TOKENS
+from tarry.actors.agent.context.truncation import TruncationWatch
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.diagnosis import Diagnosis, RejectionCause
-from tarry.actors.agent.model_caller import ModelCaller, ModelRequest
+from tarry.actors.agent.model_caller import ModelCaller, ModelRequest, Records
 from tarry.actors.agent.reply_rate import ReplyRateLimit
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.agent.window import ContextWindow
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
-from tarry.actors.ports import ModelError
+from tarry.actors.ports import ModelError, ToolSpec
 from tarry.messages.history import Message, View
-from tarry.store.operation import Operation
+from tarry.messages.profiles import REPORTS_OVERFLOW, Profile
 
 logger = logging.getLogger("tarry.context")
 
@@ -39,35 +40,63 @@ class Inference:
         self._address = address
         self._context: ContextWindow | None = None
         self._reply_rate = ReplyRateLimit(alerts, agent.config.max_replies_per_hour, address)
+        self._truncation = TruncationWatch()
+        self._more_room: int | None = None  # The next request has this limit on output.
         self._empty_answers = 0
         self._rejections = 0  # This counts only those of the answer that is being sought.
 
-    async def answer(self, log: TurnLog) -> tuple[Message, tuple[Operation[Any], ...]]:
-        """The model's answer to the history so far, and what to commit together with it."""
-        agent, caller = self._agent, ModelCaller(self._agent.router, log, self._events)
-        if not agent.router.is_restored and (verdict := agent.budget.verdict()):
-            reason = f"Its requests will be over context_tokens, as {verdict}."
-            self._alerts.alert("context-too-small", reason, agent=agent.name)
+    async def answer(self, log: TurnLog) -> tuple[Message, Records]:
+        """The model's answer to the history so far, and what to commit together with it.
+
+        Raises `ModelError` only if the model refuses to answer.
+        """
+        agent, caller = self._agent, ModelCaller(self._agent, log, self._events, self._alerts)
+        if not agent.router.is_restored:
+            if verdict := agent.budget.verdict():
+                reason = f"Its requests will be over context_tokens, as {verdict}."
+                self._alerts.alert("context-too-small", reason, agent=agent.name)
+            await agent.router.prepare(log)
         if not log.turn.steps and (log.channel or agent.config.reply_url):
             await self._reply_rate.wait(log)
         self._rejections = 0
         while True:
+            agent.budget.window_tokens = agent.router.routes[0].profile.current.context_tokens
             context = await self._catch_up(log)
             if context.is_full and await self._compact(log, context, caller):
                 context = await self._catch_up(log)
             tokens = log.live.activity.context_tokens = context.request_tokens
+            request = ModelRequest(
+                "turn", agent.system, context.tools, context.conversation, tokens, self._more_room
+            )
+            self._more_room = None
+            if log.has_lost_call:
+                log.has_lost_call = False
+                await caller.charge_lost_call(request)
             try:
-                request = ModelRequest(
-                    "turn", agent.system, context.tools, context.conversation, tokens
-                )
-                answer, record = await caller.ask(request)
+                answer, records = await caller.ask(request)
             except ModelError as error:
-                await self._handle_rejection(log, context, caller, error)
-            else:
-                if answer.usage and answer.usage.input_tokens:
-                    log.live.activity.context_tokens = answer.usage.tokens
-                self._note(answer)
-                return answer, (record,)
+                if error.kind != "refused":
+                    await self._handle_rejection(log, context, caller, error)
+                elif not await self._hide_refused_entry(log, context, caller, error):
+                    raise
+                continue
+            if answer.usage and answer.usage.input_tokens:
+                log.live.activity.context_tokens = answer.usage.tokens
+                if view := self._fit_to_server(context, caller, answer.usage.input_tokens):
+                    await caller.discard(request, records)
+                    await log.store(view=view)
+                    continue
+            self._note(answer)
+            self._more_room = caller.room_for_next_answer
+            return answer, records
+
+    @property
+    def tools_offered(self) -> tuple[ToolSpec, ...]:
+        return self._context.tools if self._context else ()
+
+    def take_back_text(self) -> None:
+        """Tell watchers to drop the text that the last answer has streamed."""
+        self._events.publish("turn:retry", {"agent": self._address}, self._address)
 
     def remember(self, log: TurnLog) -> None:
         """Take in a finished turn's last entries, so that the next need not read them back."""
@@ -98,7 +127,7 @@ class Inference:
         *,
         as_far_as_possible: bool = False,
     ) -> bool:
-        compacted = await Compaction(context, log, caller).run(
+        compacted = await Compaction(context, log, caller, self._alerts).run(
             as_far_as_possible=as_far_as_possible
         )
         if compacted is None:
@@ -122,7 +151,7 @@ class Inference:
         self, log: TurnLog, context: ContextWindow, caller: ModelCaller, error: ModelError
     ) -> None:
         """Change what the provider will not take, or else have the next call wait."""
-        diagnosis = Diagnosis(self._agent, context, caller)
+        diagnosis, route = Diagnosis(self._agent, context, caller), caller.route
         if error.kind != "overflow":
             found = await diagnosis.run(error)
         else:  # Before the context shrinks a second time, check that a tiny request is accepted.
@@ -133,9 +162,12 @@ class Inference:
         history_budget = min(context.tokens, context.history_budget)
         match found.cause:
             case "thinking":
-                await log.store(view=view)
-            case "image" | "entry" if found.seq not in view.masked:
-                await self._hide(log, view, found, error)
+                await log.store(view=attrs.evolve(view, reasoning_floor=context.through))
+            case "image" | "entry" if await self._hide(log, view, route.model.name, found, error):
+                pass
+            case "tool":
+                route.profile.learn(found.lesson)
+                caller.save_profile(route)
             case "size" if history_budget > LEAST_HISTORY_TOKENS:
                 history_budget = max(LEAST_HISTORY_TOKENS, int(history_budget * _SHRINK))
                 await log.store(view=self._with_budget(view, history_budget))
@@ -152,16 +184,57 @@ class Inference:
                 await caller.give_up(error, on_all_addresses=found.cause == "setup")
 
     async def _hide(
-        self, log: TurnLog, view: View, found: RejectionCause, error: ModelError
-    ) -> None:
-        seq = found.seq
-        if found.cause == "image":
-            what, view = "An image of entry", attrs.evolve(view, imageless=(*view.imageless, seq))
-        else:
-            what, view = "Entry", attrs.evolve(view, masked=(*view.masked, seq))
-        await log.store(view=view)
-        reason = f"{what} {seq} is rejected, so the model sees a marker in its place: {error}"
+        self, log: TurnLog, view: View, model: str, found: RejectionCause, error: ModelError
+    ) -> bool:
+        """Hide an entry, or its attachments, from a model. False if it is hidden already."""
+        seq, only_attachments = found.seq, found.cause == "image"
+        if not (changed := masks.with_mask(view, model, seq, only_attachments=only_attachments)):
+            return False
+        await log.store(view=changed)
+        what = "An attachment of entry" if only_attachments else "Entry"
+        reason = f"{what} {seq} is rejected, so {model} sees a marker in its place: {error}"
         self._alerts.alert("entry-rejected", reason, agent=self._address, data={"seq": seq})
+        return True
+
+    async def _hide_refused_entry(
+        self, log: TurnLog, context: ContextWindow, caller: ModelCaller, error: ModelError
+    ) -> bool:
+        """At a second refusal in a row, look for an old entry that would spoil every turn."""
+        endings = (entry.message.ending for entry in reversed(context.entries))
+        if next(filter(None, endings), None) != "refused":
+            return False
+        seq = await Diagnosis(self._agent, context, caller).find_refused_entry(log.turn.after)
+        view = attrs.evolve(context.view, thinking_floor=context.through)
+        model = caller.route.model.name
+        return bool(seq and await self._hide(log, view, model, RejectionCause("entry", seq), error))
+
+    def _fit_to_server(
+        self, context: ContextWindow, caller: ModelCaller, counted: int
+    ) -> View | None:
+        """If the server has dropped part of the request, a view in which the next will fit."""
+        route, budget, watch = caller.route, self._agent.budget, self._truncation
+        estimated = budget.fixed_tokens + context.tokens
+        if REPORTS_OVERFLOW in route.profile.current.quirks or not (
+            watch.is_suspect(counted, estimated)
+            and watch.was_truncated(
+                counted, estimated, self._agent.system, context.shown_to(route.model.name)
+            )
+        ):
+            return None
+        history_budget = max(LEAST_HISTORY_TOKENS, budget.spare_tokens_in(counted))
+        if history_budget >= context.history_budget:
+            return None
+        route.profile.learn(Profile(context_tokens=counted))
+        caller.save_profile(route)
+        self._alerts.alert(
+            "context-overflow",
+            f"{route.model.name} read only {counted} tokens of a request of about {estimated}, so "
+            "the context is kept smaller. Give the server a larger window, and set context_tokens "
+            "to that.",
+            agent=self._address,
+        )
+        view = attrs.evolve(context.view, thinking_floor=context.through)
+        return self._with_budget(view, history_budget)
 
     def _alert_overflow(self, context: ContextWindow, error: ModelError) -> None:
         self._alerts.alert(
@@ -172,7 +245,7 @@ class Inference:
         )
 
     def _note(self, answer: Message) -> None:
-        is_empty = not (answer.calls or answer.text.strip())
+        is_empty = not (answer.calls or answer.text.strip() or answer.ending)
         self._empty_answers = self._empty_answers + 1 if is_empty else 0
         if self._empty_answers == _EMPTY_ANSWERS:
             reason = f"The model's last {_EMPTY_ANSWERS} answers were empty, so it has not replied."

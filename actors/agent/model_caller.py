@@ -2,37 +2,47 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any
 
 import attrs
 import tenacity
 import trio
 
 from tarry.actors.agent.breaker import ALERT_FAILURES, pause_seconds
-from tarry.actors.agent.context.prompt import BYTES_PER_TOKEN
-from tarry.actors.agent.router import ModelRoute, ModelRouter
+from tarry.actors.agent.context.prompt import BYTES_PER_TOKEN, tokens_of
+from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.router import ModelRoute
 from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.host_mode.gate import TurnCancelledError
 from tarry.actors.mailbox import Signal
-from tarry.actors.ports import Conversation, Model, ModelError, Progress, ToolSpec
+from tarry.actors.ports import Attempt, Conversation, Model, ModelError, Purpose, ToolSpec
 from tarry.actors.runtime.retry import retrying
 from tarry.messages.history import Message, Usage
 from tarry.messages.text import clean
+from tarry.store.facts import SetFact
+from tarry.store.operation import Operation
 from tarry.store.spend import RecordCall
 
 _SUMMARY_ATTEMPTS = 3
+_MORE_ROOM = 4  # An answer that was cut off is asked for again with so many times the room.
+_LEAST_MORE_ROOM = 1.2  # With less than this, the second would be cut off too.
+_ABOUT_THE_REQUEST = ("overflow", "rejected", "refused")  # No wait would mend these failures.
+
+Records = tuple[Operation[Any], ...]
 
 
 @attrs.frozen
 class ModelRequest:
     """What to ask, in a form that each of the agent's models can take."""
 
-    purpose: Literal["turn", "summary", "probe"]
+    purpose: Purpose
     system: str
     tools: Sequence[ToolSpec]
     conversation: Callable[[Model], Conversation]
     tokens: int  # This is the host's estimate.
+    output_tokens: int | None = None  # If it is set, it takes the place of the config's limit.
 
 
 class ModelCaller:
@@ -41,9 +51,14 @@ class ModelCaller:
     It raises only the errors that waiting cannot mend, and retries all others.
     """
 
-    def __init__(self, router: ModelRouter, log: TurnLog, events: Events) -> None:
-        self.route = router.routes[0]  # The latest call went this way.
-        self._router = router
+    def __init__(
+        self, agent: AgentDefinition, log: TurnLog, events: Events, alerts: Alerts
+    ) -> None:
+        self.route = agent.router.routes[0]  # The latest call went this way.
+        self.room_for_next_answer: int | None = None  # This is a limit on output, in tokens.
+        self._config = agent.config
+        self._router = agent.router
+        self._alerts = alerts
         self._log = log
         self._events = events
         self._live = log.live
@@ -51,8 +66,66 @@ class ModelCaller:
         self._billed = False  # The provider may have billed the latest failure.
         self._is_reachable = False  # The route has rejected a request, and not failed since.
 
-    async def ask(self, request: ModelRequest) -> tuple[Message, RecordCall]:
-        """The answer, and its record, which the caller must commit."""
+    async def ask(self, request: ModelRequest) -> tuple[Message, Records]:
+        """The answer, and any record of its cost that the caller must commit."""
+        answer, record = await self._ask(request)
+        room = self._more_room(request, answer, record) if answer.ending == "cut_off" else None
+        if answer.calls:  # The model is told of a call that was cut off, and can make it again.
+            self.room_for_next_answer = room
+        if answer.calls or not room:
+            return answer, (record,)
+        await self.discard(request, (record,))
+        try:
+            answer, record = await self._ask(attrs.evolve(request, output_tokens=room))
+        except ModelError as error:
+            if error.kind == "refused":
+                raise
+            return answer, ()
+        return answer, (record,)
+
+    async def ask_aside(self, request: ModelRequest) -> Message:
+        """For an answer that is not stored."""
+        answer, records = await self.ask(request)
+        for record in records:
+            await self._log.record(record).wait()
+        return answer
+
+    async def discard(self, request: ModelRequest, records: Records) -> None:
+        """Give up an answer that has been paid for, and that watchers may have seen."""
+        if request.purpose == "turn":
+            self.take_back_text()
+        for record in records:
+            await self._log.record(record).wait()
+
+    def take_back_text(self) -> None:
+        address = self._live.address
+        self._events.publish("turn:retry", {"agent": address}, address)
+
+    async def charge_lost_call(self, request: ModelRequest) -> None:
+        """Count the call that a crash has cut off. A turn that had to wait was making none."""
+        route, router = self.route, self._router
+        if not route.breaker.state and not router.spend_limits.hold(
+            router.agent, request.tokens, route.rates
+        ):
+            lost = Attempt(billed=True, broke_off=True)
+            await self._log.record(self._record(request, lost, "lost")).wait()
+
+    def _more_room(self, request: ModelRequest, answer: Message, record: RecordCall) -> int | None:
+        """The limit on output with which to ask again, if a higher one is allowed and may help."""
+        config, profile = self._config, self.route.profile.current
+        chosen = config.max_output_tokens
+        # A limit that the user has chosen holds for the answer. Only its thinking gets more room.
+        if request.purpose == "probe" or (chosen and tokens_of(answer.text) > chosen / 2):
+            return None
+        used = record.usage.output_tokens
+        room = min(
+            _MORE_ROOM * max(used, config.output_tokens),
+            (profile.context_tokens or config.context_tokens) - request.tokens,
+        )
+        room = min(room, profile.most_output_tokens or room)
+        return room if room > _LEAST_MORE_ROOM * max(used, chosen or 0) else None
+
+    async def _ask(self, request: ModelRequest) -> tuple[Message, RecordCall]:
         try:
             return await self._attempt(request)
         except ModelError as error:  # Nearly all calls succeed, and skip the cost of tenacity.
@@ -65,12 +138,6 @@ class ModelCaller:
         )
         result: tuple[Message, RecordCall] = await retry(self._attempt, request)
         return result
-
-    async def ask_aside(self, request: ModelRequest) -> Message:
-        """For an answer that is not stored."""
-        answer, record = await self.ask(request)
-        await self._log.record(record).wait()
-        return answer
 
     async def give_up(self, error: ModelError, *, on_all_addresses: bool) -> None:
         """Count a rejection that could not be mended as a failure, so that the next call waits."""
@@ -85,7 +152,7 @@ class ModelCaller:
         await self._park(why, pause_seconds(max(1, self._failures), billed=self._billed))
 
     def _is_worth_retrying(self, request: ModelRequest, error: BaseException) -> bool:
-        if not isinstance(error, ModelError) or error.kind in ("overflow", "rejected"):
+        if not isinstance(error, ModelError) or error.kind in _ABOUT_THE_REQUEST:
             return False
         if request.purpose == "summary" and error.kind == "transient":  # Trimming needs no model.
             return not self._billed and self._failures < _SUMMARY_ATTEMPTS
@@ -95,6 +162,7 @@ class ModelCaller:
         """Try the model, and then its fallback. A probe goes where the rejection came from."""
         untried = [self.route] if request.purpose == "probe" else list(self._router.routes)
         await self._router.prepare(self._log)
+        refusal: ModelError | None = None
         while True:
             route = await self._admit(request, untried)
             untried.remove(route)
@@ -102,12 +170,15 @@ class ModelCaller:
             try:
                 answered = await self._call(request, route)
             except ModelError as error:
-                if error.kind in ("overflow", "rejected"):
+                if error.kind not in _ABOUT_THE_REQUEST:
+                    await self._fail(error, failures_before)
+                elif error.kind == "refused":
+                    self._is_reachable, refusal = True, error
+                else:
                     self._is_reachable = True
                     raise
-                await self._fail(error, failures_before)
                 if all(other.breaker.wait_seconds(self._live.address) for other in untried):
-                    raise
+                    raise refusal or error from None
             else:
                 if request.purpose != "probe" and (recovery := route.breaker.succeed()):
                     self._log.record(recovery)
@@ -145,44 +216,81 @@ class ModelCaller:
         router = self._router
         self.route = route
         is_watched = request.purpose == "turn"
-        progress = Progress(self._publish if is_watched else None)
+        attempt = Attempt(request.purpose, request.output_tokens)
+        attempt.on_text = self._publish if is_watched else None
+        tools = self._tools_for(route, request.tools) if is_watched else request.tools
         self._live.activity.step = route.model.name if is_watched else request.purpose
         # The record takes the reservation's place, with no checkpoint between them.
-        reservation = router.spend_limits.reserve(router.agent, request.tokens, route.rates)
+        reservation = router.spend_limits.reserve(
+            router.agent, request.tokens, self._most_output(request), route.rates
+        )
         try:
             with reservation, self._live.interruptible():
                 conversation = request.conversation(route.model)
-                answer = await conversation.complete(request.system, request.tools, progress)
+                answer = await conversation.complete(request.system, tools, attempt)
         except TurnCancelledError:
-            await self._log.record(self._record(request, progress, "cancelled")).wait()
+            await self._log.record(self._record(request, attempt, "cancelled")).wait()
             raise
         except ModelError as error:
-            progress.usage = error.usage or progress.usage
-            self._billed = progress.billed = progress.billed or progress.usage is not None
-            if is_watched and progress.characters:
-                address = self._live.address
-                self._events.publish("turn:retry", {"agent": address}, address)
-            await self._log.record(self._record(request, progress, error.kind)).wait()
+            attempt.usage = error.usage or attempt.usage
+            self._billed = attempt.billed = attempt.billed or attempt.usage is not None
+            if is_watched and attempt.characters:
+                self.take_back_text()
+            await self._log.record(self._record(request, attempt, error.kind)).wait()
             raise
         except trio.Cancelled:  # The host is stopping.
-            self._log.record(self._record(request, progress, "cancelled"))
+            self._log.record(self._record(request, attempt, "cancelled"))
             raise
-        progress.usage, progress.billed = answer.usage, True
-        return answer, self._record(request, progress, "answered")
+        finally:
+            self.save_profile(route)
+        attempt.usage, attempt.billed, attempt.is_thinking = answer.usage, True, False
+        return answer, self._record(request, attempt, "answered")
+
+    def save_profile(self, route: ModelRoute) -> None:
+        if route.profile.is_unsaved:
+            body = route.profile.save(self._router.spend_limits.now())
+            self._log.record(SetFact(route.profile_fact, body))
+
+    def _tools_for(self, route: ModelRoute, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
+        """Leave out the tools that the model's server does not take, with one alert."""
+        taken = route.profile.tools_taken(tools)
+        if taken is not tools:
+            kept = {tool.name for tool in taken}
+            names = tuple(tool.name for tool in tools if tool.name not in kept)
+            if new := [name for name in names if name not in route.tools_set_aside]:
+                most = route.profile.current.most_tools
+                why = f"takes only {most} tools" if len(taken) == most else "rejects their schemas"
+                self._alerts.alert(
+                    "tools-set-aside",
+                    f"{route.model.name} is not offered {', '.join(new)}, as it {why}. Mend them, "
+                    "or choose which tools to offer with hide_tools or only_tools.",
+                    agent=self._router.agent,
+                    data={"model": route.model.name, "tools": new},
+                )
+            route.tools_set_aside = names
+        return taken
+
+    def _most_output(self, request: ModelRequest) -> int:
+        return request.output_tokens or self._config.output_tokens
 
     def _publish(self, text: str) -> None:
         if self._events.watchers:
             address = self._live.address
             self._events.publish("turn:text", {"agent": address, "text": clean(text)}, address)
 
-    def _record(self, request: ModelRequest, progress: Progress, outcome: str) -> RecordCall:
-        """What the provider has not reported of a call that it may bill is estimated."""
-        usage = reported = progress.usage or Usage()
-        if progress.billed and not (outcome == "answered" and reported.input_tokens):
+    def _record(self, request: ModelRequest, attempt: Attempt, outcome: str) -> RecordCall:
+        """What the provider has not reported of a call that it may bill is estimated.
+
+        A model may have thought for long unseen, so a call that broke off costs its reservation.
+        """
+        usage = reported = attempt.usage or Usage()
+        if attempt.billed and not (outcome in ("answered", "refused") and reported.input_tokens):
+            unseen = self._most_output(request) if attempt.broke_off or attempt.is_thinking else 0
+            seen = attempt.characters // BYTES_PER_TOKEN
             usage = attrs.evolve(
                 reported,
                 input_tokens=reported.input_tokens or request.tokens,
-                output_tokens=max(reported.output_tokens, progress.characters // BYTES_PER_TOKEN),
+                output_tokens=max(reported.output_tokens, seen, unseen),
             )
         model, rates, live = self.route.model.name, self.route.rates, self._live
         usd, now = rates.usd(usage) if rates else None, self._router.spend_limits.now()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from tarry.actors.agent.breaker import Breaker
+from tarry.actors.agent.profile import ModelProfile
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.mailbox import Signal
@@ -17,12 +18,15 @@ from tarry.store.spend import totals_of
 
 @attrs.define
 class ModelRoute:
-    """One model, with its breaker and its price."""
+    """One model, with its breaker, its profile and its price."""
 
     model: Model
     breaker: Breaker
+    profile: ModelProfile
+    profile_fact: str  # What is learnt of the model is stored under this name.
     rates: Rates | None  # It is None while the price is unknown.
     look_up_rates: Callable[[], Job[Rates | None]] | None = None  # It always gives the same job.
+    tools_set_aside: tuple[str, ...] = ()  # The last alert named these.
 
 
 @attrs.define
@@ -33,11 +37,16 @@ class ModelRouter:
     routes: Sequence[ModelRoute]
     spend_limits: SpendLimits
     recovered: Signal = attrs.Factory(Signal)  # One of the models answers again.
-    is_restored: bool = False  # The breakers have been read from the store.
+    is_restored: bool = False  # The breakers and profiles have been read from the store.
+    _checked_day: int = 0  # On this day, the profiles have forgotten what is too old.
 
     async def prepare(self, log: TurnLog) -> None:
         """Before a call, read from the store whatever decides if it may be made."""
         day = self.spend_limits.today()
+        if day != self._checked_day and self.is_restored:
+            self._checked_day = day
+            for route in self.routes:
+                route.profile.forget_if_old(self.spend_limits.now())
         if self.spend_limits.is_stale(self.agent):
             self.spend_limits.merge(day, await log.read(totals_of, day))
         if self.is_restored:
@@ -46,6 +55,8 @@ class ModelRouter:
             if route.look_up_rates:
                 route.rates = await route.look_up_rates().wait_result()
             stored = await log.read(fact, route.breaker.fact_name)
+            learnt = await log.read(fact, route.profile_fact)
             if not self.is_restored:  # Another address may have got here first, and used it since.
                 route.breaker.restore(stored)
+                route.profile.restore(learnt)
         self.is_restored = True

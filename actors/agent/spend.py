@@ -142,11 +142,13 @@ class SpendLimits:
                 )
         return None
 
-    def reserve(self, agent: str, tokens: int, rates: Rates | None) -> AbstractContextManager[None]:
+    def reserve(
+        self, agent: str, input_tokens: int, output_tokens: int, rates: Rates | None
+    ) -> AbstractContextManager[None]:
         """For the length of a call, count it at its input and the longest answer."""
         if not self._capped[agent]:
             return _NOTHING
-        most = Usage(tokens, self._config.agents[agent].output_tokens)
+        most = Usage(input_tokens, output_tokens)
         return self._reserved(self._capped[agent], most.tokens, rates.usd(most) if rates else 0.0)
 
     @contextmanager

@@ -9,6 +9,8 @@ from typing import Any
 
 import attrs
 
+from tarry.actors.agent import conduct
+from tarry.actors.agent.answers import is_call_as_text, is_silence
 from tarry.actors.agent.call import CallRunner
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.inference import Inference
@@ -16,6 +18,7 @@ from tarry.actors.agent.round import PlannedCall, Rounds
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
 from tarry.actors.host_mode.gate import TurnCancelledError
+from tarry.actors.ports import ModelError
 from tarry.messages import results
 from tarry.messages.errors import StoreRejectedError
 from tarry.messages.history import Channel, Ending, Message, Reply, Text, ToolCall
@@ -24,14 +27,17 @@ from tarry.store.operation import Operation
 from tarry.store.reads import reply_of
 from tarry.store.steps import NoteStop
 
-SILENCE = "NO_REPLY"  # An answer of just this ends the turn with nothing said.
-
 Operations = tuple[Operation[Any], ...]
 
 # A call may be what ends the process, so after this many crashes in a row no call is repeated.
 MOST_REPEATS = 3
 # After this many the turn ends, in case the model goes on making that call.
 MOST_RECOVERIES = 5
+# When one call has had the same result so many times, the model is told, and then the turn ends.
+_TELL_AT_REPEATS = (3, 10)
+_STOP_AT_REPEATS = 15
+_MOST_CALLS_AS_TEXT = 3
+_REFUSED = "The model refused to answer."  # The provider's own words are only for the history.
 
 
 class TurnRunner:
@@ -67,7 +73,7 @@ class TurnRunner:
         except TurnCancelledError:
             self._log.live.parked = False
         finally:
-            if self._log.live.is_host_stopping and self._log.turn.running:
+            if self._log.live.is_host_stopping:
                 self._log.record(NoteStop(self._log.live.address))
         return await self._end(_notice("The turn was cancelled."), "cancelled")
 
@@ -84,6 +90,7 @@ class TurnRunner:
             if server.is_starting:
                 await log.park("its tools are starting", server.wait_started)
         if resumed:
+            log.has_lost_call = log.follows_crash and not (log.open_calls or log.approved)
             await self._recover()
         return await self._converse()
 
@@ -101,18 +108,74 @@ class TurnRunner:
                 await self._rounds.wait_for_servers(log.approved)
                 await self._act(Message("assistant", tuple(log.approved)), ())
                 continue
-            if log.turn.steps >= self._agent.config.max_steps:
-                return await self._stop_at_limit()
-            live.activity.show("thinking", self._agent.router.routes[0].model.name)
+            if reply := await self._check_progress() or await self._think():
+                return reply
+
+    async def _check_progress(self) -> Reply | None:
+        """End a turn that goes on for too long, or that keeps making the same call."""
+        log, most_steps = self._log, self._agent.config.max_steps
+        if log.turn.steps >= most_steps:
+            reason = f"The turn was stopped at its limit of {most_steps} steps."
+            return await self._stop_at_limit(reason)
+        if log.turn.steps < _TELL_AT_REPEATS[0]:
+            return None
+        repeats, told = log.conduct.most_repeats(), log.conduct.told.get(conduct.REPEATING, 0)
+        if repeats >= _STOP_AT_REPEATS and told:
+            reason = f"The turn was stopped, as one call had the same result {repeats} times."
+            return await self._stop_at_limit(reason)
+        if told < sum(repeats >= count for count in _TELL_AT_REPEATS):
+            await log.store(_notice(conduct.REPEATING))
+        return None
+
+    async def _think(self) -> Reply | None:
+        """Get an answer, and act on it. Returns the reply if that has ended the turn."""
+        log = self._log
+        log.live.activity.show("thinking", self._agent.router.routes[0].model.name)
+        try:
             answer, also = await self._inference.answer(log)
-            if answer.calls:
-                await self._act(self._with_own_ids(answer), also)
-            elif answer.text.strip() == SILENCE:
+        except ModelError as refusal:
+            notice = _notice(f"The model refused to answer: {refusal}")
+            return await self._end(notice, "refused")
+        text = answer.text
+        if answer.calls:
+            await self._act(self._with_own_ids(answer), also)
+        elif is_call_as_text(text, self._inference.tools_offered):
+            return await self._ask_for_a_real_call(also)
+        elif is_silence(text):
+            if not self._said() or conduct.NOT_POSTED in log.conduct.told:
                 return await self._end(answer, "silent", also)
-            elif answer.text.strip():
-                return await self._end(answer, "replied", also)
-            else:
-                return await self._end(_notice("The model gave an empty answer."), "silent", also)
+            answer = attrs.evolve(answer, ending=None)
+            await log.store(answer, _notice(conduct.NOT_POSTED), then="think", also=also)
+        elif answer.ending == "cut_off":
+            last = answer if text.strip() else _notice("The model ran out of room to answer.")
+            return await self._end(last, "cut_off", also)
+        elif text.strip():
+            return await self._end(answer, "replied", also)
+        elif (said := self._said()) and conduct.NOT_POSTED not in log.conduct.told:
+            return await self._end(Message("assistant", (Text(said),)), "replied", also)
+        else:
+            return await self._end(_notice("The model gave an empty answer."), "silent", also)
+        return None
+
+    def _said(self) -> str:
+        """What the model has said beside its calls, and could be posted."""
+        tools = self._inference.tools_offered
+        texts = dict.fromkeys(self._log.conduct.said)
+        return "\n\n".join(
+            it for it in texts if not is_silence(it) and not is_call_as_text(it, tools)
+        )
+
+    async def _ask_for_a_real_call(self, also: Operations) -> Reply | None:
+        """The answer itself is not kept, since the model would take it for an example."""
+        log = self._log
+        self._inference.take_back_text()
+        if log.conduct.told.get(conduct.CALL_AS_TEXT, 0) + 1 < _MOST_CALLS_AS_TEXT:
+            await log.store(_notice(conduct.CALL_AS_TEXT), then="think", also=also)
+            return None
+        reason = "The turn was stopped, as the model keeps writing its tool calls as text."
+        reply = await self._stop(reason, also)
+        self._alerts.alert("calls-as-text", reason, agent=log.live.address)
+        return reply
 
     async def _act(self, answer: Message, also: Operations) -> None:
         unstored: tuple[Message, ...] = (answer,)
@@ -173,14 +236,13 @@ class TurnRunner:
         ]
         return Message("assistant", tuple(content), usage=answer.usage)
 
-    async def _stop_at_limit(self) -> Reply:
-        reason = f"The turn was stopped at its limit of {self._agent.config.max_steps} steps."
+    async def _stop_at_limit(self, reason: str) -> Reply:
         reply = await self._stop(reason)
         self._alerts.alert("step-limit", reason, agent=self._log.live.address)
         return reply
 
-    async def _stop(self, reason: str) -> Reply:
-        return await self._end(_notice(reason), "stopped")
+    async def _stop(self, reason: str, also: Operations = ()) -> Reply:
+        return await self._end(_notice(reason), "stopped", also)
 
     async def _end(self, last: Message, ending: Ending, also: Operations = ()) -> Reply:
         """Close the history. Raises `TurnCancelledError` if a cancel has come before this reply."""
@@ -188,7 +250,10 @@ class TurnRunner:
         reply_id = f"reply_{self._new_id()}"
         last = Message(last.role, last.content, usage=last.usage, ending=ending, reply_id=reply_id)
         reply = reply_of(live.address, last, tuple(log.write_ids))
-        effects = self._post_reply(reply, log.channel)
+        posted = reply
+        if ending in ("stopped", "refused"):  # Whoever asked must not be left waiting.
+            posted = attrs.evolve(reply, text=f"[{last.text if ending == 'stopped' else _REFUSED}]")
+        effects = self._post_reply(posted, log.channel)
         if log.approval_ids:
             ids = tuple(filter(None, log.approval_ids.values()))
             also += (WithdrawApprovals(live.address, ids),)

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import trio
 
+from tarry.actors.agent.conduct import Conduct
 from tarry.actors.host_mode.gate import LiveTurn, TurnCancelledError
 from tarry.actors.mailbox import ReplyTo
 from tarry.actors.reader import Reader
@@ -61,6 +62,9 @@ class TurnLog:
         self.open_calls: dict[str, ToolCall] = {}  # These are stored, and have no result yet.
         self.approved: list[ToolCall] = []  # A person allowed these, which are not yet stored.
         self.approval_ids: dict[str, str | None] = {}  # It maps a call's id to its approval's.
+        self.conduct = Conduct()
+        self.has_lost_call = False  # A crash may have cut off a model call that is not counted yet.
+        self.follows_crash = opened.follows_crash
         self._writer = writer
         self._reader = reader
         self._render = render
@@ -187,11 +191,17 @@ class TurnLog:
                 if entry.wakes:
                     self.waking_ids.append(entry.write_id)
                     self.channel = message.channel or self.channel
+                    self.conduct.note_write()
                 if message.approved:
                     self.approved.append(message.approved)
                     self.approval_ids[message.approved.id] = message.approval_id
             elif message.call_id:
-                self.open_calls.pop(message.call_id, None)
+                if call := self.open_calls.pop(message.call_id, None):
+                    self.conduct.note_result(call, message)
+            elif message.role == "notice":
+                self.conduct.note_notice(message.text)
             elif message.role == "assistant":
                 self.open_calls = {call.id: call for call in message.calls}
                 self.approved = [call for call in self.approved if call.id not in self.open_calls]
+                if self.open_calls and (text := message.text.strip()):
+                    self.conduct.said.append(text)

@@ -1,7 +1,9 @@
 """The part of an address's history that goes into requests, kept up to date as turns go by."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from tarry.actors.agent.context import masks
+from tarry.actors.agent.context.attachments import AttachmentLimit
 from tarry.actors.agent.context.prompt import Presenter, PromptEntry
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.turn_log import TurnLog
@@ -42,6 +44,7 @@ class ContextWindow:
         self.through = view.floor
         self._agent = agent
         self._presenter = Presenter(view, self.history_budget, agent.config, hides=view.floor > 0)
+        self._attachments = AttachmentLimit()
         self._conversations: dict[Model, Conversation] = {}
 
     @property
@@ -65,9 +68,13 @@ class ContextWindow:
     def tools(self) -> tuple[ToolSpec, ...]:
         return self._agent.toolbox.offered(history_is_hidden=self._presenter.hides)
 
+    def shown_to(self, model: str | None) -> Sequence[PromptEntry]:
+        """The entries as one model gets them. With None, all that any model rejects is hidden."""
+        return masks.shown_to(model, self.entries, self.view)
+
     def conversation(self, model: Model) -> Conversation:
         if model not in self._conversations:
-            self._conversations[model] = start_conversation(model, self.entries)
+            self._conversations[model] = start_conversation(model, self.shown_to(model.name))
         return self._conversations[model]
 
     def take(self, fresh: list[Entry]) -> bool:
@@ -129,5 +136,10 @@ class ContextWindow:
     def _hold(self, prompt_entry: PromptEntry) -> None:
         self.entries.append(prompt_entry)
         self.tokens += prompt_entry.tokens
+        if prompt_entry.attachments:
+            saved = self._attachments.make_room(self.entries)
+            if saved is not None:  # Earlier entries have changed, so they are encoded again.
+                self.tokens -= saved
+                self._conversations.clear()
         for conversation in self._conversations.values():
             conversation.append(prompt_entry.message, prompt_entry.header)

@@ -4,19 +4,18 @@ from contextlib import asynccontextmanager
 
 import tarry
 from benchmarks.subjects.common import TEXT, work
-from tarry.models.http import Endpoint
-from tarry.models.openai import OpenAIModel
+from tarry.models.endpoint import Endpoint
+from tarry.models.model import HttpModel
 
 BACKEND = "trio"
 
 
-class InProcessModel(OpenAIModel):
+class InProcessModel(HttpModel):
     def __init__(self):
-        endpoint = Endpoint("fake", "", None, {}, False)
+        endpoint = Endpoint(model="fake", base_url="")
         super().__init__("fake", endpoint, tarry.AgentConfig(model="offline"), None)
 
-    async def stream(self, build, assembler, progress):
-        body = build()
+    async def send(self, body, profile, attempt):
         if body.startswith(b'{"role":"user"', body.rindex(b'{"role":')):
             return tarry.Message("assistant", (tarry.ToolCall("", "work", {"text": TEXT}),))
         return tarry.Message("assistant", (tarry.Text(TEXT),))

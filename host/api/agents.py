@@ -6,14 +6,15 @@ from functools import cache, partial
 
 import attrs
 
+from tarry.actors.agent.answers import SILENCE
 from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.profile import ModelProfile
 from tarry.actors.agent.router import ModelRoute, ModelRouter
 from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.toolbox import Toolbox
-from tarry.actors.agent.turn import SILENCE
 from tarry.actors.alerts import Alerts
 from tarry.actors.intake import Intake
 from tarry.actors.platform import Platform
@@ -26,7 +27,7 @@ from tarry.messages.prices import Rates
 from tarry.messages.secrets import Secrets
 from tarry.models import prices
 from tarry.models.choose import choose_models
-from tarry.models.http import HttpModel
+from tarry.models.model import HttpModel
 from tarry.models.offline import OfflineModel
 from tarry.plugin import Parts
 from tarry.tools.functions import load_function
@@ -56,7 +57,7 @@ class AgentBuilder:
         config = self.config.agents[name]
         models = choose_models(config, self.platform.start_job)
         routes = [self._route(name, model, place) for place, model in enumerate(models)]
-        recall = recall_tools(self.reader, lambda: budget.entry_tokens)
+        recall = recall_tools(self.reader, lambda: budget.entry_tokens, config.timezone)
         messaging = messaging_tools(self.config, name, self.intake, self.alerts)
         functions, references = self._sort_tools(config)
         added = [tool for parts in self.plugins for tool in parts.tools.get(name, ())]
@@ -97,8 +98,15 @@ class AgentBuilder:
         price_key = "fallback_price_per_million" if place else "price_per_million"
         price: Price | None = getattr(config, price_key)
         price = price or (prices.FREE if isinstance(model, OfflineModel) else None)
+        profile = model.profile if isinstance(model, HttpModel) else ModelProfile()
+        # What was learnt of one server, or under other options, may not hold for another.
+        setup = ascii(model.endpoint.setup) if isinstance(model, HttpModel) else ""
         route = ModelRoute(
-            model, self._breaker(agent, model, place), Rates.flat(price) if price else None
+            model,
+            self._breaker(agent, model, place),
+            profile,
+            profile_fact=f"profile/{agent}/{model.name}/{zlib.crc32(setup.encode())}",
+            rates=Rates.flat(price) if price else None,
         )
         needs_price = config.daily_usd is not None or self.config.host.daily_usd is not None
         if not price and isinstance(model, HttpModel):

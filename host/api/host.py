@@ -269,6 +269,7 @@ class Host:
             spend=tuple(wiring.spend_limits.report()),
             hosts=tuple(wiring.cluster.hosts),
             lines=tuple(wiring.line_statistics()),
+            models=tuple(wiring.model_statistics()),
             version=installation.VERSION,
             location=installation.LOCATION,
         )

@@ -46,9 +46,10 @@ from tarry.messages.protocol.agent import AgentMessage
 from tarry.messages.protocol.coalescer import CoalescerMessage
 from tarry.messages.protocol.store import StoreMessage
 from tarry.messages.secrets import Secrets, find_secrets
-from tarry.messages.status import LineStatus, ModeRecord
+from tarry.messages.status import LineStatus, ModelStatus, ModeRecord
 from tarry.messages.turns import StepResult
 from tarry.messages.writes import agent_of
+from tarry.models.model import HttpModel
 from tarry.plugin import Plugin, PluginContext
 from tarry.store.store import Store
 from tarry.supervisor.addresses import AddressSupervisor
@@ -168,6 +169,20 @@ class Wiring:
         """For each agent that cannot run, the reason."""
         verdicts = {name: agent.budget.verdict() for name, agent in self.agents.items()}
         return {name: verdict for name, verdict in verdicts.items() if verdict}
+
+    def model_statistics(self) -> list[ModelStatus]:
+        return [
+            ModelStatus(
+                agent=name,
+                model=model.name,
+                server=model.profile.server,
+                api=model.api(model.profile.current),
+                learnt=model.profile.describe(),
+            )
+            for name, agent in self.agents.items()
+            for model in [route.model for route in agent.router.routes]
+            if isinstance(model, HttpModel)
+        ]
 
     def line_statistics(self) -> list[LineStatus]:
         """The lines that have calls running or waiting, the longest first."""

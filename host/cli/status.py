@@ -36,8 +36,8 @@ def status(args: Namespace) -> None:
         ["address", "state", "queued", "context", "why"],
         map(_address_row, found["addresses"]),
     )
-    for title in ("lines", "servers", "spend", "hosts"):
-        _say_records(title.title(), found.get(title, ()))  # An older host has no lines.
+    for title in ("lines", "models", "servers", "spend", "hosts"):
+        _say_records(title.title(), found.get(title, ()))  # An older host lacks some.
     _say_records("Restarted actors", [actor for actor in found["actors"] if actor["restarts"]])
     alerts = found["alerts"][-_ALERTS_SHOWN:]
     _say_records("Latest alerts", [{**alert, "data": None} for alert in alerts])

@@ -11,10 +11,12 @@ from tarry.actors.ports import Model
 from tarry.actors.runtime.jobs import StartJob
 from tarry.messages.config import AgentConfig
 from tarry.messages.errors import ConfigError
-from tarry.models.anthropic import AnthropicModel
-from tarry.models.http import Endpoint
+from tarry.messages.profiles import Api
+from tarry.models.endpoint import Endpoint
+from tarry.models.model import HttpModel
 from tarry.models.offline import OfflineModel
-from tarry.models.openai import OpenAIModel
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +26,8 @@ class ModelSettings:
     model: str | Model  # The text is "prefix:NAME" or "offline". Code may give a model itself.
     base_url: str | None = attrs.field(repr=False)
     api_key: str | None = attrs.field(repr=False)
+    api: Api | None
+    headers: Mapping[str, str] = attrs.field(repr=False)
     options: Mapping[str, Any]
     key_setting: str  # Errors name the key by this, "api_key" or "fallback_api_key".
 
@@ -32,9 +36,9 @@ class ModelSettings:
 class HttpProvider:
     """Makes the models of one HTTP API, at the provider's own URL unless the config has another."""
 
-    model_class: type[AnthropicModel | OpenAIModel]
     url: str
     key_variable: str
+    api: Api | None = None  # This is set if the provider has only one.
 
     def __call__(self, settings: ModelSettings, agent: AgentConfig, start_job: StartJob) -> Model:
         name, url, key = str(settings.model), settings.base_url or self.url, settings.api_key
@@ -42,19 +46,26 @@ class HttpProvider:
         if is_own:  # The environment's key is never sent to any other server.
             key = key or os.environ.get(self.key_variable)
         key = key and key.strip()
-        if is_own and not key:
+        if is_own and not key and not any(it.lower() in _KEY_HEADERS for it in settings.headers):
             needs = f"{settings.key_setting}, or {self.key_variable} to be set"
             raise ConfigError(f"{name} needs {needs}")
         if key and not (key.isascii() and key.isprintable()):
             raise ConfigError(f"{settings.key_setting} has a character that no key has")
-        endpoint = Endpoint(name.partition(":")[2], url, key, settings.options, is_own)
-        return self.model_class(name, endpoint, agent, start_job)
+        endpoint = Endpoint(
+            model=name.partition(":")[2],
+            base_url=url,
+            api_key=key,
+            api=self.api or settings.api,
+            headers=settings.headers,
+            options=settings.options,
+        )
+        return HttpModel(name, endpoint, agent, start_job)
 
 
 # `AgentConfig` refuses any other prefix, so a new row must be allowed there too.
 MAKERS: Mapping[str, Callable[[ModelSettings, AgentConfig, StartJob], Model]] = {
-    "anthropic": HttpProvider(AnthropicModel, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-    "openai": HttpProvider(OpenAIModel, "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "anthropic": HttpProvider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "messages"),
+    "openai": HttpProvider("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "offline": lambda settings, agent, start_job: OfflineModel(),
 }
 
@@ -78,18 +89,24 @@ def _settings_of(agent: AgentConfig) -> list[ModelSettings]:
         model=agent.model,
         base_url=agent.base_url,
         api_key=agent.api_key,
+        api=agent.api,
+        headers=agent.headers,
         options=agent.options,
         key_setting="api_key",
     )
     if not agent.fallback_model:
         return [first]
     url, key = agent.fallback_base_url, agent.fallback_api_key
+    api, headers = agent.fallback_api, agent.fallback_headers
     if not url and _prefix(agent.fallback_model) == _prefix(agent.model):
         url, key = first.base_url, key or first.api_key  # The same server has the fallback too.
+        api, headers = api or agent.api, headers or agent.headers
     fallback = ModelSettings(
         model=agent.fallback_model,
         base_url=url,
         api_key=key,
+        api=api,
+        headers=headers,
         options=agent.fallback_options,
         key_setting="fallback_api_key",
     )

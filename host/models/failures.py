@@ -5,6 +5,8 @@ from typing import Any
 
 from tarry.actors.ports import Failure, ModelError
 
+DETAIL_CHARS = 4_000  # No more of an error's words is looked at.
+
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
     r"|maximum (prompt length|number of tokens)|request_too_large",
@@ -12,22 +14,36 @@ _OVERFLOW = re.compile(
 )
 # OpenAI answers 429 to a request that is over a whole minute's allowance, and always will be.
 _TOO_LARGE = re.compile("request too large", re.IGNORECASE)
-_ACCOUNT = re.compile(r"insufficient_quota|credit balance|usage limits|api[ _]key", re.IGNORECASE)
+_ACCOUNT = re.compile(
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|usage limits|api[ _]key"
+    r"|spend(ing)?[_ ]limit|billing_(hard_limit|not_active|error)",
+    re.IGNORECASE,
+)
+# These codes say that a filter will not let the model answer.
+_FILTERED = re.compile(
+    r"\((content_filter|bio_policy|cyber_policy|misalignment_policy_violation)\b"
+)
+_INVALID = re.compile(r"invalid_(request_error|prompt|\w*image)|image_\w+\)|BadRequest")
 # llama.cpp answers 500 to what its model or chat template cannot take.
 _UNSUPPORTED = re.compile(r"not supported|does not support|jinja|must alternate", re.IGNORECASE)
 # OpenRouter answers 403 to what it has flagged, and 404 if no provider takes images or tools.
-_CONTENT_REFUSED = re.compile(r"flagged|found that support", re.IGNORECASE)
+# OpenAI answers 404 to an item that it has not stored, and to a model that needs its other API.
+_CONTENT_REFUSED = re.compile(
+    r"flagged|found that support|not persisted|v1/responses endpoint|in v1/responses", re.IGNORECASE
+)
 
 
 def classify(status: int, detail: str) -> Failure:
     """Sort an error by its HTTP status and its words. One in mid-stream has the status 200."""
+    if _FILTERED.search(detail):
+        return "refused"
     if status in (403, 404) and _CONTENT_REFUSED.search(detail):
         return "rejected"
     if status in (401, 402, 403, 404, 405) or 300 <= status < 400:
         return "auth"
     if status == 413 or (_TOO_LARGE if status == 429 else _OVERFLOW).search(detail):
         return "overflow"
-    if status in (400, 429) and _ACCOUNT.search(detail):
+    if status in (200, 400, 429) and _ACCOUNT.search(detail):
         return "auth"
     if status in (400, 415, 422) or (status == 500 and _UNSUPPORTED.search(detail)):
         return "rejected"
@@ -36,15 +52,24 @@ def classify(status: int, detail: str) -> Failure:
 
 def describe(body: Any) -> str:
     """The words of an error's body, in any of the shapes that servers give it."""
+    body = body[0] if isinstance(body, list) and body else body  # Gemini's is in a list.
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict) or not error.get("message"):
         return str(error)
     code = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
-    return f"{error['message']} ({code})" if code else str(error["message"])
+    words = f"{error['message']} ({code})" if code else str(error["message"])
+    metadata = error.get("metadata")  # OpenRouter keeps the provider's own words here.
+    if isinstance(metadata, dict) and (cause := metadata.get("raw")):
+        words += f": {cause}"
+    param = error.get("param")
+    return f"{words} [{param}]" if isinstance(param, str) and param not in words else words
 
 
 def stream_error(event: dict[str, Any]) -> ModelError:
     """Make the error for an event by which a stream reports its own failure."""
     detail = describe(event)
-    status = 400 if "invalid_request_error" in detail else 200
+    detail, error = detail[:DETAIL_CHARS], event.get("error")
+    status = error.get("code") if isinstance(error, dict) else None  # Gateways give the status.
+    if type(status) is not int or not 400 <= status < 600:
+        status = 400 if _INVALID.search(detail) else 200
     return ModelError(classify(status, detail), f"the stream reported: {detail}")

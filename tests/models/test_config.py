@@ -44,7 +44,8 @@ async def test_the_environments_key_goes_only_to_the_provider_itself(
 ):
     monkeypatch.setenv(f"{world.fake.provider.upper()}_API_KEY", "from-environment\n")
     lookalike = f"https://api.{world.fake.provider}.com.evil.test/v1/"
-    for keys in ({"base_url": None}, {"base_url": lookalike}, {"api_key": "given"}):
+    own = {"base_url": None} | ({"api": "chat"} if world.fake.path.endswith("completions") else {})
+    for keys in (own, {"base_url": lookalike}, {"api_key": "given"}):
         async with world.host(**keys) as host:
             await host.ask("a", "Hello")
     assert world.fake.requests[0].http.url.host == f"api.{world.fake.provider}.com"

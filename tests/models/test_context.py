@@ -52,10 +52,11 @@ async def test_the_providers_counts_correct_an_estimate_that_is_too_low(world, a
 
 
 async def test_a_long_turn_is_compacted_between_rounds_and_keeps_its_task(world, autojump_clock):
-    async def fetch() -> str:
+    async def fetch(page: int) -> str:
         return "data " * 100
 
-    world.fake.will(*[[Call("fetch"), Call("fetch", id="2")]] * 25)
+    pages = [[Call("fetch", {"page": n}), Call("fetch", {"page": -n}, "2")] for n in range(1, 26)]
+    world.fake.will(*pages)
     async with small(world, tools=[fetch]) as host:
         assert (await host.ask("a", "Count the geese.")).text == "Done."
     assert sum(request.is_summary for request in world.fake.requests) > 2

@@ -103,7 +103,7 @@ async def test_a_rejected_call_and_its_rejected_result_keep_their_pairing(world,
 
 async def test_a_server_that_takes_no_calls_back_still_gets_their_results(world, autojump_clock):
     world.fake.will(Call("note", {"text": "this"}))
-    world.fake.rejects = rejecting('"call_')
+    world.fake.rejects = rejecting('"name": "note"')
     async with world.host(tools=[note]) as host:
         assert (await host.ask("a", "Go")).text == "Done."
         assert alerts(host) == ["entry-rejected"]

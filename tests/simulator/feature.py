@@ -76,6 +76,9 @@ class Feature:
         """Change the text of a model's answer."""
         return text
 
+    def odd_answer(self, address):
+        """Give an answer, or an error, in place of the model's usual one."""
+
     def result_text(self, run, text):
         """Change the result of a tool."""
         return text

@@ -13,6 +13,7 @@ from tarry.actors.agent import turn
 from tarry.actors.agent.turn import TurnRunner
 from tarry.actors.host_mode.canceller import Canceller
 from tarry.actors.host_mode.gate import Gate
+from tarry.actors.outbox.actor import Outbox
 from tarry.actors.ports import PostError
 from tarry.approvals.guard import Guard
 from tarry.mcp.mcpl.outbound import ChannelClient
@@ -377,3 +378,21 @@ def stop_a_call_by_message_alone(patch):
         self._process.stop_flags[slot] = 0
 
     patch(worker.Worker, "_stop", without_the_flag)
+
+
+# Answers.
+
+
+@caught_by("ended-well", features.OddAnswers)
+def take_a_call_written_as_text_for_a_reply(patch):
+    patch(turn, "is_call_as_text", lambda text, tools: False)
+
+
+@caught_by("delivery", features.OddAnswers)
+def tell_nobody_of_a_refusal(patch):
+    post_reply = Outbox.post_reply
+
+    def only_replies(self, reply, channel):
+        return post_reply(self, reply, channel) if reply.ending != "refused" else ()
+
+    patch(Outbox, "post_reply", only_replies)

@@ -19,6 +19,7 @@ class ContextBudget:
 
     def __init__(self, config: AgentConfig, system: str, toolbox: Toolbox) -> None:
         self.learned_tokens = 0  # This is the last limit that one of its addresses stored.
+        self.window_tokens: int | None = None  # The model's server drops what is past this.
         self._config = config
         self._system = system
         self._toolbox = toolbox
@@ -53,19 +54,27 @@ class ContextBudget:
         """How much of a queue lands at one time."""
         return self.entry_tokens * _LANDING_BYTES_PER_TOKEN
 
+    def spare_tokens_in(self, window_tokens: int) -> int:
+        """What a context that is smaller than the config says leaves for the history."""
+        answer_tokens = min(self._config.output_tokens, window_tokens // 5)
+        return window_tokens - answer_tokens - self.fixed_tokens
+
     def verdict(self) -> str | None:
         """Why even the smallest request would not fit the context, if it would not."""
-        if self._spare_tokens >= LEAST_HISTORY_TOKENS:
-            return None
         budget = self._config.context_tokens
-        smallest = budget - self._spare_tokens + LEAST_HISTORY_TOKENS
+        smallest = self.fixed_tokens + LEAST_HISTORY_TOKENS + self._config.output_tokens
+        if smallest <= budget:
+            return None
         return (
             f"its smallest request and answer take about {smallest} tokens of a budget of {budget}"
         )
 
     @property
     def _spare_tokens(self) -> int:
-        return self._config.context_tokens - self._config.output_tokens - self.fixed_tokens
+        config = self._config
+        if self.window_tokens and self.window_tokens < config.context_tokens:
+            return self.spare_tokens_in(self.window_tokens)
+        return config.context_tokens - config.output_tokens - self.fixed_tokens
 
     def _at_most(self, limit: int) -> int:
         """A limit of 0 stands for none."""

@@ -9,6 +9,7 @@ from tests.simulator.features.compaction import Compaction
 from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
 from tests.simulator.features.messaging import Messaging
+from tests.simulator.features.odd_answers import OddAnswers
 from tests.simulator.features.outbox import Outbox
 from tests.simulator.features.quiesce import Quiesce
 from tests.simulator.features.rejections import Rejections
@@ -44,5 +45,6 @@ ALL = (
     Compaction,
     Rejections,
     Workers,
+    OddAnswers,
     ClockJumps,
 )

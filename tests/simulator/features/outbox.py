@@ -1,6 +1,6 @@
 """Posts: each arrives, in order, where its question came from, whatever other addresses suffer."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import attrs
 import trio
@@ -45,6 +45,7 @@ class Outbox(Feature):
         self._refused = set()
         self._paused = {}  # When each life was last told to slow down, by life and URL.
         self._flaky = False
+        self._notices = Counter()  # How many posts each destination has had of turns that failed.
 
     def configure(self, setup):
         self._bad_address = self.rng.choice([None, *ADDRESSES[:2]])
@@ -108,6 +109,11 @@ class Outbox(Feature):
         """Check an attempt to post, and return the letter that it carries."""
         if not life.alive:
             return None
+        if "[The " in text:  # It says that a turn was stopped, refused or cut off.
+            self._notices[destination] += 1
+            is_owed = any(map(self.store.is_synced, self._bad_endings()[destination]))
+            self.check("origin", is_owed, f"{text} went to {destination}, where no such turn began")
+            return None
         name = name_in(text) or ""
         kind = "reply" if name.startswith("r") else "approval" if "approve" in text else "publish"
         letter = self.kinds[kind](name) if kind in self.kinds else None
@@ -146,6 +152,13 @@ class Outbox(Feature):
         entry = self.store.replies.get(name)
         return entry and Letter("reply", name, entry, self.store.origin(entry))
 
+    def _bad_endings(self):
+        by_destination = defaultdict(list)
+        for entry in self.store.entries():
+            if entry.message.ending in ("stopped", "refused", "cut_off"):
+                by_destination[self.store.origin(entry)].append(entry)
+        return by_destination
+
     def letters(self):
         names = [*self.store.replies, *self.store.calls]
         found = (letter(name) for letter in self.kinds.values() for name in names)
@@ -160,6 +173,9 @@ class Outbox(Feature):
             if not self.was_delivered(letter.kind, letter.name) and address != self._bad_address:
                 check = "bad-address" if self._bad_address else "delivery"
                 yield check, f"the {letter.kind} {letter.name} of {address} never arrived"
+        for destination, endings in self._bad_endings().items() if not self._bad_address else ():
+            if self._notices[destination] < len(endings):
+                yield "delivery", f"{destination} was not told of a turn that failed"
 
     def judge(self):
         lines = defaultdict(list)

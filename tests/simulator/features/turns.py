@@ -63,6 +63,9 @@ class Turns(Feature):
         world.tell("on_request", request)
         with self._working(request):
             await trio.sleep(rng.choice([0, 0.05, 1]))
+        for feature in world.features.values():
+            if odd := feature.odd_answer(address):
+                return odd
         roll, is_healing = rng.random(), world.healing_since is not None
         if roll < 0.08 and not is_healing:
             world.saw("model failed", address)

@@ -1,13 +1,15 @@
 """Tools in worker processes, which start slowly, stall, ignore a stop, and die."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
+import tarry
 from tarry.actors.ports import ToolSpec
 from tarry.testing import call
 from tarry.tools.workers import protocol
 from tests.simulator.feature import Feature
+from tests.simulator.features.cancels import Cancels
 from tests.simulator.features.turns import Turns
 from tests.simulator.hosts import LIFE
 
@@ -120,6 +122,17 @@ class Workers(Feature):
 
     def actions(self):
         return {self.kill_worker: 1.5}
+
+    def on_run(self, run):
+        """Chance alone would seldom cancel a call while it runs in a worker."""
+        cancels, is_storm = self.world.get(Cancels), self.world.healing_since is None
+        if cancels and is_storm and run.call.call.name == "toil" and self.rng.random() < 0.5:
+            self.world.nursery.start_soon(self._cancel, cancels, run)
+
+    async def _cancel(self, cancels, run):
+        with suppress(tarry.TarryError):
+            if run.life.host:
+                await cancels.cancel(run.life, run.address)
 
     @asynccontextmanager
     async def _open(self, module, mask):

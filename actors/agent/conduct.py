@@ -1,0 +1,51 @@
+"""What the model has said and repeated in a turn, and what the host has told it about that."""
+
+from collections import Counter
+
+from tarry.messages import json
+from tarry.messages.history import Message, ToolCall
+
+NOT_POSTED = (
+    "What you wrote beside your tool calls has not been posted. If it should be read, say it now "
+    "as your answer. If not, answer as you just did."
+)
+CALL_AS_TEXT = (
+    "Your last answer had a tool call written as text, so it did not run and was not posted. Make "
+    "the call through the tool-calling interface, or answer without one."
+)
+REPEATING = (
+    "You have made the same call several times, with the same result. Try another way, or answer "
+    "with what you have. If it goes on, the turn will be stopped."
+)
+
+
+class Conduct:
+    """Follows the stored messages of one turn, so a restart forgets none of this."""
+
+    def __init__(self) -> None:
+        self.said: list[str] = []  # These are the texts that came with calls.
+        self.told: dict[str, int] = {}  # It counts the host's notices, by their text.
+        self._results: list[tuple[ToolCall, Message]] = []  # These are not counted yet.
+        self._repeats: Counter[int] | None = None
+
+    def note_result(self, call: ToolCall, result: Message) -> None:
+        self._results.append((call, result))
+
+    def note_notice(self, text: str) -> None:
+        self.told[text] = self.told.get(text, 0) + 1
+
+    def note_write(self) -> None:
+        """A new message may be a good reason to make a call again."""
+        self._results, self._repeats = [], None
+        self.told.pop(REPEATING, None)
+
+    def most_repeats(self) -> int:
+        """How often the calls since the last count have had the same arguments and result."""
+        repeats = self._repeats = self._repeats or Counter()
+        latest = [
+            hash((call.name, json.to_sorted_text(call.arguments), result.content))
+            for call, result in self._results
+        ]
+        self._results = []
+        repeats.update(latest)
+        return max((repeats[each] for each in latest), default=0)

@@ -1,0 +1,251 @@
+"""A model behind an HTTP API: building its requests, and finding a form that its server takes."""
+
+from collections.abc import Mapping, Sequence
+from operator import eq
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+from tarry.actors.agent.profile import ModelProfile
+from tarry.actors.ports import Attempt, ModelError, ToolSpec
+from tarry.actors.runtime.jobs import StartJob
+from tarry.messages import json
+from tarry.messages.config import AgentConfig
+from tarry.messages.history import Message
+from tarry.messages.profiles import Api, Profile, quirks
+from tarry.messages.secrets import Secrets
+from tarry.messages.text import printable
+from tarry.models import anthropic, chat, corrections, profiles, responses, retelling
+from tarry.models.apis import History, Settings
+from tarry.models.corrections import Correction
+from tarry.models.endpoint import Endpoint
+from tarry.models.http import Connection
+from tarry.models.responses.request import CHAT_ONLY_OPTIONS
+from tarry.models.schemas import mended
+
+APIS = {"chat": chat.API, "responses": responses.API, "messages": anthropic.API}
+
+_SHOWN_CHARS = 700
+_MOST_FORMS = 12  # A rejected request is sent in at most so many other forms.
+_UNREADABLE = frozenset({profiles.NO_IMAGES, profiles.NO_DOCUMENTS})
+# These options shape an agent's answers, and would spoil a summary. So would a `format` in a table.
+_FOR_ANSWERS = (
+    *("response_format", "output_format", "structured_outputs", "json_schema", "grammar"),
+    *("guided_json", "guided_choice", "guided_regex", "guided_grammar", "prediction"),
+    *("stop", "stop_sequences", "tool_choice", "parallel_tool_calls"),
+)
+
+
+class HttpModel:
+    """Owns the connection to one model, its profile, and the encoded start of its requests."""
+
+    def __init__(
+        self, name: str, endpoint: Endpoint, config: AgentConfig, start_job: StartJob
+    ) -> None:
+        self.name = name
+        self.endpoint = endpoint
+        address = urlsplit(endpoint.base_url).netloc.rpartition("@")[2].lower()
+        server, given = profiles.profile_for(address.removesuffix(":443"), endpoint.model)
+        wants_chat = urlsplit(endpoint.base_url).path.rstrip("/").endswith(chat.API.path)
+        if wants_chat or any(name in endpoint.options for name in CHAT_ONLY_OPTIONS):
+            given |= Profile(api="chat")
+        self.profile = ModelProfile(server, given)
+        self.connection = Connection(config, start_job)
+        self._config = config
+        self._secrets = Secrets([endpoint.api_key or "", *endpoint.headers.values()])
+        self._gives_stop_reasons = False
+        self._head: tuple[Sequence[ToolSpec], tuple[object, ...], bytes] | None = None
+        self._targets: dict[Api, tuple[str, dict[str, str]]] = {}
+
+    def start(self) -> "HttpConversation":
+        return HttpConversation(self)
+
+    async def aclose(self) -> None:
+        await self.connection.aclose()
+
+    def api(self, profile: Profile) -> Api:
+        return self.endpoint.api or profile.api or "chat"
+
+    def head(
+        self, system: str, tools: Sequence[ToolSpec], profile: Profile, attempt: Attempt
+    ) -> bytes:
+        """Encode a request as far as its history. The bytes are reused while they hold."""
+        key = system, profile, attempt.purpose == "summary", attempt.output_tokens
+        if not self._head or self._head[0] is not tools or self._head[1] != key:
+            self._head = tools, key, self._encode_head(system, tools, profile, attempt)
+        return self._head[2]
+
+    async def send(self, body: bytes, profile: Profile, attempt: Attempt) -> Message:
+        """Send one request. Raises `ModelError`."""
+        api = self.api(profile)
+        if api not in self._targets:
+            url = self.endpoint.url(APIS[api].path, self.profile.server)
+            self._targets[api] = url, self.endpoint.all_headers(api, profile)
+        assembler = APIS[api].new_assembler(self.name, profile, attempt)
+        answer = await self.connection.ask(*self._targets[api], body, assembler, attempt)
+        # A gateway may close a broken stream tidily. Only a server that never says why an answer
+        # has ended is believed when it does not.
+        if self._gives_stop_reasons and not assembler.stop_reason:
+            raise assembler.broke_off()
+        self._gives_stop_reasons = bool(assembler.stop_reason)
+        if assembler.has_unopened_reasoning:
+            self.profile.learn(quirks(profiles.UNOPENED_REASONING))
+        return answer
+
+    def fit_to_show(self, error: ModelError) -> None:
+        """Make one short line of a server's error, without the key, which servers may quote."""
+        words = self._secrets.mask(str(error))
+        error.args = (printable(" ".join(words[:_SHOWN_CHARS].split())),)
+
+    def _encode_head(
+        self, system: str, tools: Sequence[ToolSpec], profile: Profile, attempt: Attempt
+    ) -> bytes:
+        options, most = self.endpoint.options, profile.most_output_tokens
+        asked = attempt.output_tokens or self._config.max_output_tokens
+        default = self._config.output_tokens
+        settings = Settings(
+            system=system,
+            tools=[mended(tool) for tool in tools],
+            options=_for_summaries(options) if attempt.purpose == "summary" else options,
+            output_tokens=asked and min(asked, most or asked),
+            default_output_tokens=min(default, most or default),
+            profile=profile,
+        )
+        fields = APIS[self.api(profile)].fields(settings)
+        taken = {key: value for key, value in fields.items() if key not in profile.omitted_fields}
+        head = json.dumps({"model": self.endpoint.model, "stream": True, **taken})[: -len(b"]}")]
+        return head if head.endswith(b"[") else head + b","
+
+
+def _for_summaries(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in options.items() if name not in _FOR_ANSWERS}
+    for name in ("text", "output_config"):
+        if isinstance(table := kept.pop(name, None), Mapping) and table.keys() - {"format"}:
+            kept[name] = {key: value for key, value in table.items() if key != "format"}
+    return kept
+
+
+class HttpConversation:
+    """Owns one history, and its encoding for the model's present profile."""
+
+    def __init__(self, model: HttpModel) -> None:
+        self._model = model
+        self._messages: list[Message] = []
+        self._headers: list[str] = []
+        self._profile = model.profile.current
+        self._history = self._encode(self._profile, self._messages)
+
+    def append(self, message: Message, header: str = "") -> None:
+        self._messages.append(message)
+        self._headers.append(header)
+        _append(self._history, self._profile, message, header)
+
+    async def complete(self, system: str, tools: Sequence[ToolSpec], attempt: Attempt) -> Message:
+        model = self._model
+        if self._profile is not model.profile.current:
+            self._profile = model.profile.current
+            self._history = self._encode(self._profile, self._messages)
+        body = self._history.body(model.head(system, tools, self._profile, attempt))
+        try:
+            try:
+                return await model.send(body, self._profile, attempt)
+            except ModelError as error:
+                if not _is_about_form(error, attempt):
+                    raise
+                search = _FormSearch(self, model, system, tools, attempt, {hash(body)})
+                return await search.run(error, body)
+        except ModelError as error:
+            model.fit_to_show(error)
+            raise
+
+    def has_form_to_change(self) -> bool:
+        """Whether the history has more than messages that take turns, which every server takes."""
+        roles = [message.role == "assistant" for message in self._messages]
+        return any(each.calls for each in self._messages) or any(map(eq, roles, roles[1:]))
+
+    def corrected(self, correction: Correction) -> tuple[Profile, list[Message], History]:
+        profile, messages = self._profile | correction.lesson, self._messages
+        if correction.retells_calls:
+            messages = retelling.with_calls_as_text(messages, self._model.name)
+        return profile, messages, self._encode(profile, messages)
+
+    def keep(self, correction: Correction) -> None:
+        """The server has taken a request with this correction."""
+        self._model.profile.learn(correction.lesson)
+        self._profile, self._messages, self._history = self.corrected(correction)
+
+    def _encode(self, profile: Profile, messages: Sequence[Message]) -> History:
+        model = self._model
+        history = APIS[model.api(profile)].new_history(model.name, profile, model.endpoint.options)
+        for message, header in zip(messages, self._headers, strict=True):
+            _append(history, profile, message, header)
+        return history
+
+
+def _append(history: History, profile: Profile, message: Message, header: str) -> None:
+    if not _UNREADABLE.isdisjoint(profile.quirks):
+        message = retelling.with_markers(message, profile.quirks)
+    history.append(message, header)
+
+
+def _is_about_form(error: ModelError, attempt: Attempt) -> bool:
+    return error.kind == "rejected" and not attempt.characters
+
+
+@attrs.define
+class _FormSearch:
+    """Sends a rejected request in other forms, until one is taken. A rejection costs nothing."""
+
+    _conversation: HttpConversation
+    _model: HttpModel
+    _system: str
+    _tools: Sequence[ToolSpec]
+    _attempt: Attempt
+    _sent: set[int]  # This has the hash of each body that has been rejected.
+
+    async def run(self, rejection: ModelError, body: bytes) -> Message:
+        """Raises the rejection that is left once those about the form have been mended."""
+        outcome = await self._follow(rejection, Correction())
+        if isinstance(outcome, Message):
+            return outcome
+        profile = self._model.profile.current
+        if self._attempt.purpose != "probe" and self._model.api(profile) == "chat":
+            guesses = corrections.guesses_for(str(rejection))
+            if self._conversation.has_form_to_change() and guesses:
+                # A fault that has passed must not be taken for proof of a guess.
+                self._sent.discard(hash(body))
+                for guess in (Correction(), *guesses):
+                    if isinstance(guessed := await self._try(guess), Message):
+                        return guessed
+        raise outcome
+
+    async def _follow(self, rejection: ModelError, so_far: Correction) -> Message | ModelError:
+        """Make each change that the rejection suggests, and then each that the next one does."""
+        last = rejection
+        for suggested in corrections.suggested_by(str(rejection)):
+            outcome = await self._try(so_far | suggested, rejection)
+            if isinstance(outcome, Message):
+                return outcome
+            last = outcome or last
+        return last
+
+    async def _try(
+        self, correction: Correction, before: ModelError | None = None
+    ) -> Message | ModelError | None:
+        """Returns None if the correction changes nothing, or leaves the rejection as it was."""
+        model, attempt = self._model, self._attempt
+        profile, _, history = self._conversation.corrected(correction)
+        body = history.body(model.head(self._system, self._tools, profile, attempt))
+        if hash(body) in self._sent or len(self._sent) > _MOST_FORMS:
+            return None
+        self._sent.add(hash(body))
+        try:
+            answer = await model.send(body, profile, attempt)
+        except ModelError as error:
+            if not _is_about_form(error, attempt):
+                raise
+            is_same = before is not None and str(error) == str(before)
+            return None if is_same else await self._follow(error, correction)
+        self._conversation.keep(correction)
+        return answer
