@@ -24,8 +24,10 @@ _FILTERED = re.compile(
     r"\((content_filter|bio_policy|cyber_policy|misalignment_policy_violation)\b"
 )
 _INVALID = re.compile(r"invalid_(request_error|prompt|\w*image)|image_\w+\)|BadRequest")
-# llama.cpp answers 500 to what its model or chat template cannot take.
-_UNSUPPORTED = re.compile(r"not supported|does not support|jinja|must alternate", re.IGNORECASE)
+# llama.cpp answers 500 to what its model or chat template cannot take, and vLLM 501 to a PDF.
+_UNSUPPORTED = re.compile(
+    r"not supported|does not support|jinja|must alternate|unknown part type", re.IGNORECASE
+)
 # OpenRouter answers 403 to what it has flagged, and 404 if no provider takes images or tools.
 # OpenAI answers 404 to an item that it has not stored, and to a model that needs its other API.
 _CONTENT_REFUSED = re.compile(
@@ -45,7 +47,7 @@ def classify(status: int, detail: str) -> Failure:
         return "overflow"
     if status in (200, 400, 429) and _ACCOUNT.search(detail):
         return "auth"
-    if status in (400, 415, 422) or (status == 500 and _UNSUPPORTED.search(detail)):
+    if status in (400, 415, 422) or (status in (500, 501) and _UNSUPPORTED.search(detail)):
         return "rejected"
     return "transient"
 
@@ -54,6 +56,8 @@ def describe(body: Any) -> str:
     """The words of an error's body, in any of the shapes that servers give it."""
     body = body[0] if isinstance(body, list) and body else body  # Gemini's is in a list.
     error = body.get("error", body) if isinstance(body, dict) else body
+    if isinstance(error, dict) and (problems := _validation_problems(error)):
+        return problems
     if not isinstance(error, dict) or not error.get("message"):
         return str(error)
     code = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
@@ -63,6 +67,21 @@ def describe(body: Any) -> str:
         words += f": {cause}"
     param = error.get("param")
     return f"{words} [{param}]" if isinstance(param, str) and param not in words else words
+
+
+def _validation_problems(error: dict[str, Any]) -> str:
+    """The places and faults that a validator lists, as Mistral's does.
+
+    Each also quotes the input. That is left out, so that a user's words reach no alert, and are not
+    taken for the server's.
+    """
+    table = error["message"] if isinstance(error.get("message"), dict) else error
+    listed = table.get("detail")
+    return "; ".join(
+        f"{'.'.join(map(str, each['loc']))}: {each.get('msg')}"
+        for each in (listed if isinstance(listed, list) else ())
+        if isinstance(each, dict) and isinstance(each.get("loc"), list)
+    )
 
 
 def stream_error(event: dict[str, Any]) -> ModelError:

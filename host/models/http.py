@@ -146,6 +146,7 @@ async def _read_answer(
             raise failure
         return
     failure, received = None, 0
+    response.encoding = "utf-8"  # An event stream is always UTF-8, whatever its header says.
     try:
         async for event in httpx2.EventSource(response, limits.WRITE_BYTES):
             if failure or assembler.ended or not event.data:

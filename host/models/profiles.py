@@ -24,6 +24,8 @@ NO_USER_AFTER_TOOL = "no_user_after_tool"  # An assistant's message must come be
 NO_SYSTEM_ROLE = "no_system_role"  # The system prompt is sent as a user's message.
 SHORT_CALL_IDS = "short_call_ids"  # The id of a call is nine letters or digits.
 NO_REASONING = "no_reasoning"  # No reasoning is sent back.
+PDFS_AS_IMAGES = "pdfs_as_images"  # A PDF goes in a part of type `image_url`.
+PDFS_AS_URLS = "pdfs_as_urls"  # A PDF goes in a part of type `document_url`.
 # With each of these three, an answer that lacks the field gets a stand-in. That is so for a call
 # that a person has approved, and for one that another model has made.
 REASONING_CONTENT = "reasoning_content"
@@ -55,7 +57,7 @@ SERVERS = (
         "Mistral",
         r".*\.mistral\.ai",
         _HOSTED
-        | quirks(SHORT_CALL_IDS, NO_USER_AFTER_TOOL, NO_REASONING)
+        | quirks(SHORT_CALL_IDS, NO_USER_AFTER_TOOL, NO_REASONING, PDFS_AS_URLS)
         | Profile(omitted_fields=frozenset({"stream_options"})),
     ),
     (
@@ -69,7 +71,7 @@ SERVERS = (
 # Each row has a pattern for the model's name, the server that the row is for if it is not for all,
 # and the profile.
 MODELS = (
-    (r"gemini", "Gemini", quirks(THOUGHT_SIGNATURES)),
+    (r"gemini", "Gemini", quirks(THOUGHT_SIGNATURES, PDFS_AS_IMAGES)),
     (r"gemini", "OpenRouter", quirks(REASONING_DETAILS)),
     (r"(mi[sx]|mini|magi|dev|code|pix)s?tral", None, quirks(SHORT_CALL_IDS, NO_USER_AFTER_TOOL)),
     (r"^(o\d|gpt-([5-9]|\d\d\b))", "Azure", quirks(MAX_COMPLETION_TOKENS)),
@@ -113,6 +115,8 @@ SIGNS = (
     (_all_of("cache_control"), Profile(omitted_fields=frozenset({"cache_control"}))),
     (_all_of("cache_control"), quirks(NO_CACHE_MARKS)),
     (_all_of("encrypted content is not supported"), Profile(omitted_fields=frozenset({"include"}))),
+    (_all_of("invalid content part type: file"), quirks(PDFS_AS_IMAGES)),
+    (_all_of(r"file\.file_id|FileChunk"), quirks(PDFS_AS_URLS)),
     # These must not fit the rejection of one broken image or document.
     (
         _all_of(

@@ -46,15 +46,23 @@ def _text_part(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _attachments(message: Message) -> list[dict[str, Any]]:
+def _attachments(message: Message, quirks: frozenset[str]) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = []
     for block in message.content:
         if type(block) is Image:
             parts.append({"type": "image_url", "image_url": {"url": formats.data_url(block)}})
         elif type(block) is Document:
-            file = {"filename": formats.file_name(block), "file_data": formats.data_url(block)}
-            parts.append({"type": "file", "file": file})
+            parts.append(_document_part(block, quirks))
     return parts
+
+
+def _document_part(document: Document, quirks: frozenset[str]) -> dict[str, Any]:
+    name, url = formats.file_name(document), formats.data_url(document)
+    if profiles.PDFS_AS_IMAGES in quirks:
+        return {"type": "image_url", "image_url": {"url": url}}
+    if profiles.PDFS_AS_URLS in quirks:
+        return {"type": "document_url", "document_url": url, "document_name": name}
+    return {"type": "file", "file": {"filename": name, "file_data": url}}
 
 
 def _as_content(parts: list[dict[str, Any]]) -> object:
@@ -84,7 +92,7 @@ class ChatHistory:
                 self._open_parts = []
                 self._add(self._encode_answer(message, text))
             return
-        attachments = _attachments(message)
+        attachments = _attachments(message, self._quirks)
         if message.role == "tool":
             call_id = self._wire_id(message.call_id or "")
             if attachments:
