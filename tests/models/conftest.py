@@ -37,6 +37,35 @@ class World:
         return [json.loads(body) for (body,) in rows]
 
 
+class Fleet:
+    """Fakes of real servers on one network, and a store that outlasts each host.
+
+    The agent is told only a name, a URL and a key for each server.
+    """
+
+    def __init__(self):
+        self.fakes = []
+        self.store = MemoryStore()
+
+    def add(self, server, *, is_behind_proxy=False, **where):
+        """Behind a proxy, neither the URL nor the model's name tells which server it is."""
+        number = len(self.fakes)
+        if is_behind_proxy:
+            where = {"url": f"http://proxy{number}.test/llm/v1", "name": f"house{number}"} | where
+        self.fakes.append(fake := server(key=f"secret-key-{number}", **where))
+        return fake
+
+    @asynccontextmanager
+    async def host(self, fake, fallback=None, **keys):
+        for prefix, each in (("", fake), ("fallback_", fallback)):
+            if each:
+                keys[f"{prefix}model"] = f"{each.provider}:{each.name}"
+                keys |= {f"{prefix}base_url": each.url, f"{prefix}api_key": each.key}
+        async with open_test_host(Config(agents={"a": AgentConfig(**keys)}), self.store) as opened:
+            yield opened
+            assert not any(actor.restarts for actor in opened.status().actors)
+
+
 def alerts(host):
     return [alert.kind for alert in host.status().alerts]
 
@@ -71,3 +100,12 @@ def openai(monkeypatch):
 @pytest.fixture
 def responses(monkeypatch):
     yield from _world(fakes.Responses(), monkeypatch)
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    fleet = Fleet()
+    network = fakes.Network(fleet.fakes)
+    monkeypatch.setattr(http, "new_client", lambda: httpx2.AsyncClient(transport=network))
+    monkeypatch.setattr(prices, "look_up", lambda *_: None)
+    return fleet

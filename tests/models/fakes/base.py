@@ -127,6 +127,7 @@ class Fake(httpx2.AsyncBaseTransport):
     url = "http://provider.test/v1"
     route = "/chat/completions"
     too_long_code = None
+    most_tools = None
 
     def __init__(self, *, url=None, name=None, key=None):
         self.url = url or self.url
@@ -181,6 +182,9 @@ class Fake(httpx2.AsyncBaseTransport):
         except InvalidError as error:
             self.invalid.append(str(error))
             return api.refuse(error.refusal)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            self.invalid.append(f"the request has the wrong shape: {error!r}")
+            return api.refuse(Refuse(400, "The request has the wrong shape."))
         step = self.rejects(request)
         if step is None and request.is_summary:
             step = self.summary
@@ -217,7 +221,8 @@ class Network(httpx2.AsyncBaseTransport):
     """Several fakes, each of which gets the requests for the host and port of its URL."""
 
     def __init__(self, fakes):
-        self.fakes = {httpx2.URL(fake.url).netloc: fake for fake in fakes}
+        self.fakes = fakes
 
     async def handle_async_request(self, http):
-        return await self.fakes[http.url.netloc].handle_async_request(http)
+        (fake,) = [it for it in self.fakes if httpx2.URL(it.url).netloc == http.url.netloc]
+        return await fake.handle_async_request(http)

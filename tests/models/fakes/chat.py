@@ -40,9 +40,11 @@ class OpenAI(Fake):
     """A server that is compatible with OpenAI's, and ignores the fields that it does not know.
 
     Each real server is a subclass, which overrides the checks and the events where it differs.
+    All keep OpenAI's rules for schemas, which some of the real ones do not have.
     """
 
     too_long = "This model's maximum context length is less than your messages."
+    most_tools = 128
     filler = chunk()
     overloaded = {"error": {"message": "Overloaded", "type": "server_error"}}  # noqa: RUF012
     reasoning_key = "reasoning_content"  # The key of a delta under which reasoning is streamed.
@@ -70,7 +72,7 @@ class OpenAI(Fake):
         for index, tool in enumerate(tools):
             openai_rules.check_keys(tool, f"tools[{index}].", "type function", "")
         functions = [tool["function"] for tool in tools]
-        openai_rules.check_functions(functions, "tools[{}].function.parameters")
+        openai_rules.check_functions(functions, self.most_tools, "tools[{}].function.parameters")
 
     def check_message(self, message, index):
         role, content, calls = message["role"], message.get("content"), message.get("tool_calls")

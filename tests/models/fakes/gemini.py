@@ -51,6 +51,7 @@ class Gemini(OpenAI):
 
     model = "gemini-3.5-flash"
     url = "https://generativelanguage.googleapis.com/v1beta/openai/"
+    most_tools = None
     too_long = "The input token count exceeds the maximum number of tokens allowed."
 
     def error_body(self, refusal):

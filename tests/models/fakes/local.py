@@ -8,6 +8,7 @@ class Ollama(OpenAI):
     """Ollama with a model that sees images. It sends each call whole."""
 
     model, url = "qwen3-vl:8b", "http://localhost:11434/v1"
+    most_tools = None
     reasoning_key = "reasoning"
 
     def check_part(self, part, index, place):
@@ -24,6 +25,7 @@ class Vllm(OpenAI):
     """vLLM with a model that reads only text. A part of an unknown type gets a 501."""
 
     model, url = "Qwen/Qwen3-32B", "http://localhost:8000/v1"
+    most_tools = None
     reasoning_key = "reasoning"
 
     def error_body(self, refusal):
@@ -42,6 +44,7 @@ class LlamaCpp(OpenAI):
     """llama.cpp's server with a model that reads only text. An image gets a 500."""
 
     model, url = "qwen3-8b.gguf", "http://localhost:8080/v1"
+    most_tools = None
     too_long = (
         "request (9100 tokens) exceeds the available context size (8192 tokens), try increasing it"
     )

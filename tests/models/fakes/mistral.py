@@ -7,8 +7,8 @@ from tests.models.fakes.base import InvalidError, pieces, require
 from tests.models.fakes.chat import OpenAI, chunk, whole_call
 
 FIELDS = """frequency_penalty guardrails max_tokens messages metadata model n parallel_tool_calls
-prediction presence_penalty prompt_mode random_seed reasoning_effort response_format safe_prompt
-stop stream temperature tool_choice tools top_p"""
+prediction presence_penalty prompt_cache_key prompt_mode random_seed reasoning_effort
+response_format safe_prompt service_tier stop stream temperature tool_choice tools top_p"""
 MESSAGE_FIELDS = {
     "system": "role content",
     "user": "role content",
@@ -19,9 +19,14 @@ EXTRA = "Extra inputs are not permitted"
 
 
 def forbid_extras(value, known, where):
-    for key in sorted(value.keys() - set(known.split())):
-        message = f"{EXTRA}: {key}"
-        raise InvalidError(message, status=422, code="extra_forbidden", param=[*where, key])
+    extras = sorted(value.keys() - set(known.split()))
+    if problems := [problem("extra_forbidden", [*where, key], EXTRA, value[key]) for key in extras]:
+        raise InvalidError(f"{EXTRA}: {', '.join(extras)}", status=422, param=problems)
+
+
+def problem(kind, where, message, value):
+    """One item of a validation error. It quotes what was sent."""
+    return {"type": kind, "loc": ["body", *where], "msg": message, "input": value}
 
 
 def check_call_id(call_id):
@@ -33,6 +38,7 @@ class Mistral(OpenAI):
     """Mistral's API. Its reasoning comes as a list of parts in the place of the text."""
 
     model, url = "mistral-medium-latest", "https://api.mistral.ai/v1"
+    most_tools = None
     too_long = (
         "Prompt contains 140000 tokens, too large for model with 131072 maximum context length"
     )
@@ -41,9 +47,7 @@ class Mistral(OpenAI):
         body = {"object": "error", "message": refusal.message, "type": "invalid_request_error"}
         if not isinstance(refusal.param, list):
             return body | {"param": None, "code": refusal.code}
-        problem = {"type": refusal.code, "loc": ["body", *refusal.param]}
-        problem["msg"] = EXTRA if refusal.code == "extra_forbidden" else refusal.message
-        return body | {"message": {"detail": [problem]}, "param": None, "code": None}
+        return body | {"message": {"detail": refusal.param}, "param": None, "code": None}
 
     def check_fields(self, body):
         forbid_extras(body, FIELDS, [])
@@ -61,9 +65,15 @@ class Mistral(OpenAI):
 
     def check_part(self, part, index, place):
         """A part of type "file" can only name a file that was uploaded."""
-        where = ["messages", index, "user", "content", "list[tagged-union]", place, "file"]
+        where = ["messages", index, "user", "content"]
         if part["type"] == "file":
-            forbid_extras(part, "type file_id", where)
+            inner = [*where, "list[tagged-union[TextChunk,ImageURLChunk]]", place, "file"]
+            problems = [
+                problem("string_type", [*where, "str"], "Input should be a valid string", [part]),
+                problem("missing", [*inner, "file_id"], "Field required", part),
+                problem("extra_forbidden", [*inner, "file"], EXTRA, part["file"]),
+            ]
+            raise InvalidError(f"{EXTRA}: file", status=422, param=problems)
         if part["type"] != "document_url":
             super().check_part(part, index, place)
 

@@ -2,8 +2,6 @@
 
 from tests.models.fakes.base import InvalidError, require
 
-MOST_TOOLS = 128
-
 
 def error_body(refusal):
     kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
@@ -28,11 +26,11 @@ def check_one_of(value, choices, param):
         raise InvalidError(message, code="invalid_value", param=param)
 
 
-def check_functions(functions, param):
+def check_functions(functions, most, param):
     """In `param`, `{}` stands for the index of a function whose schema is invalid."""
     require(
-        len(functions) <= MOST_TOOLS,
-        f"Invalid 'tools': array too long. Expected an array with maximum length {MOST_TOOLS}, "
+        not most or len(functions) <= most,
+        f"Invalid 'tools': array too long. Expected an array with maximum length {most}, "
         f"but got an array with length {len(functions)} instead.",
         code="array_above_max_length",
         param="tools",

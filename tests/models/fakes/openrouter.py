@@ -1,6 +1,9 @@
 """OpenRouter, with a Gemini model behind it."""
 
+import itertools
 import json
+
+import attrs
 
 from tests.models.fakes import gemini
 from tests.models.fakes.base import pieces
@@ -19,8 +22,13 @@ class OpenRouter(OpenAI):
     """OpenRouter wants `reasoning_details` back, and gives an error's cause in `metadata.raw`."""
 
     model, url = "google/gemini-3.5-flash", "https://openrouter.ai/api/v1"
+    most_tools = None
     too_long = "This endpoint's maximum context length is less than you requested."
     filler = KEEP_ALIVE
+
+    def __init__(self, **where):
+        super().__init__(**where)
+        self.call_numbers = itertools.count()
 
     def error_body(self, refusal):
         if refusal.status in (401, 402, 404) or refusal.message == self.too_long:
@@ -47,6 +55,7 @@ class OpenRouter(OpenAI):
         ]
 
     def call_events(self, call, index):
+        call = attrs.evolve(call, id=f"{call.id}_{next(self.call_numbers)}")
         detail = {"type": "reasoning.encrypted", "format": "google-gemini-v1", "index": 0}
         signed = chunk(reasoning_details=[detail | {"id": call.id, "data": gemini.sign(self.url)}])
         return [*([] if index else [signed]), *super().call_events(call, index)]

@@ -42,6 +42,7 @@ class Responses(Fake):
     """
 
     api, route = "responses", "/responses"
+    most_tools = 128
     too_long_code = "context_length_exceeded"
     too_long = (
         "Your input exceeds the context window of this model. "
@@ -79,7 +80,7 @@ class Responses(Fake):
             check_keys(tool, f"tools[{index}].", "type name parameters", "description strict")
             # The real API makes every parameter required where `strict` is left out.
             require("strict" in tool, "This fake wants each tool to say whether it is `strict`.")
-        check_functions(body.get("tools", ()), "tools[{}].parameters")
+        check_functions(body.get("tools", ()), self.most_tools, "tools[{}].parameters")
         self.check_items(body)
 
     def check_items(self, body):
