@@ -27,7 +27,10 @@ system = "You are a helpful assistant."
 def add_commands(add: Add) -> None:
     add("demo", demo, json=False)
     add("init", init, json=False)
-    add("check", check).add_argument("--for-restart", action="store_true", help=SUPPRESS)
+    command = add("check", check)
+    about = "also make one small call to each model, which the provider bills"
+    command.add_argument("--call", action="store_true", help=about)
+    command.add_argument("--for-restart", action="store_true", help=SUPPRESS)
     command = add("run", run, json=False)
     command.add_argument("--console", action="store_true", help="show the live console")
     command.add_argument(
@@ -66,7 +69,7 @@ def check(args: Namespace) -> int:
 
     config = load_config(args.config)
     with progress("Checking"), naming(args.config), redirect_stdout(sys.stderr):  # Tools may print.
-        found = trio.run(checking.check, config, args.for_restart)
+        found = trio.run(lambda: checking.check(config, args.for_restart, calls_models=args.call))
     if args.json:
         say_json(found)
     elif found["ok"]:

@@ -68,7 +68,7 @@ def _wait_for_reply(client: Client, receipt: Fields) -> Fields:
 
 
 def _say_reply(receipt: Fields) -> None:
-    if receipt.get("ending") == "replied":
+    if receipt.get("reply"):
         say(receipt["reply"])
     else:
         say(f"(no reply: {receipt.get('ending', receipt['state'])})", to_stderr=True)

@@ -16,6 +16,7 @@ from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.status import ModeRecord
 from tarry.plugin import Finding
 from tarry.posting import HttpPoster
+from tarry.process.trial_call import try_models
 from tarry.store import schema
 from tarry.store.folder import Folder
 from tarry.tools.workers.process import open_worker
@@ -33,7 +34,7 @@ def fixed_settings(config: Config) -> dict[str, Any]:
     }
 
 
-async def check(config: Config, for_restart: bool) -> dict[str, Any]:
+async def check(config: Config, for_restart: bool, *, calls_models: bool = False) -> dict[str, Any]:
     """Check a config, and return the report. Raises `ConfigError` if no host could start on it.
 
     In the report, `problems` lists the servers and agents that would not work. `notes` has what is
@@ -62,6 +63,8 @@ async def check(config: Config, for_restart: bool) -> dict[str, Any]:
         findings: list[Finding] = []
         for parts in wiring.plugins.values():
             findings += await parts.check() if parts.check else ()
+        for agent in wiring.agents.values() if calls_models else ():
+            findings += await try_models(agent)
         for finding in (*findings, *_check_tools(wiring)):
             (problems if finding.is_problem else notes).append(finding.text)
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
