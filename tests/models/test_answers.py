@@ -2,8 +2,8 @@
 
 import pytest
 import trio
-
 import trio.testing
+
 from tarry.actors.agent.answers import is_call_as_text, is_silence
 from tarry.actors.ports import ToolSpec
 from tests.models.conftest import alerts
@@ -32,7 +32,9 @@ def lookup(ran):
 
 
 def refusal(world, *parts):
-    return Say(list(parts), stop="refusal" if world.fake.provider == "anthropic" else "content_filter")
+    return Say(
+        list(parts), stop="refusal" if world.fake.provider == "anthropic" else "content_filter"
+    )
 
 
 def limit_of(request):
@@ -138,8 +140,9 @@ async def streamed_and_posted(world, pieces):
             streamed = ""
             async for event in events:
                 if event.name == "turn:reply":
-                    return streamed, event.data.text
+                    break
                 streamed += event.data["text"]
+    return streamed, event.data.text
 
 
 @pytest.mark.parametrize(
@@ -148,7 +151,10 @@ async def streamed_and_posted(world, pieces):
         (["<thi", "nk>Secret.</th", "ink>", "\n\nBecause."], "Because."),
         (list("\n<thinking>a</thinking> <think>b</think>Because."), "Because."),
         (["[THINK]a[/THINK]<b>Because</b>"], "<b>Because</b>"),
-        (["Write `<think>` and `</think>`\nto think."], "Write `<think>` and `</think>`\nto think."),
+        (
+            ["Write `<think>` and `</think>`\nto think."],
+            "Write `<think>` and `</think>`\nto think.",
+        ),
         (["<", "thin"], "<thin"),
         (["<think>No end"], ""),
     ],

@@ -1,6 +1,7 @@
 """What the host sends to each kind of server, what it learns, and what that costs."""
 
 import re
+from itertools import pairwise
 
 import httpx2
 import pytest
@@ -33,7 +34,9 @@ def tool(name, schema=None):
     return tarry.SchemaTool(name, schema or {"type": "object"}, function)
 
 
-async def test_a_lesson_is_shown_outlasts_a_restart_and_is_forgotten_in_time(openai, autojump_clock):
+async def test_a_lesson_is_shown_outlasts_a_restart_and_is_forgotten_in_time(
+    openai, autojump_clock
+):
     refusal = Refuse(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
     openai.fake.rejects = lambda request: refusal if "max_tokens" in request.body else None
     for pause, requests in ((0, 2), (60, 3), (WEEK_SECONDS, 5)):
@@ -48,11 +51,15 @@ async def test_a_lesson_is_shown_outlasts_a_restart_and_is_forgotten_in_time(ope
     "is_wrong",
     [
         lambda messages: any(len(each.get("tool_call_id", "x" * 9)) != 9 for each in messages),
-        lambda messages: ("tool", "user") in zip(*[[it["role"] for it in messages[n:]] for n in (0, 1)]),
-        lambda messages: any("tool_calls" in it and not it.get("reasoning_content") for it in messages),
+        lambda messages: ("tool", "user") in pairwise(each["role"] for each in messages),
+        lambda messages: any(
+            "tool_calls" in it and not it.get("reasoning_content") for it in messages
+        ),
     ],
 )
-async def test_a_form_is_found_for_a_server_whose_words_are_unknown(openai, autojump_clock, is_wrong):
+async def test_a_form_is_found_for_a_server_whose_words_are_unknown(
+    openai, autojump_clock, is_wrong
+):
     async def slow() -> str:
         await trio.sleep(5)
         return "slept"
@@ -95,7 +102,10 @@ async def test_an_entry_that_the_fallback_rejects_is_still_shown_to_the_first_mo
 
 
 def test_a_schema_is_mended_into_one_object():
-    by_id = {"properties": {"id": {"type": "integer"}, "of": {"const": 1}}, "required": ["id", "of"]}
+    by_id = {
+        "properties": {"id": {"type": "integer"}, "of": {"const": 1}},
+        "required": ["id", "of"],
+    }
     by_tags = {"properties": {"tags": {"type": "array"}, "of": {"const": 2}}, "required": ["of"]}
     schema = {"$defs": {"ById": by_id}, "oneOf": [{"$ref": "#/$defs/ById"}, by_tags]}
     spec = mended(ToolSpec("find", "Find it.", schema))

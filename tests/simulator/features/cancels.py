@@ -45,7 +45,14 @@ class Cancels(Feature):
     def actions(self):
         abandon = {self.abandon: 0.7} if self.world.get(Quiesce) else {}
         outage = {self.stop_in_an_outage: 1} if self.world.get(DiskFaults) else {}
-        return {self.cancel: 3, self.send_and_cancel: 1} | abandon | outage
+        approved = {self.approve_and_cancel: 1} if self.world.get(Approvals) else {}
+        return {self.cancel: 3, self.send_and_cancel: 1} | abandon | outage | approved
+
+    async def approve_and_cancel(self, life):
+        await self.world.get(Approvals).decide(life)
+        approved = [each for each in ADDRESSES if self._approved(each, surely=True)]
+        if approved and life.host:
+            await self.cancel(life, self.rng.choice(approved))
 
     async def abandon(self, life):
         await self.world.get(Quiesce).quiesce(life, abandon=True)
