@@ -21,6 +21,12 @@ EVENTS = {
     "/v1/chat/completions": [
         {"choices": [{"delta": {"content": "Done."}, "finish_reason": "stop"}]},
     ],
+    "/v1/responses": [
+        {
+            "type": "response.completed",
+            "response": {"output": [{"type": "message", "content": [{"text": "Done."}]}]},
+        },
+    ],
     "/v1/messages": [
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "."}},
         {"type": "message_stop"},
@@ -112,13 +118,17 @@ async def boot(config):
 
 def long_requests():
     with provider_url() as url:
-        for api in ("anthropic", "openai"):
+        for name, model, api in (
+            ("Messages", "anthropic:fake", None),
+            ("Chat Completions", "openai:fake", "chat"),
+            ("Responses", "openai:fake", "responses"),
+        ):
             taken = []
             for count in (1_000, 10_000):
-                keys = {"model": f"{api}:fake", "base_url": url, "context_tokens": 2_000_000}
+                keys = {"model": model, "api": api, "base_url": url, "context_tokens": 2_000_000}
                 with stored(count, **keys) as config:
                     taken.append(trio.run(turns, config, 40, statistics.median))
-            work = f"A turn over HTTP ({api}) with 10,000 messages in the request"
+            work = f"A turn over HTTP ({name}) with 10,000 messages in the request"
             yield Figure(work, taken[1], "ms", taken[0], "1,000 messages", "about 5 ms")
 
 
