@@ -73,7 +73,7 @@ class FakeWorker:
         _, scope = self.calls[slot]
         if scope in self._started:
             scope.cancel()
-            if self._rng.random() < 0.5:
+            if self._rng.random() < 0.7:
                 self._world.saw("a call ignores its stop")
                 self.is_stuck = True
                 del self.calls[slot]
@@ -89,7 +89,8 @@ class FakeWorker:
                 self._world.saw("a call is stopped before its start", name)
             elif run := turns.start_run(self.life, name, idempotent=TOOLS[request.reference]):
                 self._started.add(scope)
-                if self._world.healing_since is None and self._rng.random() < 0.2:
+                may_crash = self._world.healing_since is None and not self.is_stuck
+                if may_crash and self._rng.random() < 0.2:
                     self._world.saw("a tool crashes its worker", name)
                     self.die()
                 text = await turns.finish_run(run)
@@ -118,7 +119,7 @@ class Workers(Feature):
             machine.open_worker = self._open
 
     def calls(self, address, name):
-        return [call("toil", name=name), call("toil", name=name), call("glance", name=name)]
+        return [*[call("toil", name=name)] * 4, call("glance", name=name)]
 
     def actions(self):
         return {self.kill_worker: 1.5}
@@ -150,6 +151,7 @@ class Workers(Feature):
         if not all(pool.tools for pool in host.wiring.workers.pools.values()):
             return  # A death in the first import rightly stops the host.
         own = [each for each in self._workers if each.life is life and not each.is_dead]
+        own = [each for each in own if not each.is_stuck]  # Only the host is to end those.
         if not own:
             return
         worker = max(own, key=lambda each: len(each.calls))
