@@ -135,7 +135,7 @@ class Traffic:
         files = [
             [],
             [Image("image/png", "iVBORw0KGgo=")],
-            [Document("application/pdf", "JVBERg==")],
+            [Document("application/pdf", "JVBERi0xLjc=")],
         ]
         text = Text(f"Write {turn}. " + "word " * self.random.randrange(100))
         return [text, *self.random.choices(files, [90, 6, 4])[0]]
@@ -194,4 +194,5 @@ async def test_switching_among_all_servers_parks_no_agent_and_masks_no_message(
     print(f"Entries and approvals: {dict(seen)}. Rejected requests: {rejected}.", flush=True)
     assert all(fake.requests for fake in fleet.fakes)
     assert seen["summary"] > TURNS // 50 and seen["deployed"] > TURNS // 50
+    assert any("Unknown part type: file" in fake.invalid for fake in fleet.fakes)  # PDFs were sent.
     assert max(rejected.values()) <= 7  # Each quirk is learnt once, however long the life is.
