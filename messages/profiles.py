@@ -1,13 +1,17 @@
 """How one model's server differs from the plain form of its API."""
 
+import re
 from typing import Literal
 
 import attrs
 
 Api = Literal["chat", "responses", "messages"]
 
-# With this quirk, a request that is too long is rejected, and never silently cut.
-REPORTS_OVERFLOW = "reports_overflow"
+# A server with this quirk is a maker's own. It rejects a request that is too long, and never cuts
+# one silently, and it keeps reasoning out of an answer's text.
+HOSTED = "hosted"
+# A rejection with one of these words is about the reasoning in a request.
+ABOUT_REASONING = re.compile("signature|thinking|reasoning|encrypted", re.IGNORECASE)
 
 
 @attrs.frozen(kw_only=True)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 import attrs
 
 from tarry.messages import json
-from tarry.messages.config import Config
+from tarry.messages.config import AgentConfig, Config
 
 SHORTEST_SECRET = 8  # Masking a shorter one would blank out ordinary words.
 MASK = "[hidden]"
@@ -45,7 +45,7 @@ class Secrets:
         return text
 
 
-def find_secrets(config: Config, environment: Mapping[str, str]) -> Iterator[str]:
+def find_secrets(config: Config | AgentConfig, environment: Mapping[str, str]) -> Iterator[str]:
     """The secrets in a config and in the environment.
 
     A server's `env` or a plugin's options also hold folders and regions, and a tool's result would

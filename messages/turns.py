@@ -26,7 +26,7 @@ class Turn:
     running: dict[str, CallKind] = attrs.Factory(dict)  # The started calls that have no result.
     # How many crashes have cut off its calls since a round of calls last ended well.
     recoveries: int = 0
-    was_stopped: bool = False  # An orderly stop, and not a crash, has cut off its calls.
+    was_stopped: bool = False  # Since its last answer, it has been stopped in order or has waited.
     times_held: int = 0  # How often its calls were held back for a write that had just come.
     must_read: bool = False  # The model has yet to read the write that held its calls back.
 

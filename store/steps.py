@@ -130,7 +130,7 @@ class Step(Operation[StepResult]):
 
 @attrs.frozen
 class NoteStop(AddressOperation[None]):
-    """Record that an orderly stop cuts off a turn, so that it is not taken for a crash."""
+    """Record that a turn has been stopped or must wait, so that a crash cuts off no work of it."""
 
     def apply(self, tx: Transaction) -> None:
         turn = tx.address(self.address).pending.turn
@@ -142,7 +142,7 @@ def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> E
     """Add one of the turn's own messages to the history."""
     if message.role == "assistant":
         turn.steps += 1
-        turn.calls_started = False
+        turn.calls_started = turn.was_stopped = False
     elif message.call_id:
         turn.running.pop(message.call_id, None)
         if not turn.running and not message.is_error:

@@ -33,6 +33,8 @@ class Conduct:
 
     def note_notice(self, text: str) -> None:
         self.told[text] = self.told.get(text, 0) + 1
+        if text == NOT_POSTED:  # The model now knows, and may say it again.
+            self.said = []
 
     def note_write(self) -> None:
         """A new message may be a good reason to make a call again."""
@@ -41,11 +43,12 @@ class Conduct:
 
     def most_repeats(self) -> int:
         """How often the calls since the last count have had the same arguments and result."""
-        repeats = self._repeats = self._repeats or Counter()
-        latest = [
-            hash((call.name, json.to_sorted_text(call.arguments), result.content))
-            for call, result in self._results
-        ]
-        self._results = []
-        repeats.update(latest)
-        return max((repeats[each] for each in latest), default=0)
+        repeats, most = self._repeats or Counter(), 0
+        for call, result in self._results:
+            key = hash((call.name, json.to_sorted_text(call.arguments), result.content))
+            if key not in repeats:  # Something new has happened, so the turn is not in a loop.
+                repeats, most = Counter(repeats.keys()), 0
+            repeats[key] += 1
+            most = max(most, repeats[key])
+        self._results, self._repeats = [], repeats
+        return most

@@ -19,9 +19,8 @@ from tarry.actors.agent.profile import key_of
 from tarry.actors.agent.window import ContextWindow, start_conversation
 from tarry.actors.ports import ModelError, ToolSpec
 from tarry.messages.history import Document, Image, Message, Text, Thinking
-from tarry.messages.profiles import Profile
+from tarry.messages.profiles import ABOUT_REASONING, Profile
 
-_ABOUT_THINKING = re.compile("signature|thinking|reasoning|encrypted", re.IGNORECASE)
 _TOOL_INDEX = re.compile(r"tools[.\[](\d{1,4})")
 _PLAIN_TOOL = ToolSpec("wait", "Do nothing.", {"type": "object", "properties": {}})
 GREETING = PromptEntry(0, Message("user", (Text("Answer with the word OK."),)), "", 20)
@@ -31,10 +30,10 @@ GREETING = PromptEntry(0, Message("user", (Text("Answer with the word OK."),)), 
 class RejectionCause:
     """What a rejection was about."""
 
-    # "size" blames the history as a whole, "tools" the built-in tools, and "setup" something that
-    # is no part of the history. "nothing" means that the same request has since been accepted.
+    # "size" blames the history as a whole, "built_in" the built-in tools, and "setup" something
+    # that is no part of the history. "nothing" means that the request has since been accepted.
     # "tool" blames one tool, or their number, and comes with a `lesson`.
-    cause: Literal["thinking", "image", "entry", "size", "tool", "tools", "setup", "nothing"]
+    cause: Literal["thinking", "image", "entry", "size", "tool", "built_in", "setup", "nothing"]
     seq: int = 0
     lesson: Profile = attrs.Factory(Profile)
 
@@ -83,7 +82,7 @@ class Diagnosis:
 
     async def run(self, rejection: ModelError) -> RejectionCause:
         entries, tools = self._entries, self._tools
-        if self._has_thinking and _ABOUT_THINKING.search(str(rejection)):
+        if self._has_thinking and ABOUT_REASONING.search(str(rejection)):
             return RejectionCause("thinking")
         if not await self.takes_a_greeting():
             return await self._blame_setup(rejection)
@@ -109,7 +108,7 @@ class Diagnosis:
             return RejectionCause("nothing" if lesson == Profile() else "tool", lesson=lesson)
         if self._agent.toolbox.has_own_tools or not await self._takes([GREETING], ()):
             return RejectionCause("setup")
-        return RejectionCause("nothing" if await self.takes_a_greeting() else "tools")
+        return RejectionCause("nothing" if await self.takes_a_greeting() else "built_in")
 
     async def takes_a_greeting(self) -> bool:
         return await self._takes([GREETING], self._tools)

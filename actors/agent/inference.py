@@ -10,7 +10,7 @@ from tarry.actors.agent.context.budget import LEAST_HISTORY_TOKENS
 from tarry.actors.agent.context.truncation import TruncationWatch
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.diagnosis import Diagnosis, RejectionCause
-from tarry.actors.agent.model_caller import ModelCaller, ModelRequest, Records
+from tarry.actors.agent.model_caller import ModelCaller, ModelRequest, Records, take_back_text
 from tarry.actors.agent.reply_rate import ReplyRateLimit
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.agent.window import ContextWindow
@@ -18,13 +18,15 @@ from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.ports import ModelError, ToolSpec
 from tarry.messages.history import Message, View
-from tarry.messages.profiles import REPORTS_OVERFLOW, Profile
+from tarry.messages.profiles import HOSTED, Profile
 
 logger = logging.getLogger("tarry.context")
 
 _SHRINK = 0.7  # After an overflow, the history's budget is this share of what the request held.
 _REGROW = 1.25  # Each compaction raises it again, in case the provider's limit has risen.
 _EMPTY_ANSWERS = 3
+# A server that cuts a prompt keeps about half its window. A lower count than this is a miscount.
+_LEAST_WINDOW_SHARE = 0.4
 _MOST_UNEXPLAINED = 2  # So many rejections that no probe can repeat are simply tried again.
 
 
@@ -96,7 +98,7 @@ class Inference:
 
     def take_back_text(self) -> None:
         """Tell watchers to drop the text that the last answer has streamed."""
-        self._events.publish("turn:retry", {"agent": self._address}, self._address)
+        take_back_text(self._events, self._address)
 
     def remember(self, log: TurnLog) -> None:
         """Take in a finished turn's last entries, so that the next need not read them back."""
@@ -175,7 +177,7 @@ class Inference:
                     self._alert_overflow(context, error)
             case "size" if await self._compact(log, context, caller, as_far_as_possible=True):
                 pass
-            case "tools":
+            case "built_in":
                 logger.warning("%s goes without its built-in tools: %s", self._agent.name, error)
                 self._agent.toolbox.refuses_built_in = True
             case "nothing" if self._rejections <= _MOST_UNEXPLAINED:
@@ -214,7 +216,10 @@ class Inference:
         """If the server has dropped part of the request, a view in which the next will fit."""
         route, budget, watch = caller.route, self._agent.budget, self._truncation
         estimated = budget.fixed_tokens + context.tokens
-        if REPORTS_OVERFLOW in route.profile.current.quirks or not (
+        route.most_counted = max(route.most_counted, counted)
+        if counted < route.most_counted * _LEAST_WINDOW_SHARE:
+            return None
+        if HOSTED in route.profile.current.quirks or not (
             watch.is_suspect(counted, estimated)
             and watch.was_truncated(
                 counted, estimated, self._agent.system, context.shown_to(route.model.name)

@@ -24,6 +24,7 @@ from tarry.messages.text import clean
 from tarry.store.facts import SetFact
 from tarry.store.operation import Operation
 from tarry.store.spend import RecordCall
+from tarry.store.steps import NoteStop
 
 _SUMMARY_ATTEMPTS = 3
 _MORE_ROOM = 4  # An answer that was cut off is asked for again with so many times the room.
@@ -43,6 +44,11 @@ class ModelRequest:
     conversation: Callable[[Model], Conversation]
     tokens: int  # This is the host's estimate.
     output_tokens: int | None = None  # If it is set, it takes the place of the config's limit.
+
+
+def take_back_text(events: Events, address: str) -> None:
+    """Tell watchers to drop the text that an address's last answer has streamed."""
+    events.publish("turn:retry", {"agent": address}, address)
 
 
 class ModelCaller:
@@ -93,22 +99,14 @@ class ModelCaller:
     async def discard(self, request: ModelRequest, records: Records) -> None:
         """Give up an answer that has been paid for, and that watchers may have seen."""
         if request.purpose == "turn":
-            self.take_back_text()
+            take_back_text(self._events, self._live.address)
         for record in records:
             await self._log.record(record).wait()
 
-    def take_back_text(self) -> None:
-        address = self._live.address
-        self._events.publish("turn:retry", {"agent": address}, address)
-
     async def charge_lost_call(self, request: ModelRequest) -> None:
-        """Count the call that a crash has cut off. A turn that had to wait was making none."""
-        route, router = self.route, self._router
-        if not route.breaker.state and not router.spend_limits.hold(
-            router.agent, request.tokens, route.rates
-        ):
-            lost = Attempt(billed=True, broke_off=True)
-            await self._log.record(self._record(request, lost, "lost")).wait()
+        """Count the call that a crash has cut off."""
+        lost = Attempt(billed=True, broke_off=True)
+        await self._log.record(self._record(request, lost, "lost")).wait()
 
     def _more_room(self, request: ModelRequest, answer: Message, record: RecordCall) -> int | None:
         """The limit on output with which to ask again, if a higher one is allowed and may help."""
@@ -210,6 +208,7 @@ class ModelCaller:
             with trio.move_on_after(seconds):
                 await notified.wait()
 
+        self._log.record(NoteStop(self._live.address))  # A crash would now cut off no call.
         await self._log.park(why, wait)
 
     async def _call(self, request: ModelRequest, route: ModelRoute) -> tuple[Message, RecordCall]:
@@ -235,7 +234,7 @@ class ModelCaller:
             attempt.usage = error.usage or attempt.usage
             self._billed = attempt.billed = attempt.billed or attempt.usage is not None
             if is_watched and attempt.characters:
-                self.take_back_text()
+                take_back_text(self._events, self._live.address)
             await self._log.record(self._record(request, attempt, error.kind)).wait()
             raise
         except trio.Cancelled:  # The host is stopping.

@@ -10,7 +10,10 @@ from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.mailbox import Signal
 from tarry.actors.ports import Model
+from tarry.actors.reader import Reader
 from tarry.actors.runtime.jobs import Job
+from tarry.actors.runtime.retry import retrying
+from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.prices import Rates
 from tarry.store.facts import fact
 from tarry.store.spend import totals_of
@@ -26,6 +29,7 @@ class ModelRoute:
     profile_fact: str  # What is learnt of the model is stored under this name.
     rates: Rates | None  # It is None while the price is unknown.
     look_up_rates: Callable[[], Job[Rates | None]] | None = None  # It always gives the same job.
+    most_counted: int = 0  # This is the size of the largest request that its server has reported.
     tools_set_aside: tuple[str, ...] = ()  # The last alert named these.
 
 
@@ -39,6 +43,14 @@ class ModelRouter:
     recovered: Signal = attrs.Factory(Signal)  # One of the models answers again.
     is_restored: bool = False  # The breakers and profiles have been read from the store.
     _checked_day: int = 0  # On this day, the profiles have forgotten what is too old.
+
+    async def read_profiles(self, reader: Reader) -> None:
+        """For the status, read what earlier runs have learnt, without waiting for a turn."""
+        for route in self.routes:
+            retry = retrying(StoreUnavailableError)
+            learnt: str | None = await retry(reader.read, fact, route.profile_fact)
+            if not self.is_restored:
+                route.profile.restore(learnt)
 
     async def prepare(self, log: TurnLog) -> None:
         """Before a call, read from the store whatever decides if it may be made."""

@@ -151,7 +151,7 @@ class TurnRunner:
             return await self._end(last, "cut_off", also)
         elif text.strip():
             return await self._end(answer, "replied", also)
-        elif (said := self._said()) and conduct.NOT_POSTED not in log.conduct.told:
+        elif said := self._said():
             return await self._end(Message("assistant", (Text(said),)), "replied", also)
         else:
             return await self._end(_notice("The model gave an empty answer."), "silent", also)

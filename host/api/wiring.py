@@ -221,6 +221,7 @@ class Wiring:
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
+            Service("profiles", self._read_profiles),
             *([workers] if self.workers.pools else []),
             *[service for parts in self.plugins.values() for service in parts.services],
             *([cluster] if self.platform.backend.shared else []),
@@ -242,6 +243,11 @@ class Wiring:
             verdicts=self.verdicts,
             now=self.platform.now,
         ).run(self.mode.mailbox)
+
+    async def _read_profiles(self) -> None:
+        for agent in self.agents.values():
+            if any(isinstance(route.model, HttpModel) for route in agent.router.routes):
+                await agent.router.read_profiles(self.reader)
 
     async def _run_coalescer(self) -> None:
         await CoalescerActor(self.writer, self._renderers).run(self.coalescer)

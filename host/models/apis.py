@@ -7,7 +7,7 @@ import attrs
 
 from tarry.actors.ports import Attempt, ModelError, ToolSpec
 from tarry.messages.history import Block, Message, Text
-from tarry.messages.profiles import Profile
+from tarry.messages.profiles import HOSTED, Profile
 from tarry.models import profiles
 from tarry.models.reasoning import AnswerStream, ends_unopened_reasoning, without_reasoning
 
@@ -43,6 +43,7 @@ class Assembler:
         self.stop_reason: str | None = None
         self.has_unopened_reasoning = False
         self._model = model
+        self._may_leak_reasoning = HOSTED not in profile.quirks
         self._attempt = attempt
         self._stream = AnswerStream(
             attempt, starts_in_reasoning=profiles.UNOPENED_REASONING in profile.quirks
@@ -61,7 +62,8 @@ class Assembler:
         return ModelError("transient", "the stream ended before the answer did")
 
     def _text_block(self, text: str) -> Text | None:
-        self.has_unopened_reasoning |= bool(ends_unopened_reasoning(text))
+        if self._may_leak_reasoning and (start := ends_unopened_reasoning(text)):
+            self.has_unopened_reasoning, text = True, text[start:].lstrip()
         text = without_reasoning(text)
         return Text(text) if text.strip() else None
 
@@ -73,13 +75,15 @@ class Assembler:
             raise ModelError("refused", f"the provider ended the answer with {reason}")
         if outcome is None:
             raise ModelError("transient", f"the answer ended badly, with {str(reason)[:100]}")
-        self._stream.end()
-        return Message(
+        answer = Message(
             "assistant",
             tuple([block for block in blocks if block]),
             usage=self._attempt.usage,
             ending="cut_off" if outcome == "cut" else None,
         )
+        if not self._stream.is_answering and answer.text and self._attempt.on_text:
+            self._attempt.on_text(answer.text)  # It was held back, or did not come in pieces.
+        return answer
 
 
 @attrs.frozen(kw_only=True)

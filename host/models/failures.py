@@ -12,6 +12,8 @@ _OVERFLOW = re.compile(
     r"|maximum (prompt length|number of tokens)|request_too_large",
     re.IGNORECASE,
 )
+# Groq names the context window when it is only the limit on output that is too high.
+_OUTPUT_LIMIT = re.compile(r"max_\w*tokens`? must be less than or equal")
 # OpenAI answers 429 to a request that is over a whole minute's allowance, and always will be.
 _TOO_LARGE = re.compile("request too large", re.IGNORECASE)
 _ACCOUNT = re.compile(
@@ -43,6 +45,8 @@ def classify(status: int, detail: str) -> Failure:
         return "rejected"
     if status in (401, 402, 403, 404, 405) or 300 <= status < 400:
         return "auth"
+    if status == 400 and _OUTPUT_LIMIT.search(detail):
+        return "rejected"
     if status == 413 or (_TOO_LARGE if status == 429 else _OVERFLOW).search(detail):
         return "overflow"
     if status in (200, 400, 429) and _ACCOUNT.search(detail):

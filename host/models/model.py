@@ -14,11 +14,11 @@ from tarry.messages import json
 from tarry.messages.config import AgentConfig
 from tarry.messages.history import Message
 from tarry.messages.profiles import Api, Profile, quirks
-from tarry.messages.secrets import Secrets
+from tarry.messages.secrets import Secrets, find_secrets
 from tarry.messages.text import printable
-from tarry.models import anthropic, chat, corrections, profiles, responses, retelling
+from tarry.models import anthropic, chat, profiles, responses, retelling
 from tarry.models.apis import History, Settings
-from tarry.models.corrections import Correction
+from tarry.models.corrections import Correction, FormSearch, is_about_form
 from tarry.models.endpoint import Endpoint
 from tarry.models.http import Connection
 from tarry.models.responses.request import CHAT_ONLY_OPTIONS
@@ -27,7 +27,7 @@ from tarry.models.schemas import mended
 APIS = {"chat": chat.API, "responses": responses.API, "messages": anthropic.API}
 
 _SHOWN_CHARS = 700
-_MOST_FORMS = 12  # A rejected request is sent in at most so many other forms.
+_MOST_UNEXPLAINED_ENDS = 2  # After so many in a row, the server is believed again.
 _UNREADABLE = frozenset({profiles.NO_IMAGES, profiles.NO_DOCUMENTS})
 # These options shape an agent's answers, and would spoil a summary. So would a `format` in a table.
 _FOR_ANSWERS = (
@@ -54,7 +54,8 @@ class HttpModel:
         self.connection = Connection(config, start_job)
         self._config = config
         self._secrets = Secrets([endpoint.api_key or "", *endpoint.headers.values()])
-        self._gives_stop_reasons = False
+        self._secrets.add(*find_secrets(config, {}))
+        self._retries_without_reason = 0  # So many answers with no stop reason are still doubted.
         self._head: tuple[Sequence[ToolSpec], tuple[object, ...], bytes] | None = None
         self._targets: dict[Api, tuple[str, dict[str, str]]] = {}
 
@@ -86,9 +87,15 @@ class HttpModel:
         answer = await self.connection.ask(*self._targets[api], body, assembler, attempt)
         # A gateway may close a broken stream tidily. Only a server that never says why an answer
         # has ended is believed when it does not.
-        if self._gives_stop_reasons and not assembler.stop_reason:
+        if assembler.stop_reason:
+            self._retries_without_reason = _MOST_UNEXPLAINED_ENDS
+        elif self._retries_without_reason:
+            self._retries_without_reason -= 1
             raise assembler.broke_off()
-        self._gives_stop_reasons = bool(assembler.stop_reason)
+        # llama.cpp's Responses calls an answer complete that has reached its limit.
+        most = attempt.output_tokens or self._config.max_output_tokens
+        if most and api == "responses" and answer.usage and answer.usage.output_tokens == most:
+            answer = attrs.evolve(answer, ending="cut_off")
         if assembler.has_unopened_reasoning:
             self.profile.learn(quirks(profiles.UNOPENED_REASONING))
         return answer
@@ -151,29 +158,42 @@ class HttpConversation:
             try:
                 return await model.send(body, self._profile, attempt)
             except ModelError as error:
-                if not _is_about_form(error, attempt):
+                if not is_about_form(error, attempt):
                     raise
-                search = _FormSearch(self, model, system, tools, attempt, {hash(body)})
-                return await search.run(error, body)
+                return await self._find_form(error, body, system, tools, attempt)
         except ModelError as error:
             model.fit_to_show(error)
             raise
 
-    def has_form_to_change(self) -> bool:
-        """Whether the history has more than messages that take turns, which every server takes."""
-        roles = [message.role == "assistant" for message in self._messages]
-        return any(each.calls for each in self._messages) or any(map(eq, roles, roles[1:]))
+    async def _find_form(
+        self,
+        rejection: ModelError,
+        body: bytes,
+        system: str,
+        tools: Sequence[ToolSpec],
+        attempt: Attempt,
+    ) -> Message:
+        model = self._model
 
-    def corrected(self, correction: Correction) -> tuple[Profile, list[Message], History]:
+        def build(correction: Correction) -> tuple[bytes, Profile]:
+            profile, _, history = self._corrected(correction)
+            return history.body(model.head(system, tools, profile, attempt)), profile
+
+        # Only Chat Completions has dialects, and all of them take messages that just take turns.
+        roles = [message.role == "assistant" for message in self._messages]
+        is_plain = not any(it.calls for it in self._messages) and not any(map(eq, roles, roles[1:]))
+        may_guess = attempt.purpose != "probe" and model.api(self._profile) == "chat"
+        search = FormSearch(build, model.send, attempt)
+        answer, correction = await search.run(rejection, body, may_guess=may_guess and not is_plain)
+        model.profile.learn(correction.lesson)
+        self._profile, self._messages, self._history = self._corrected(correction)
+        return answer
+
+    def _corrected(self, correction: Correction) -> tuple[Profile, list[Message], History]:
         profile, messages = self._profile | correction.lesson, self._messages
         if correction.retells_calls:
             messages = retelling.with_calls_as_text(messages, self._model.name)
         return profile, messages, self._encode(profile, messages)
-
-    def keep(self, correction: Correction) -> None:
-        """The server has taken a request with this correction."""
-        self._model.profile.learn(correction.lesson)
-        self._profile, self._messages, self._history = self.corrected(correction)
 
     def _encode(self, profile: Profile, messages: Sequence[Message]) -> History:
         model = self._model
@@ -187,65 +207,3 @@ def _append(history: History, profile: Profile, message: Message, header: str) -
     if not _UNREADABLE.isdisjoint(profile.quirks):
         message = retelling.with_markers(message, profile.quirks)
     history.append(message, header)
-
-
-def _is_about_form(error: ModelError, attempt: Attempt) -> bool:
-    return error.kind == "rejected" and not attempt.characters
-
-
-@attrs.define
-class _FormSearch:
-    """Sends a rejected request in other forms, until one is taken. A rejection costs nothing."""
-
-    _conversation: HttpConversation
-    _model: HttpModel
-    _system: str
-    _tools: Sequence[ToolSpec]
-    _attempt: Attempt
-    _sent: set[int]  # This has the hash of each body that has been rejected.
-
-    async def run(self, rejection: ModelError, body: bytes) -> Message:
-        """Raises the rejection that is left once those about the form have been mended."""
-        outcome = await self._follow(rejection, Correction())
-        if isinstance(outcome, Message):
-            return outcome
-        profile = self._model.profile.current
-        if self._attempt.purpose != "probe" and self._model.api(profile) == "chat":
-            guesses = corrections.guesses_for(str(rejection))
-            if self._conversation.has_form_to_change() and guesses:
-                # A fault that has passed must not be taken for proof of a guess.
-                self._sent.discard(hash(body))
-                for guess in (Correction(), *guesses):
-                    if isinstance(guessed := await self._try(guess), Message):
-                        return guessed
-        raise outcome
-
-    async def _follow(self, rejection: ModelError, so_far: Correction) -> Message | ModelError:
-        """Make each change that the rejection suggests, and then each that the next one does."""
-        last = rejection
-        for suggested in corrections.suggested_by(str(rejection)):
-            outcome = await self._try(so_far | suggested, rejection)
-            if isinstance(outcome, Message):
-                return outcome
-            last = outcome or last
-        return last
-
-    async def _try(
-        self, correction: Correction, before: ModelError | None = None
-    ) -> Message | ModelError | None:
-        """Returns None if the correction changes nothing, or leaves the rejection as it was."""
-        model, attempt = self._model, self._attempt
-        profile, _, history = self._conversation.corrected(correction)
-        body = history.body(model.head(self._system, self._tools, profile, attempt))
-        if hash(body) in self._sent or len(self._sent) > _MOST_FORMS:
-            return None
-        self._sent.add(hash(body))
-        try:
-            answer = await model.send(body, profile, attempt)
-        except ModelError as error:
-            if not _is_about_form(error, attempt):
-                raise
-            is_same = before is not None and str(error) == str(before)
-            return None if is_same else await self._follow(error, correction)
-        self._conversation.keep(correction)
-        return answer

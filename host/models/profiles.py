@@ -7,7 +7,7 @@ A model starts with the profile of the first row of `SERVERS` that fits its URL,
 
 import re
 
-from tarry.messages.profiles import REPORTS_OVERFLOW, Profile, quirks
+from tarry.messages.profiles import ABOUT_REASONING, HOSTED, Profile, quirks
 
 # Quirks of any API.
 NO_IMAGES = "no_images"  # A marker stands in for each image.
@@ -36,7 +36,7 @@ THOUGHT_SIGNATURES = "thought_signatures"
 NO_ITEM_IDS = "no_item_ids"  # Reasoning goes back without its id.
 
 _STRICT_TEMPLATE = quirks(SHORT_CALL_IDS, NO_USER_AFTER_TOOL, ALTERNATING_ROLES)
-_HOSTED = quirks(REPORTS_OVERFLOW)
+_HOSTED = quirks(HOSTED)
 _AT_MOST_128_TOOLS = Profile(most_tools=128)
 
 # Each row has a name, a pattern for the host and port of the URL, and the profile.
@@ -101,7 +101,10 @@ SIGNS = (
     (_all_of("(use|only|in) (the )?(/?v1/responses|responses api)"), Profile(api="responses")),
     (_all_of("not supported (with|in|by) the responses api"), Profile(api="chat")),
     (_all_of("call.?ids?", r"\b9\b|nine|length"), quirks(SHORT_CALL_IDS)),
-    (_all_of(r"user.*(after|follow).*tool|tool.*followed by"), quirks(NO_USER_AFTER_TOOL)),
+    (
+        _all_of(r"user.{0,80}(after|follow).{0,80}tool|tool.{0,80}followed by"),
+        quirks(NO_USER_AFTER_TOOL),
+    ),
     (_all_of("alternat|successive|consecutive"), quirks(ALTERNATING_ROLES)),
     (_all_of("alternat"), quirks(ALTERNATING_ROLES, NO_USER_AFTER_TOOL)),
     (_all_of("system (role|message)", _UNKNOWN), quirks(NO_SYSTEM_ROLE)),
@@ -120,8 +123,9 @@ SIGNS = (
     # These must not fit the rejection of one broken image or document.
     (
         _all_of(
-            r"(images?( inputs?)?|image_url|vision) (is|are) (not|only) supported|multi-?modal"
-            r"|support(s|ed)? (images?|vision)\b(?! (format|type))|variant .image_url"
+            r"(images?( inputs?)?|image_url|vision) (is|are) (not|only) supported"
+            r"|not (a )?multi-?modal|multi-?modal.{0,30}not (supported|enabled)"
+            r"|\bsupport(s|ed)? (images?|vision)\b(?! (format|type))|variant .image_url"
             r"|missing data required for image"
         ),
         quirks(NO_IMAGES),
@@ -130,7 +134,7 @@ SIGNS = (
         _all_of(
             r"""(type|tag|variant|value)\W{1,4}(input_)?(file|document)\b|content\[\]\.type"""
             r"|invalid message format|(file|pdf|document)s?( inputs?| content( types)?)? (is|are) "
-            r"not supported|support (file|pdf|document)|FileChunk"
+            r"not supported|support (file|pdf|document)|FileChunk|input_file. is not supported"
         ),
         quirks(NO_DOCUMENTS),
     ),
@@ -148,7 +152,6 @@ GUESSES = (
     quirks(REASONING_DETAILS),
     _STRICT_TEMPLATE | quirks(NO_REASONING),
 )
-ABOUT_REASONING = re.compile("signature|thinking|reasoning|encrypted", re.IGNORECASE)
 WANTS_REASONING = _all_of(ABOUT_REASONING.pattern, _NEEDED)
 
 

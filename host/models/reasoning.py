@@ -8,7 +8,7 @@ _CLOSERS = {f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", 
 _CLOSERS["[THINK]"] = "[/THINK]"
 _USUAL_CLOSER = "</think>"
 # Some prompts open the reasoning themselves. An answer that only mentions the tag does not fit.
-_UNOPENED = re.compile(r"(?<![`\"'])</think>[ \t]*(\r?\n|$)")
+_UNOPENED = re.compile(r"(?<![`\"' ])</think>[ \t]*(\r?\n|$)")
 
 
 def ends_unopened_reasoning(text: str) -> int:
@@ -25,9 +25,8 @@ def without_reasoning(text: str) -> str:
         return text
     pieces: list[str] = []
     stream = AnswerStream(Attempt(on_text=pieces.append), starts_in_reasoning=False)
-    stream.add(text[ends_unopened_reasoning(text) :])
-    stream.end()
-    shown = "".join(pieces)
+    stream.add(text)
+    shown = "".join(pieces) if stream.is_answering else stream.undecided
     return text if shown == text.lstrip() else shown
 
 
@@ -38,10 +37,10 @@ class AnswerStream:
         self._attempt = attempt
         self._closer = _USUAL_CLOSER if starts_in_reasoning else None  # It is set in reasoning.
         self._held = ""
-        self._is_answering = False
+        self.is_answering = False
 
     def add(self, piece: str) -> None:
-        if self._is_answering:
+        if self.is_answering:
             self._attempt(piece)
             return
         text, at = self._held + piece, 0
@@ -60,12 +59,13 @@ class AnswerStream:
         if any(opener.startswith(text[at:]) for opener in _CLOSERS):
             self._hold(piece, text[at:])
         else:
-            self._is_answering, self._held = True, ""
+            self.is_answering, self._held = True, ""
             self._attempt(text[at:])
 
-    def end(self) -> None:
-        if self._held and not self._closer:
-            self._attempt(self._held)
+    @property
+    def undecided(self) -> str:
+        """The text that is held back as it may be the start of a tag."""
+        return "" if self._closer else self._held
 
     def _hold(self, piece: str, held: str) -> None:
         self._attempt.characters += len(piece)

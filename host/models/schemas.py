@@ -15,6 +15,7 @@ _NOT_AT_THE_TOP = (*_CHOICES, "allOf", "$ref", "enum", "const", "not")
 _HOLD_SCHEMAS = (*_CHOICES, "allOf", "items", "prefixItems", "additionalProperties", "not")
 # The value of each of these is a table of schemas.
 _HOLD_TABLES = ("properties", "patternProperties", "$defs", "definitions")
+_INTO_A_BRANCH = ("#/anyOf/", "#/oneOf/", "#/allOf/")
 _MOST_DEPTH = 4  # References at the top are followed this far, in case they form a loop.
 
 
@@ -78,6 +79,8 @@ def _with_items(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     result = dict(schema)
+    if str(schema.get("$ref")).startswith(_INTO_A_BRANCH):  # Those branches have been merged away.
+        del result["$ref"]
     for key, value in schema.items():
         if key in _HOLD_SCHEMAS:
             result[key] = _with_items(value)

@@ -114,9 +114,14 @@ async def test_an_ending_that_is_not_known_to_be_good_is_no_answer(api, autojump
 
 async def test_a_server_that_gives_endings_is_not_believed_without_one(openai, autojump_clock):
     bare = Events([chunk(content="Bare."), "[DONE]"])
-    openai.fake.will(bare, "One.", bare, "Two.")
+    openai.fake.will(bare, "One.", bare, "Two.", bare, bare, bare)
     async with openai.host() as host:
-        assert [(await host.ask("a", "Go")).text for _ in range(3)] == ["Bare.", "One.", "Two."]
+        assert [(await host.ask("a", "Go")).text for _ in range(4)] == [
+            "Bare.",
+            "One.",
+            "Two.",
+            "Bare.",
+        ]
 
 
 @pytest.mark.parametrize("world_name", ["anthropic", "responses"])
@@ -155,6 +160,7 @@ async def streamed_and_posted(world, pieces):
             ["Write `<think>` and `</think>`\nto think."],
             "Write `<think>` and `</think>`\nto think.",
         ),
+        (["It ends with </think>\nStrip it."], "It ends with </think>\nStrip it."),
         (["<", "thin"], "<thin"),
         (["<think>No end"], ""),
     ],
@@ -169,6 +175,7 @@ async def test_reasoning_that_the_prompt_has_opened_is_not_posted(openai, autoju
     pieces = ["Secret.", "\n</think>\n\n", "Because."]
     assert (await streamed_and_posted(openai, pieces))[1] == "Because."
     assert await streamed_and_posted(openai, pieces) == ("Because.", "Because.")
+    assert await streamed_and_posted(openai, ["At ", "once."]) == ("At once.", "At once.")
 
 
 async def test_a_summary_is_measured_without_its_reasoning(openai, autojump_clock):
@@ -215,7 +222,15 @@ async def test_a_model_is_told_once_that_its_earlier_text_was_not_posted(
 @pytest.mark.parametrize(
     "text",
     [
-        *("NO_REPLY", "**NO_REPLY**", "`NO_REPLY`.", '"NO_REPLY"\r\n', "```\nNO_REPLY\n```"),
+        *(
+            "NO_REPLY",
+            "## NO_REPLY",
+            "All fine: NO_REPLY",
+            "**NO_REPLY**",
+            "`NO_REPLY`.",
+            '"NO_REPLY"\r\n',
+            "```\nNO_REPLY\n```",
+        ),
         *("Nothing to add.\n\nNO_REPLY", "NO_REPLY\n(It is not for me.)", "Not for me. NO_REPLY"),
     ],
 )
@@ -224,7 +239,14 @@ def test_the_word_for_silence_is_known_however_it_is_dressed(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["I answer NO_REPLY to stay quiet.", "Set:\n```\nNO_REPLY\n```", "Use NO_REPLY_TO."]
+    "text",
+    [
+        "I answer NO_REPLY to stay quiet.",
+        "Set:\n```\nNO_REPLY\n```",
+        "Use NO_REPLY_TO.",
+        "States:\n- SENT\n- NO_REPLY",
+        "Bots may say:\nNO_REPLY\nPage Ada now.",
+    ],
 )
 def test_an_answer_about_that_word_is_an_answer(text):
     assert not is_silence(text)
@@ -237,6 +259,9 @@ def test_an_answer_about_that_word_is_an_answer(text):
         ('[TOOL_CALLS]lookup{"page": 1}', True),
         ("<function=lookup><parameter=page>1</parameter></function>", True),
         ('```json\n{"name": "lookup", "arguments": {"page": 1}}\n```', True),
+        ("[lookup(page=1)]", True),
+        ("Let me see.\n```tool_code\nprint(default_api.lookup(page=1))\n```", True),
+        ("Qwen wraps each call in a <tool_call> tag.", False),
         ('{"name": "ada", "arguments": ["for", "against"]}', False),
         ('Qwen writes `<tool_call>{"name": …}`, as in:\n```\n<tool_call>{}\n```', False),
     ],
@@ -279,8 +304,24 @@ async def test_a_call_that_repeats_is_warned_of_and_stopped_across_a_crash(
     assert api.fake.requests[-1].text.count("same call several times") == 2
 
 
-async def test_calls_that_differ_are_no_loop(api, autojump_clock, lookup):
-    api.fake.will(*[Call("lookup", {"page": page}) for page in range(20)])
+async def test_one_call_between_others_that_differ_is_no_loop(api, autojump_clock, lookup):
+    api.fake.will(*[Call("lookup", {"page": page * (page % 2)}) for page in range(40)])
     async with api.host(tools=[lookup]) as host:
         assert (await host.ask("a", "Go")).text == "Done."
     assert "same call" not in api.fake.requests[-1].text
+
+
+async def test_what_is_said_beside_a_call_after_that_notice_is_the_reply(
+    api, autojump_clock, lookup
+):
+    api.fake.will(["Hm.", Call("lookup")], "NO_REPLY", ["It is 42.", Call("lookup")], "")
+    async with api.host(tools=[lookup]) as host:
+        assert (await host.ask("a", "What is it?")).text == "It is 42."
+
+
+async def test_a_complete_answer_that_fills_its_limit_is_cut_off(responses, autojump_clock):
+    output = [{"type": "message", "content": [{"text": "word " * 20}]}]
+    response = {"output": output, "usage": {"input_tokens": 9, "output_tokens": 20}}
+    responses.fake.will(Events([{"type": "response.completed", "response": response}]))
+    async with responses.host(max_output_tokens=20) as host:
+        assert (await host.ask("a", "Why?")).ending == "cut_off"

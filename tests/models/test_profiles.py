@@ -42,6 +42,8 @@ async def test_a_lesson_is_shown_outlasts_a_restart_and_is_forgotten_in_time(
     for pause, requests in ((0, 2), (60, 3), (WEEK_SECONDS, 5)):
         await trio.sleep(pause)
         async with openai.host(max_output_tokens=500) as host:
+            await trio.sleep(1)
+            assert bool(learnt(host)) is bool(pause)
             await host.ask("a", "Hello")
             assert learnt(host) == ("max_completion_tokens",) and not alerts(host)
         assert len(openai.fake.requests) == requests
@@ -185,11 +187,13 @@ async def test_openais_own_url_gets_responses_unless_an_option_needs_chat(openai
 
 
 async def test_headers_are_sent_and_stay_with_their_server(world, autojump_clock):
-    world.fake.will(Refuse(503, "No team sre-secret-1 here"))
+    world.fake.will(Refuse(503, "No team sre-secret-1 here, with tok-secret-2"))
     fallback = {"fallback_model": world.agent().model, "fallback_base_url": "http://spare.test/v1"}
-    async with world.host(headers={"X-Team": "sre-secret-1"}, **fallback) as host:
+    async with world.host(
+        headers={"X-Team": "sre-secret-1", "Authorization": "Bearer tok-secret-2"}, **fallback
+    ) as host:
         await host.ask("a", "Hello")
-        assert "sre-secret-1" not in host.wiring.agents["a"].router.routes[0].breaker.state.reason
+        assert "-secret-" not in host.wiring.agents["a"].router.routes[0].breaker.state.reason
     assert [it.http.headers.get("x-team") for it in world.fake.requests] == ["sre-secret-1", None]
 
 
@@ -300,3 +304,39 @@ async def test_check_can_make_a_call_and_says_what_to_mend(world, tmp_path, reje
     report = await check(config, for_restart=False, calls_models=True)
     (request,) = world.fake.requests[before:]
     assert report["ok"] and "answers" in report["notes"][0] and "odd" in request.tools
+
+
+async def test_one_broken_image_teaches_nothing_about_images(openai, autojump_clock):
+    refusal = Refuse(400, "You uploaded an unsupported image. Failed to load multimodal data.")
+    openai.fake.rejects = lambda request: refusal if "QkFE" in request.text else None
+    async with openai.host() as host:
+        for data in ("QkFE", "R09PRA=="):
+            await host.ask("a", content=[tarry.Image("image/png", data)])
+        assert not learnt(host) and "R09PRA==" in openai.fake.requests[-1].text
+
+
+async def test_a_limit_on_output_is_learnt_though_the_error_names_the_context(
+    openai, autojump_clock
+):
+    words = "`max_tokens` must be less than or equal to `8192`, less than the `context_window`"
+    openai.fake.rejects = lambda it: Refuse(400, words) if it.body["max_tokens"] > 8_192 else None
+    async with openai.host(max_output_tokens=16_000) as host:
+        await host.ask("a", "Hello")
+        assert learnt(host) == ("most_output_tokens 8192",)
+
+
+async def test_one_low_count_after_high_ones_does_not_shrink_the_context(openai, autojump_clock):
+    openai.fake.will("One.", Say(["Two."], input_tokens=1_100))
+    async with openai.host() as host:
+        for _ in range(2):
+            await host.ask("a", "some plain words " * 2_000)
+        assert not alerts(host) and not learnt(host)
+
+
+async def test_a_turn_that_was_parked_at_a_crash_is_charged_no_lost_call(world, autojump_clock):
+    world.fake.default = Refuse(401)
+    for _ in range(3):
+        with trio.move_on_after(3):
+            async with world.host() as host:
+                await host.ask("a", "Hello", id="1")
+    assert {call["outcome"] for call in world.calls()} == {"auth"}

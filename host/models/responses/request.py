@@ -14,6 +14,7 @@ CHAT_ONLY_OPTIONS = (
     *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
     *("modalities", "n", "prediction", "presence_penalty", "seed", "stop", "web_search_options"),
 )
+_LEAST_OUTPUT_TOKENS = 16
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
@@ -22,7 +23,7 @@ def fields(settings: Settings) -> dict[str, Any]:
     include = [*(options.pop("include", None) or ()), _ENCRYPTED_REASONING]
     request: dict[str, Any] = {"store": False, "include": list(dict.fromkeys(include))}
     if settings.output_tokens:
-        request["max_output_tokens"] = settings.output_tokens
+        request["max_output_tokens"] = max(settings.output_tokens, _LEAST_OUTPUT_TOKENS)
     if settings.system:
         request["instructions"] = settings.system
     if settings.tools:
