@@ -11,12 +11,14 @@ from tests.processes import wait_until
 
 AGENT = '[agents.a]\nmodel = "offline"\ntools = ["marking:mark"]\ncontext_tokens = 10_000_000\n'
 _TOOL = """
-import os
+import psutil
 import trio
+
+HOST = psutil.Process().parent().ppid()  # A worker's parent is its keeper.
 
 async def mark(token: str, seconds: float = 0.005) -> str:
     with open({path!r}, "a") as marks:
-        marks.write(f"{{token}} {{os.getpid()}}\\n")
+        marks.write(f"{{token}} {{HOST}}\\n")
     await trio.sleep(seconds)
     return token
 """

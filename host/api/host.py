@@ -26,7 +26,7 @@ from tarry.messages.errors import (
     TooLargeError,
 )
 from tarry.messages.history import Block, Entry, Reply
-from tarry.messages.status import ActorStatus, Counters, HostMode, Status
+from tarry.messages.status import ActorStatus, Counters, HostMode, LineStatus, Status
 from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
@@ -243,6 +243,10 @@ class Host:
         """How long the oldest queued write has waited."""
         return self._status.oldest_wait_seconds()
 
+    def lines(self) -> list[LineStatus]:
+        """Each line that has work running or waiting, the longest first. None names an address."""
+        return self.wiring.line_statistics()
+
     def status(self, most_addresses: int = 50) -> Status:
         wiring, disk, active = self.wiring, self.wiring.disk, self._status.active_addresses()
         return Status(
@@ -268,7 +272,7 @@ class Host:
             servers=tuple(self.features.servers.report()),
             spend=tuple(wiring.spend_limits.report()),
             hosts=tuple(wiring.cluster.hosts),
-            lines=tuple(wiring.line_statistics()),
+            lines=tuple(self.lines()),
             models=tuple(wiring.model_statistics()),
             version=installation.VERSION,
             location=installation.LOCATION,
