@@ -20,7 +20,7 @@ from tarry.messages.errors import (
 )
 from tarry.messages.history import Block, Channel, Message, Text, check_content
 from tarry.messages.text import clean
-from tarry.messages.writes import AT_ONCE, Coalesce, Draft, Keyed, Write
+from tarry.messages.writes import AT_ONCE, URGENT, Coalesce, Draft, Keyed, Write
 
 _TRIGGER_CHARS = 64
 
@@ -136,7 +136,15 @@ class Intake:
         sender = draft.sender and _label("sender", draft.sender, limits.SENDER_CHARS)
         tags = _tags(draft.tags) if draft.tags else ()
         message = Message("user", content, sender, source, tags, channel)
-        return self.write(address, message, id=draft.id, wake=draft.wake, keyed=keyed, keep=keep)
+        return self.write(
+            address,
+            message,
+            id=draft.id,
+            wake=draft.wake,
+            urgent=draft.urgent,
+            keyed=keyed,
+            keep=keep,
+        )
 
     def write(
         self,
@@ -145,6 +153,7 @@ class Intake:
         *,
         id: str | None = None,
         wake: bool | None = None,
+        urgent: bool = False,
         policy: WakePolicy = "always",
         keyed: Keyed | None = None,
         keep: bool = False,
@@ -163,7 +172,11 @@ class Intake:
         if len(body) > limits.WRITE_BYTES:
             limit = limits.WRITE_BYTES
             raise TooLargeError(f"the message has {len(body)} bytes, and the limit is {limit}")
-        if wake is None:
+        if urgent is not False:
+            if urgent is not True:
+                raise InvalidInputError(f"urgent must be true or false, not {urgent!r}")
+            when = None if wake is False else URGENT
+        elif wake is None:
             when = choose_wake(message, policy, agent.wake)
         elif isinstance(wake, bool):
             when = AT_ONCE if wake else None

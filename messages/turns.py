@@ -28,6 +28,7 @@ class Turn:
     recoveries: int = 0
     was_stopped: bool = False  # Since its last answer, it has been stopped in order or has waited.
     times_held: int = 0  # How often its calls were held back for a write that had just come.
+    is_urgent: bool = False  # It has read an urgent write.
     must_read: bool = False  # The model has yet to read the write that held its calls back.
 
 
@@ -62,6 +63,7 @@ class QueueState:
     cancelled: bool  # The open turn has been cancelled.
     blocked: bool  # Nothing can land before a turn has run.
     set_at: float  # What the clock said when `due` was last worked out.
+    is_urgent: bool = False  # An urgent write is unread, or the open turn has read one.
 
     def wait_seconds(self, now: float) -> float | None:
         """How long until this host has work to do for the address, or None if it has none."""

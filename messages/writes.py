@@ -32,6 +32,7 @@ class Draft:
     wake: bool | None = None  # None leaves it to the wake rules.
     tags: Sequence[str] = ()
     coalesce: Coalesce | None = None
+    urgent: bool = False  # It wakes at once, and its address goes ahead of others that wait.
 
 
 @attrs.frozen
@@ -45,6 +46,7 @@ class WakeTiming:
 
 
 AT_ONCE = WakeTiming()
+URGENT = WakeTiming(group=" urgent")  # No wake rule has a group that starts with a space.
 
 
 @attrs.frozen

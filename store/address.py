@@ -9,7 +9,7 @@ import attrs
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import View
 from tarry.messages.turns import QueueState, Turn
-from tarry.store.alarms import Alarms, next_due
+from tarry.store.alarms import Alarms, has_urgent_cause, next_due
 from tarry.store.database import Row
 
 # The column `agenda` holds the `PendingWork`, as JSON.
@@ -86,6 +86,7 @@ class Address:
             cancelled=turn is not None and turn.cancelled,
             blocked=self.pending.blocked,
             set_at=max([alarm.set_at for alarm in alarms.values()], default=0.0),
+            is_urgent=has_urgent_cause(alarms) or (turn is not None and turn.is_urgent),
         )
 
     def enqueue(self, size: int, at: float) -> None:

@@ -6,7 +6,7 @@ An alarm with no cause left is never due, so a retracted or already read write s
 
 import attrs
 
-from tarry.messages.writes import WakeTiming
+from tarry.messages.writes import URGENT, WakeTiming
 
 
 @attrs.define
@@ -47,6 +47,10 @@ def follow_clock(alarms: Alarms, now: float) -> None:
 
 def has_landed_cause(alarms: Alarms) -> bool:
     return any(alarm.landed for alarm in alarms.values())
+
+
+def has_urgent_cause(alarms: Alarms) -> bool:
+    return URGENT.group in alarms  # That alarm has no pause, so it goes with its last cause.
 
 
 def land_cause(alarms: Alarms, group: str) -> None:

@@ -26,7 +26,9 @@ def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
 
 
 def _mark_read(tx: Transaction, address: Address) -> None:
-    address.read_mark = address.head
+    address.read_mark, turn = address.head, address.pending.turn
+    if turn and alarms.has_urgent_cause(address.pending.alarms):
+        turn.is_urgent = True
     alarms.read_causes(address.pending.alarms, tx.now, blocked=address.pending.blocked)
 
 

@@ -57,6 +57,7 @@ class MessageBody(Params):
     wake: bool | None = None
     tags: list[str] | None = None
     coalesce: CoalesceBody | None = None
+    urgent: bool | None = None
 
     def draft(self) -> Draft:
         content, keyed = self.content, self.coalesce
@@ -70,6 +71,7 @@ class MessageBody(Params):
             self.wake,
             self.tags or (),
             Coalesce(keyed.key, keyed.retract, keyed.initial) if keyed else None,
+            bool(self.urgent),
         )
 
 

@@ -89,6 +89,7 @@ class Host:
         wake: bool | None = None,
         tags: Sequence[str] = (),
         coalesce: Coalesce | None = None,
+        urgent: bool = False,
     ) -> Receipt:
         """Returns once the write is on disk, and raises `NotDurableError` if it is not.
 
@@ -96,7 +97,7 @@ class Host:
         Cancelling the call does not withdraw the write.
         """
         self.wiring.intake.check_open()
-        draft = Draft(text, content, id, sender, wake, tags, coalesce)
+        draft = Draft(text, content, id, sender, wake, tags, coalesce, urgent)
         receipt = await self.wiring.writer.submit(self._make_write(address, draft)).wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
@@ -133,6 +134,7 @@ class Host:
         wake: bool | None = None,
         tags: Sequence[str] = (),
         coalesce: Coalesce | None = None,
+        urgent: bool = False,
     ) -> Receipt:
         """Send without waiting, for a caller that has answered its source already.
 
@@ -140,7 +142,7 @@ class Host:
         limit on held writes.
         """
         self.wiring.intake.check_open()
-        draft = Draft(text, content, id, sender, wake, tags, coalesce)
+        draft = Draft(text, content, id, sender, wake, tags, coalesce, urgent)
         write = self._make_write(address, draft, keep=True)
         receipt = Receipt(write.id, address, "held", durable=False, duplicate=None, kept=True)
         if not self.wiring.disk.accept_nowait(write):
@@ -157,13 +159,21 @@ class Host:
         id: str | None = None,
         sender: str | None = None,
         tags: Sequence[str] = (),
+        urgent: bool = False,
     ) -> Reply:
         """Send a write that wakes the agent, and wait for the reply of the turn that reads it.
 
         Raises `ConflictError` if `id` is that of an earlier write with other content.
         """
         receipt = await self.send(
-            address, text, content=content, id=id, sender=sender, wake=True, tags=tags
+            address,
+            text,
+            content=content,
+            id=id,
+            sender=sender,
+            wake=True,
+            tags=tags,
+            urgent=urgent,
         )
         if receipt.duplicate is False:
             return await self.wiring.replies.wait(address, receipt.id, just_sent=True)

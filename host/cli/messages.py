@@ -25,6 +25,7 @@ def add_commands(add: Add) -> None:
     sending.add_argument("--id", help="sending the same id again is the same write")
     sending.add_argument("--sender", help="who the agent is told it is from")
     sending.add_argument("--tag", action="append", default=[], help="for wake rules; repeatable")
+    sending.add_argument("--urgent", action="store_true", help="go ahead of other addresses")
     sending.add_argument("--no-wake", action="store_true", help="start no turn")
     paging.add_argument("--after", type=int, default=0, metavar="SEQ", help="start past this entry")
     paging.add_argument("--limit", type=int, metavar="N", help="at most N entries (default: all)")
@@ -37,6 +38,8 @@ def send(args: Namespace) -> None:
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
     wake = False if args.no_wake else args.wait or None
     body = {"text": text, "id": args.id, "sender": args.sender, "tags": args.tag, "wake": wake}
+    if args.urgent:  # An older host would refuse the field.
+        body["urgent"] = True
     receipt = client.call("message.send", address=args.address, **body)
     if receipt.get("contentDiffers"):
         raise ContentDiffersError(receipt["id"])
