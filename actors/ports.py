@@ -126,7 +126,10 @@ Purpose = Literal["turn", "summary", "probe"]
 
 
 class ModelError(TarryError):
-    """A model call that gave no answer. `usage` is what the attempt is known to have cost."""
+    """A model call that gave no answer. `usage` is what the attempt is known to have cost.
+
+    `is_rate_limit` says that the provider turned the call down because too many have come.
+    """
 
     def __init__(
         self,
@@ -134,11 +137,13 @@ class ModelError(TarryError):
         message: str,
         *,
         retry_after_seconds: float | None = None,
+        is_rate_limit: bool = False,
         usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after_seconds = retry_after_seconds
+        self.is_rate_limit = is_rate_limit
         self.usage = usage
 
 

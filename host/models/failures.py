@@ -1,9 +1,12 @@
 """Telling, from a provider's error, what kind of failure it is and so what may cure it."""
 
+import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from tarry.actors.ports import Failure, ModelError
+from tarry.posting import parse_retry_after
 
 DETAIL_CHARS = 4_000  # No more of an error's words is looked at.
 
@@ -21,6 +24,7 @@ _ACCOUNT = re.compile(
     r"|spend(ing)?[_ ]limit|billing_(hard_limit|not_active|error)",
     re.IGNORECASE,
 )
+_RATE_LIMIT = re.compile(r"rate[_ ]?limit|too[_ ]many[_ ]requests", re.IGNORECASE)
 # These codes say that a filter will not let the model answer.
 _FILTERED = re.compile(
     r"\((content_filter|bio_policy|cyber_policy|misalignment_policy_violation)\b"
@@ -95,4 +99,29 @@ def stream_error(event: dict[str, Any]) -> ModelError:
     status = error.get("code") if isinstance(error, dict) else None  # Gateways give the status.
     if type(status) is not int or not 400 <= status < 600:
         status = 400 if _INVALID.search(detail) else 200
-    return ModelError(classify(status, detail), f"the stream reported: {detail}")
+    kind = classify(status, detail)
+    is_rate_limit = kind == "transient" and (status == 429 or bool(_RATE_LIMIT.search(detail)))
+    return ModelError(kind, f"the stream reported: {detail}", is_rate_limit=is_rate_limit)
+
+
+def http_error(status: int, detail: str, headers: Mapping[str, str]) -> ModelError:
+    """Make the error for a response that is not a success. The headers' names are in lower case.
+
+    A 429 for a spent quota or too large a request is no rate limit, as waiting does not cure it.
+    """
+    kind = classify(status, detail)
+    return ModelError(
+        kind,
+        f"HTTP {status}: {detail}",
+        retry_after_seconds=_asked_wait(headers),
+        is_rate_limit=status == 429 and kind == "transient",
+    )
+
+
+def _asked_wait(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait. OpenAI and Azure also give them, more exactly, in `retry-after-ms`."""
+    try:
+        seconds = float(headers.get("retry-after-ms", "")) / 1_000
+    except ValueError:
+        seconds = math.nan
+    return parse_retry_after(str(seconds) if 0 <= seconds < math.inf else headers.get("retry-after"))

@@ -13,8 +13,7 @@ from tarry.messages.config import AgentConfig
 from tarry.messages.history import Message
 from tarry.messages.secret_urls import urls_unlogged
 from tarry.models.apis import Assembler
-from tarry.models.failures import DETAIL_CHARS, classify, describe
-from tarry.posting import parse_retry_after
+from tarry.models.failures import DETAIL_CHARS, describe, http_error
 
 if TYPE_CHECKING:
     import httpx2
@@ -121,10 +120,7 @@ async def _read_error(response: "httpx2.Response") -> ModelError:
         detail = describe(json.lenient_loads(text))[:DETAIL_CHARS]
     except _MALFORMED:
         detail = text[:DETAIL_CHARS]
-    status = response.status_code
-    wait = parse_retry_after(response.headers.get("Retry-After"))
-    kind = classify(status, detail)
-    return ModelError(kind, f"HTTP {status}: {detail}", retry_after_seconds=wait)
+    return http_error(response.status_code, detail, response.headers)
 
 
 async def _read_answer(
