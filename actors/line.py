@@ -1,11 +1,14 @@
 """A bounded line for a limited number of places, which is fair among addresses."""
 
-from collections import deque
+import math
+from collections import OrderedDict, deque
 
 import trio
 
 from tarry.actors.mailbox import ReplyTo
 from tarry.messages.status import LineStatus
+
+_Waiters = deque[tuple[float, ReplyTo[None]]]  # Each comes with the time at which it joined.
 
 
 class LineFullError(Exception):
@@ -15,40 +18,44 @@ class LineFullError(Exception):
 class Line:
     """Owns the count of the places that are taken, and those who wait for one.
 
-    Addresses take turns, so one with a thousand calls waiting delays another by one call.
+    Addresses take turns, so one with a thousand calls waiting delays another by one call. Urgent
+    addresses take their turns before all others.
     """
 
-    def __init__(self, name: str, places: int, most_waiting: int) -> None:
+    def __init__(self, name: str, places: int, most_waiting: float = math.inf) -> None:
         self.name = name
-        self._places = places
+        self.places = places
+        self.taken = 0
+        self.waiting = 0
         self._most_waiting = most_waiting
-        self._taken = 0
-        self._waiting = 0
         self._paused_why: str | None = None
-        # Each waiter comes with the time at which it joined. The first address is served next.
-        self._by_address: dict[str, deque[tuple[float, ReplyTo[None]]]] = {}
+        # In each of these, the first address is served next.
+        self._urgent: OrderedDict[str, _Waiters] = OrderedDict()
+        self._others: OrderedDict[str, _Waiters] = OrderedDict()
 
     @property
     def why(self) -> str:
         """Why a newcomer would have to wait."""
-        return self._paused_why or f"all {self._places} places of the {self.name} are taken"
+        return self._paused_why or f"all {self.places} places of the {self.name} are taken"
 
     def try_enter(self) -> bool:
         """Take a place if one is free. Whoever gets one must call `leave`."""
-        if self._taken >= self._places or self._paused_why:
+        if self.taken >= self.places or self._paused_why:
             return False
-        self._taken += 1
+        self.taken += 1
         return True
 
-    async def wait_to_enter(self, address: str) -> None:
+    async def wait_to_enter(self, address: str, *, is_urgent: bool = False) -> None:
         """Wait for a place, after `try_enter` has failed. A cancelled wait takes none."""
-        if self._waiting >= self._most_waiting:
+        if self.waiting >= self._most_waiting:
             raise LineFullError
         admitted: ReplyTo[None] = ReplyTo()
         waiter = trio.current_time(), admitted
-        waiters = self._by_address.setdefault(address, deque())
+        waiters = self._urgent.get(address) or self._others.setdefault(address, deque())
         waiters.append(waiter)
-        self._waiting += 1
+        self.waiting += 1
+        if is_urgent:
+            self.hurry(address)
         try:
             await admitted.wait()
         except BaseException:
@@ -56,15 +63,24 @@ class Line:
                 self.leave()
             else:
                 waiters.remove(waiter)
-                self._waiting -= 1
+                self.waiting -= 1
                 if not waiters:
-                    del self._by_address[address]
+                    del (self._urgent if address in self._urgent else self._others)[address]
             raise
 
+    def hurry(self, address: str) -> None:
+        """If the address waits here, put it ahead of those that are not urgent."""
+        if waiters := self._others.pop(address, None):
+            self._urgent[address] = waiters
+
     def leave(self) -> None:
-        self._taken -= 1
-        if self._waiting:
+        self.taken -= 1
+        if self.waiting:
             self._admit()
+
+    def resize(self, places: int) -> None:
+        self.places = places
+        self._admit()
 
     def pause(self, why: str | None) -> None:
         """Let nobody in, for this reason. None ends the pause."""
@@ -72,22 +88,22 @@ class Line:
         self._admit()
 
     def statistics(self) -> LineStatus:
-        now = trio.current_time()
-        oldest = min((waiters[0][0] for waiters in self._by_address.values()), default=now)
+        now, everyone = trio.current_time(), (*self._urgent.values(), *self._others.values())
+        oldest = min((waiters[0][0] for waiters in everyone), default=now)
         return LineStatus(
             name=self.name,
-            running=self._taken,
-            places=self._places,
-            waiting=self._waiting,
+            running=self.taken,
+            places=self.places,
+            waiting=self.waiting,
             oldest_wait_seconds=round(now - oldest, 3),
-            why=self.why if self._waiting else "",
+            why=self.why if self.waiting else "",
         )
 
     def _admit(self) -> None:
-        while self._waiting and self.try_enter():
-            address = next(iter(self._by_address))
-            waiters = self._by_address.pop(address)
+        while self.waiting and self.try_enter():
+            by_address = self._urgent or self._others
+            address, waiters = by_address.popitem(last=False)
             waiters.popleft()[1].answer(None)
-            self._waiting -= 1
+            self.waiting -= 1
             if waiters:
-                self._by_address[address] = waiters
+                by_address[address] = waiters

@@ -79,6 +79,8 @@ class StoreActor:
         if seconds == 0:
             await self._hand_over(await self._begin_turn(rendered=False))
             return [Wake()]
+        if self._is_retiring:  # The supervisor will start the address again when its turn is due.
+            return inbox.take_waiting()
         self._activity.show("waiting", why="a wake rule is holding its turn back")
         message: StoreMessage = Wake()
         with trio.move_on_after(seconds):

@@ -1,6 +1,7 @@
 """The lifetimes of addresses: each starts when it has work, and sleeps when it has none."""
 
-from collections import Counter
+import math
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -14,12 +15,15 @@ from tarry.actors.mailbox import Mailbox, ReplyTo
 from tarry.actors.runtime.nurseries import root_cause
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.protocol.store import Retire, StoreMessage, Wake
+from tarry.messages.status import LineStatus
 from tarry.messages.turns import StepResult
 from tarry.messages.writes import agent_of
 from tarry.store.steps import BeginTurn
 from tarry.supervisor.restarts import keep_running
+from tarry.supervisor.sleepers import Sleepers
 
 REST_SECONDS = 15 * 60  # An address that kept crashing stays stopped for this long.
+_URGENT_SHARE = 0.1  # Urgent addresses may go this far past `max_awake`.
 
 # It builds the store actor and the agent actor of an address, and runs them until it sleeps.
 RunActors = Callable[[str, Mailbox[StoreMessage], Activity], Awaitable[None]]
@@ -55,6 +59,7 @@ class AddressSupervisor:
         writer: Writer,
         disk: DiskView,
         alerts: Alerts,
+        now: Callable[[], float],
     ) -> None:
         self.awake: dict[str, AwakeAddress] = {}
         self.restarts = 0
@@ -64,16 +69,24 @@ class AddressSupervisor:
         self._writer = writer
         self._disk = disk
         self._alerts = alerts
+        self._now = now
+        self._counts: Counter[str] = Counter()
+        # Each agent has a line of addresses that wait for a place, with the time when each joined.
+        self._in_line: dict[str, OrderedDict[str, float]] = {}
+        self._urgent_in_line: dict[str, OrderedDict[str, float]] = {}
         self._nursery: trio.Nursery | None = None
         self._unknown_agents: set[str] = set()
 
     async def run(self) -> None:
         self.awake.clear()  # After a crash, it starts over from the queues.
-        self._counts: Counter[str] = Counter()
-        # Each agent has a line of addresses that wait for a place, and some that could give one up.
-        self._in_line: dict[str, dict[str, None]] = {name: {} for name in self._agents}
+        self._counts.clear()
+        self._in_line = {name: OrderedDict() for name in self._agents}
+        self._urgent_in_line = {name: OrderedDict() for name in self._agents}
+        # These addresses of each agent could be asked to give their places up.
         self._not_retiring: dict[str, dict[str, None]] = {name: {} for name in self._agents}
+        self._sleepers = Sleepers(self.wake)
         async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._sleepers.run)
             try:
                 while True:
                     await self._gate.wait_open()
@@ -85,12 +98,42 @@ class AddressSupervisor:
 
     def wake(self, address: str) -> None:
         """Have an address look at its queue. This never blocks."""
+        queue = self._disk.queues.get(address)
         if awake := self.awake.get(address):
+            if queue and queue.is_urgent:
+                self._hurry(address)
             # The store actor looks in any case after a message, and a live turn ends with one.
             if not (awake.mailbox.depth or awake.is_beginning or address in self._gate.turns):
                 awake.mailbox.send(Wake())
-        elif (queue := self._disk.queues.get(address)) and not queue.elsewhere:
-            self._start(address)
+        elif queue and self._nursery and (seconds := queue.wait_seconds(self._now())):
+            self._sleepers.add(address, seconds)
+        elif queue and not queue.elsewhere:
+            self._start(address, is_urgent=queue.is_urgent)
+
+    def line_statistics(self) -> list[LineStatus]:
+        """The agents' lines for a place in memory. One in which nobody waits is left out."""
+        lines, now = [], trio.current_time()
+        for agent, others in self._in_line.items():
+            if waiting := [line for line in (self._urgent_in_line[agent], others) if line]:
+                oldest = min(next(iter(line.values())) for line in waiting)
+                lines.append(
+                    LineStatus(
+                        name=f"awake addresses of {agent}",
+                        running=self._counts[agent],
+                        places=self._agents[agent].config.max_awake,
+                        waiting=sum(map(len, waiting)),
+                        oldest_wait_seconds=round(now - oldest, 3),
+                        why="max_awake of the agent's addresses are awake",
+                    )
+                )
+        return lines
+
+    def _hurry(self, address: str) -> None:
+        """An urgent write has come for a turn that may be waiting in some line."""
+        if (turn := self._gate.turns.get(address)) and not turn.is_urgent:
+            turn.is_urgent = True
+            for line in self._agents[agent_of(address)].lines:
+                line.hurry(address)
 
     def expect_write(self, address: str) -> None:
         """A waking write is on its way to disk. At an idle address, its commit begins its turn."""
@@ -104,37 +147,44 @@ class AddressSupervisor:
             awake.begun = self._writer.commit_nowait(operation)
             awake.mailbox.send(Wake(awake.begun))
 
-    def _start(self, address: str) -> AwakeAddress | None:
+    def _start(self, address: str, *, is_urgent: bool = False) -> AwakeAddress | None:
         agent = agent_of(address)
         if not self._nursery or not self._gate.is_open:
             return None
         if agent not in self._agents:
             self._warn_unknown(agent)
             return None
-        line = self._in_line[agent]
-        if self._counts[agent] >= self._agents[agent].config.max_awake:
-            if address not in line:
-                line[address] = None
+        others, urgent = self._in_line[agent], self._urgent_in_line[agent]
+        if not self._has_room(agent, is_urgent=is_urgent):
+            line = urgent if is_urgent else others
+            if address not in line and address not in urgent:
+                line[address] = others.pop(address, trio.current_time())
                 self._make_room(agent)
             return None
         awake = self.awake[address] = AwakeAddress()
         self._counts[agent] += 1
-        line.pop(address, None)
-        if line:
+        others.pop(address, None)
+        urgent.pop(address, None)
+        if others or urgent:
             awake.retire()
         else:
             self._not_retiring[agent][address] = None
         self._nursery.start_soon(self._supervise, address, awake, name=f"address {address}")
         return awake
 
+    def _has_room(self, agent: str, *, is_urgent: bool) -> bool:
+        most = self._agents[agent].config.max_awake
+        return self._counts[agent] < most + (math.ceil(most * _URGENT_SHARE) if is_urgent else 0)
+
     def _make_room(self, agent: str) -> None:
-        """Ask the addresses that have been awake longest to sleep, up to one that is idle."""
+        """Ask the addresses that have been awake longest to sleep, up to one that can at once."""
         candidates = self._not_retiring[agent]
         while candidates:
             address = next(iter(candidates))
             del candidates[address]
             self.awake[address].retire()
-            if address not in self._disk.queues:
+            queue = self._disk.queues.get(address)
+            if not queue or queue.wait_seconds(self._now()) != 0:
                 return
 
     async def _supervise(self, address: str, awake: AwakeAddress) -> None:
@@ -155,11 +205,9 @@ class AddressSupervisor:
         del self.awake[address]
         self._counts[agent] -= 1
         self._not_retiring[agent].pop(address, None)
-        line, most = self._in_line[agent], self._agents[agent].config.max_awake
-        while line and self._counts[agent] < most:
-            first = next(iter(line))
-            del line[first]
-            self.wake(first)
+        for line, is_urgent in ((self._urgent_in_line[agent], True), (self._in_line[agent], False)):
+            while line and self._has_room(agent, is_urgent=is_urgent):
+                self.wake(line.popitem(last=False)[0])
         self.wake(address)  # Work may have come while it was falling asleep.
 
     async def _rest(self, address: str, awake: AwakeAddress, error: Exception) -> None:

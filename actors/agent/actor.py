@@ -63,8 +63,10 @@ class AgentActor:
         self._tell_listeners("started")
         try:
             with self._gate.turn(self._address, opened.turn.after, self._activity) as live:
-                if (queue := self._disk.queues.get(self._address)) and queue.cancelled:
-                    live.cancel()  # The cancel was committed after the turn was opened.
+                if queue := self._disk.queues.get(self._address):
+                    live.is_urgent = queue.is_urgent
+                    if queue.cancelled:
+                        live.cancel()  # The cancel was committed after the turn was opened.
                 reply = await self._new_runner(live, opened).run(resumed=opened.status == "resumed")
                 self._announce(reply)
             if reply.ending in ("replied", "silent", "cut_off", "refused"):

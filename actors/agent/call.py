@@ -67,7 +67,7 @@ class CallRunner:
         live.activity.why = line.why
         try:
             with live.interruptible(seconds):
-                await line.wait_to_enter(live.address)
+                await line.wait_to_enter(live.address, is_urgent=live.is_urgent)
                 return None
             return f"The call did not run, as it waited {seconds:g} s for its turn: {line.why}."
         except LineFullError:

@@ -8,6 +8,7 @@ from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.router import ModelRouter
 from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.toolbox import Toolbox
+from tarry.actors.line import Line
 from tarry.actors.ports import Middleware
 from tarry.messages.config import AgentConfig
 from tarry.messages.secrets import Secrets
@@ -26,3 +27,8 @@ class AgentDefinition:
     router: ModelRouter
     secrets: Secrets  # These are masked in what its tools give.
     senders: SenderContexts | None  # It is set if a program's own functions are among its tools.
+
+    @property
+    def lines(self) -> list[Line]:
+        """Every line in which the agent's turns may wait."""
+        return [*self.router.lines, *[tool.line for tool in self.toolbox.tools if tool.line]]

@@ -11,6 +11,7 @@ import trio
 from tarry.actors.agent.breaker import ALERT_FAILURES, pause_seconds
 from tarry.actors.agent.context.prompt import BYTES_PER_TOKEN, tokens_of
 from tarry.actors.agent.definition import AgentDefinition
+from tarry.actors.agent.places import Places
 from tarry.actors.agent.router import ModelRoute
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
@@ -27,6 +28,7 @@ from tarry.store.spend import RecordCall
 from tarry.store.steps import NoteStop
 
 _SUMMARY_ATTEMPTS = 3
+_MOST_TOO_WIDE = 3
 _MORE_ROOM = 4  # An answer that was cut off is asked for again with so many times the room.
 _LEAST_MORE_ROOM = 1.2  # With less than this, the second would be cut off too.
 _ABOUT_THE_REQUEST = ("overflow", "rejected", "refused")  # No wait would mend these failures.
@@ -44,6 +46,10 @@ class ModelRequest:
     conversation: Callable[[Model], Conversation]
     tokens: int  # This is the host's estimate.
     output_tokens: int | None = None  # If it is set, it takes the place of the config's limit.
+
+
+class _LineTooWideError(Exception):
+    """A call was one more than the provider takes at once. It only has to wait in line again."""
 
 
 def take_back_text(events: Events, address: str) -> None:
@@ -68,6 +74,10 @@ class ModelCaller:
         self._log = log
         self._events = events
         self._live = log.live
+        self._places = Places(agent.router.share, log.live)
+        self._has_waited = False
+        self._times_too_wide = 0
+        self._was_too_wide = False  # The latest call was refused as one too many.
         self._failures = 0
         self._billed = False  # The provider may have billed the latest failure.
         self._is_reachable = False  # The route has rejected a request, and not failed since.
@@ -163,11 +173,15 @@ class ModelCaller:
         refusal: ModelError | None = None
         while True:
             route = await self._admit(request, untried)
-            untried.remove(route)
             failures_before = route.breaker.failures
             try:
                 answered = await self._call(request, route)
+            except _LineTooWideError:
+                if len(untried) > 1:
+                    untried.remove(route)
+                continue
             except ModelError as error:
+                untried.remove(route)
                 if error.kind not in _ABOUT_THE_REQUEST:
                     await self._fail(error, failures_before)
                 elif error.kind == "refused":
@@ -175,31 +189,50 @@ class ModelCaller:
                 else:
                     self._is_reachable = True
                     raise
-                if all(other.breaker.wait_seconds(self._live.address) for other in untried):
+                if all(other.wait_seconds(self._live.address) for other in untried):
                     raise refusal or error from None
             else:
                 if request.purpose != "probe" and (recovery := route.breaker.succeed()):
                     self._log.record(recovery)
                     self._router.recovered.notify()
                 return answered
+            finally:  # The next in line goes only once the breaker has heard of a failure.
+                self._places.give_back()
 
     async def _admit(self, request: ModelRequest, routes: list[ModelRoute]) -> ModelRoute:
-        """Stay parked until a call may go to one of the routes."""
+        """Stay parked until a call may go to one of the routes, and take its places in line."""
         router, spend_limits, address = self._router, self._router.spend_limits, self._live.address
         passes_breaker = request.purpose == "probe" and self._is_reachable
-        while True:
-            route = min(routes, key=lambda route: route.breaker.wait_seconds(address))
-            if hold := spend_limits.hold(router.agent, request.tokens, route.rates):
-                await self._park(
-                    hold.why, hold.seconds, spend_limits.freed if hold.is_brief else None
-                )
-            elif passes_breaker or route.breaker.admit(address):
-                return route
-            elif state := route.breaker.state:
-                await self._park(
-                    state.reason, route.breaker.wait_seconds(address), router.recovered
-                )
-            await self._router.prepare(self._log)
+        try:
+            while True:
+                route = routes[0]
+                if len(routes) > 1:
+                    route = min(routes, key=lambda route: route.wait_seconds(address))
+                state, seconds = route.breaker.state, route.breaker.wait_seconds(address)
+                if hold := spend_limits.hold(router.agent, request.tokens, route.rates):
+                    await self._park(
+                        hold.why, hold.seconds, spend_limits.freed if hold.is_brief else None
+                    )
+                elif state and seconds and not passes_breaker:
+                    await self._park(state.reason, seconds, router.recovered)
+                elif not self._places.take(route):
+                    await self._wait_in_line()  # Much may have changed by the end of that wait.
+                elif passes_breaker or route.breaker.admit(address):
+                    return route
+                await self._router.prepare(self._log)
+        except BaseException:
+            self._places.give_back()
+            raise
+
+    async def _wait_in_line(self) -> None:
+        self._note_wait()
+        await self._log.park(self._places.why, self._places.wait)
+
+    def _note_wait(self) -> None:
+        """Store that a crash would now cut off no call. That holds until the next answer."""
+        if not self._has_waited:
+            self._has_waited = True
+            self._log.record(NoteStop(self._live.address))
 
     async def _park(self, why: str, seconds: float, sooner: Signal | None = None) -> None:
         notified = sooner.listen() if sooner else trio.Event()
@@ -208,7 +241,8 @@ class ModelCaller:
             with trio.move_on_after(seconds):
                 await notified.wait()
 
-        self._log.record(NoteStop(self._live.address))  # A crash would now cut off no call.
+        self._places.give_back()
+        self._note_wait()
         await self._log.park(why, wait)
 
     async def _call(self, request: ModelRequest, route: ModelRoute) -> tuple[Message, RecordCall]:
@@ -225,8 +259,7 @@ class ModelCaller:
         )
         try:
             with reservation, self._live.interruptible():
-                conversation = request.conversation(route.model)
-                answer = await conversation.complete(request.system, tools, attempt)
+                answer = await self._send(request, route, tools, attempt)
         except TurnCancelledError:
             await self._log.record(self._record(request, attempt, "cancelled")).wait()
             raise
@@ -236,6 +269,8 @@ class ModelCaller:
             if is_watched and attempt.characters:
                 take_back_text(self._events, self._live.address)
             await self._log.record(self._record(request, attempt, error.kind)).wait()
+            if self._was_too_wide:
+                raise _LineTooWideError from None
             raise
         except trio.Cancelled:  # The host is stopping.
             self._log.record(self._record(request, attempt, "cancelled"))
@@ -244,6 +279,26 @@ class ModelCaller:
             self.save_profile(route)
         attempt.usage, attempt.billed, attempt.is_thinking = answer.usage, True, False
         return answer, self._record(request, attempt, "answered")
+
+    async def _send(
+        self, request: ModelRequest, route: ModelRoute, tools: Sequence[ToolSpec], attempt: Attempt
+    ) -> Message:
+        """Make the call, and tell the provider's line of a refusal before the place is given up."""
+        try:
+            return await request.conversation(route.model).complete(request.system, tools, attempt)
+        except ModelError as error:
+            provider, seconds = route.provider, error.retry_after_seconds
+            # A request that is refused again and again must not narrow the line for all others.
+            self._times_too_wide += error.is_rate_limit
+            is_too_wide = error.is_rate_limit and self._times_too_wide <= _MOST_TOO_WIDE
+            self._was_too_wide = bool(
+                provider and is_too_wide and provider.narrow() and not seconds
+            )
+            if provider and seconds:
+                provider.pause(seconds)
+            if error.is_rate_limit:  # The next refusal must not count this call as being taken.
+                self._places.give_back()
+            raise
 
     def save_profile(self, route: ModelRoute) -> None:
         if route.profile.is_unsaved:

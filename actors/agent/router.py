@@ -6,8 +6,10 @@ import attrs
 
 from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.profile import ModelProfile
+from tarry.actors.agent.provider_line import ProviderLine
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.actors.ports import Model
 from tarry.actors.reader import Reader
@@ -27,10 +29,16 @@ class ModelRoute:
     breaker: Breaker
     profile: ModelProfile
     profile_fact: str  # What is learnt of the model is stored under this name.
+    provider: ProviderLine | None  # A model that runs in this process has none.
     rates: Rates | None  # It is None while the price is unknown.
     look_up_rates: Callable[[], Job[Rates | None]] | None = None  # It always gives the same job.
     most_counted: int = 0  # This is the size of the largest request that its server has reported.
     tools_set_aside: tuple[str, ...] = ()  # The last alert named these.
+
+    def wait_seconds(self, address: str) -> float:
+        """How long until a call for the address may be tried."""
+        seconds = self.breaker.wait_seconds(address)
+        return max(seconds, self.provider.pause_seconds()) if self.provider else seconds
 
 
 @attrs.define
@@ -40,9 +48,15 @@ class ModelRouter:
     agent: str
     routes: Sequence[ModelRoute]
     spend_limits: SpendLimits
+    share: Line | None  # This holds the agent to its `max_calls_at_once`.
     recovered: Signal = attrs.Factory(Signal)  # One of the models answers again.
     is_restored: bool = False  # The breakers and profiles have been read from the store.
     _checked_day: int = 0  # On this day, the profiles have forgotten what is too old.
+
+    @property
+    def lines(self) -> list[Line]:
+        providers = [route.provider.line for route in self.routes if route.provider]
+        return [self.share, *providers] if self.share else providers
 
     async def read_profiles(self, reader: Reader) -> None:
         """For the status, read what earlier runs have learnt, without waiting for a turn."""

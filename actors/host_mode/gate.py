@@ -89,6 +89,7 @@ class LiveTurn:
         self.activity = activity
         self.parked = True
         self.cancelled = False
+        self.is_urgent = False
         self.is_cancel_filed = False  # The store is away, and the cancel is in the data folder.
         self.steps_leaving = 0  # So many steps with a reply or an effect are on their way to disk.
         self.unabandonable = False

@@ -11,12 +11,14 @@ from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.profile import ModelProfile
+from tarry.actors.agent.provider_line import ProviderLine
 from tarry.actors.agent.router import ModelRoute, ModelRouter
 from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.alerts import Alerts
 from tarry.actors.intake import Intake
+from tarry.actors.line import Line
 from tarry.actors.platform import Platform
 from tarry.actors.ports import Model, Tool
 from tarry.actors.reader import Reader
@@ -52,11 +54,15 @@ class AgentBuilder:
     alerts: Alerts
     workers: WorkerSupervisor
     secrets: Secrets
+    providers: dict[object, ProviderLine] = attrs.Factory(dict)  # The key names an account.
 
     def build(self, name: str) -> AgentDefinition:
         config = self.config.agents[name]
         models = choose_models(config, self.platform.start_job)
-        routes = [self._route(name, model, place) for place, model in enumerate(models)]
+        providers = self._providers(models)
+        routes = [self._route(name, it, place, providers[place]) for place, it in enumerate(models)]
+        most = config.max_calls_at_once
+        share = Line(f"share of {name}", most) if most else None
         recall = recall_tools(self.reader, lambda: budget.entry_tokens, config.timezone)
         messaging = messaging_tools(self.config, name, self.intake, self.alerts)
         functions, references = self._sort_tools(config)
@@ -75,7 +81,7 @@ class AgentBuilder:
             toolbox=toolbox,
             middleware=[each for parts in self.plugins for each in parts.middleware],
             budget=budget,
-            router=ModelRouter(name, routes, self.spend_limits),
+            router=ModelRouter(name, routes, self.spend_limits, share),
             secrets=self.secrets,
             senders=SenderContexts() if functions else None,
         )
@@ -92,7 +98,9 @@ class AgentBuilder:
                 references.append(tool)
         return functions, references
 
-    def _route(self, agent: str, model: Model, place: int) -> ModelRoute:
+    def _route(
+        self, agent: str, model: Model, place: int, provider_line: ProviderLine | None
+    ) -> ModelRoute:
         """`place` is 0 for the agent's model, and 1 for its fallback."""
         config = self.config.agents[agent]
         price_key = "fallback_price_per_million" if place else "price_per_million"
@@ -106,6 +114,7 @@ class AgentBuilder:
             self._breaker(agent, model, place),
             profile,
             profile_fact=f"profile/{agent}/{model.name}/{zlib.crc32(setup.encode())}",
+            provider=provider_line,
             rates=Rates.flat(price) if price else None,
         )
         needs_price = config.daily_usd is not None or self.config.host.daily_usd is not None
@@ -122,6 +131,19 @@ class AgentBuilder:
                 f"agents.{agent}.{price_key} = {{ input_usd = …, output_usd = … }}"
             )
         return route
+
+    def _providers(self, models: Sequence[Model]) -> list[ProviderLine | None]:
+        """Agents that use one server with one key share a line."""
+        lines: list[ProviderLine | None] = []
+        for model in models:
+            line = None
+            if isinstance(model, HttpModel):
+                new, key = ProviderLine(f"account of {model.name}"), model.endpoint.account
+                line = self.providers.setdefault(key, new)
+                if line in lines:  # A fallback could never help from its first model's line.
+                    line = self.providers.setdefault((key, model.name), new)
+            lines.append(line)
+        return lines
 
     def _breaker(self, agent: str, model: Model, place: int) -> Breaker:
         config = self.config.agents[agent]

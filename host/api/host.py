@@ -63,6 +63,7 @@ class Host:
             wiring.addresses.awake,
             wiring.services.resting,
             wiring.platform.now,
+            wiring.addresses.line_statistics,
         )
         self._started = trio.current_time()
         self.commands = CommandTable([*own_commands(self), *wiring.commands])

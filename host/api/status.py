@@ -8,7 +8,7 @@ import trio
 
 from tarry.actors.host_mode.gate import Activity, Gate
 from tarry.messages.config import Config
-from tarry.messages.status import AddressStatus
+from tarry.messages.status import AddressStatus, LineStatus
 from tarry.messages.writes import agent_of
 from tarry.supervisor.addresses import AwakeAddress
 from tarry.supervisor.flushes.state import FlushState
@@ -26,6 +26,7 @@ class StatusReader:
     awake: Mapping[str, AwakeAddress]
     resting_services: Set[str]
     now: Callable[[], float]
+    awake_lines: Callable[[], list[LineStatus]]
 
     def active_addresses(self) -> set[str]:
         disk = self.disk
@@ -67,6 +68,9 @@ class StatusReader:
         )
         if stuck and not self.gate.quiesced:
             found.append(f"{stuck} turns have been parked for over {STALL_SECONDS:g} s")
+        for line in self.awake_lines() if not self.gate.quiesced else ():
+            if line.oldest_wait_seconds > STALL_SECONDS:
+                found.append(f"addresses have waited over {STALL_SECONDS:g} s for max_awake")
         return found
 
     def _describe(self, address: str) -> AddressStatus:
@@ -87,6 +91,8 @@ class StatusReader:
                 why = "the host is quiesced"
             elif agent is None:
                 why = "its agent is not in the config"
+            elif queue and queue.wait_seconds(self.now()):
+                why = "a wake rule is holding its turn back"
             elif awake is None:
                 why = "max_awake of its agent's addresses are awake"
         if state != "idle" and not disk.store_available:

@@ -124,6 +124,7 @@ class Wiring:
             secrets,
         )
         self.agents = {name: builder.build(name) for name in config.agents}
+        self._providers = list(builder.providers.values())
         toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
         self._turn_listeners = [listener for each in parts for listener in each.turn_listeners]
         self._renderers = {name: it for each in parts for name, it in each.renderers.items()}
@@ -136,7 +137,7 @@ class Wiring:
         self.coalescer: Mailbox[CoalescerMessage] = Mailbox()
         self.cluster = Cluster(platform, gate, writer, disk, signals, self.replies.look_again)
         self.addresses: AddressSupervisor = AddressSupervisor(
-            self.agents, self._run_address, gate, writer, disk, alerts
+            self.agents, self._run_address, gate, writer, disk, alerts, now
         )
         self.flushes = FlushSupervisor(
             disk, gate, self.addresses.expect_write, store_only=not config.host.recovery_file
@@ -186,8 +187,9 @@ class Wiring:
 
     def line_statistics(self) -> list[LineStatus]:
         """The lines that have calls running or waiting, the longest first."""
-        tools = [tool for agent in self.agents.values() for tool in agent.toolbox.tools]
-        lines = [line.statistics() for line in dict.fromkeys(it.line for it in tools) if line]
+        of_agents = dict.fromkeys(line for agent in self.agents.values() for line in agent.lines)
+        lines = [line.statistics() for line in of_agents]
+        lines += self.addresses.line_statistics()
         return sorted((it for it in lines if it.running or it.waiting), key=lambda it: -it.waiting)
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
@@ -221,6 +223,7 @@ class Wiring:
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
+            *([Service("providers", self._run_providers)] if self._providers else []),
             Service("profiles", self._read_profiles),
             *([workers] if self.workers.pools else []),
             *[service for parts in self.plugins.values() for service in parts.services],
@@ -243,6 +246,11 @@ class Wiring:
             verdicts=self.verdicts,
             now=self.platform.now,
         ).run(self.mode.mailbox)
+
+    async def _run_providers(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for provider in self._providers:
+                nursery.start_soon(provider.run)
 
     async def _read_profiles(self) -> None:
         for agent in self.agents.values():

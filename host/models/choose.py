@@ -12,11 +12,9 @@ from tarry.actors.runtime.jobs import StartJob
 from tarry.messages.config import AgentConfig
 from tarry.messages.errors import ConfigError
 from tarry.messages.profiles import Api
-from tarry.models.endpoint import Endpoint
+from tarry.models.endpoint import KEY_HEADERS, Endpoint
 from tarry.models.model import HttpModel
 from tarry.models.offline import OfflineModel
-
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +44,7 @@ class HttpProvider:
         if is_own:  # The environment's key is never sent to any other server.
             key = key or os.environ.get(self.key_variable)
         key = key and key.strip()
-        if is_own and not key and not any(it.lower() in _KEY_HEADERS for it in settings.headers):
+        if is_own and not key and not any(it.lower() in KEY_HEADERS for it in settings.headers):
             needs = f"{settings.key_setting}, or {self.key_variable} to be set"
             raise ConfigError(f"{name} needs {needs}")
         if key and not (key.isascii() and key.isprintable()):

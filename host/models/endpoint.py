@@ -9,6 +9,7 @@ import attrs
 from tarry.messages.profiles import Api, Profile
 from tarry.models import profiles
 
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _PATHS_OF_OPENAI = ("/chat/completions", "/responses")
 
 
@@ -27,6 +28,12 @@ class Endpoint:
     def setup(self) -> object:
         """All that decides what the server makes of a request."""
         return self.base_url, self.api, sorted(self.headers), self.options
+
+    @property
+    def account(self) -> object:
+        """Endpoints that have the same account share the provider's limits."""
+        keys = sorted(value for name, value in self.headers.items() if name.lower() in KEY_HEADERS)
+        return urlsplit(self.base_url).netloc, self.api_key, *keys
 
     def url(self, path: str, server: str) -> str:
         """Add an API's path to the base URL, which may have some or all of it. A query is kept."""

@@ -124,4 +124,6 @@ def _asked_wait(headers: Mapping[str, str]) -> float | None:
         seconds = float(headers.get("retry-after-ms", "")) / 1_000
     except ValueError:
         seconds = math.nan
-    return parse_retry_after(str(seconds) if 0 <= seconds < math.inf else headers.get("retry-after"))
+    return parse_retry_after(
+        str(seconds) if 0 <= seconds < math.inf else headers.get("retry-after")
+    )

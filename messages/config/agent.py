@@ -183,6 +183,7 @@ class AgentConfig:
     reply_format: Literal["auto", "json", "slack", "discord"] = "auto"
     reminders: bool = False  # This gives the agent tools to set, list and cancel reminders.
 
+    max_calls_at_once: int | None = attrs.field(default=None, validator=_COUNT)
     max_steps: int = attrs.field(default=50, validator=_COUNT)
     max_hops: int = attrs.field(default=8, validator=_COUNT)
     # Only replies that leave the host count against this limit.

@@ -36,7 +36,9 @@ class Turns(Feature):
 
     def configure(self, setup):
         setup.for_all_agents(
-            idle_seconds=self.rng.choice([0.05, 60]), max_awake=self.rng.choice([1, 100])
+            idle_seconds=self.rng.choice([0.05, 60]),
+            max_awake=self.rng.choice([1, 100]),
+            max_calls_at_once=self.rng.choice([None, 1]),
         )
         setup.add_to_all_agents("tools", self.tool("act"), self.tool("look", idempotent=True))
         for name, agent in setup.agents.items():

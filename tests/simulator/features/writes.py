@@ -82,7 +82,10 @@ class Writes(Feature):
         write.wakes = write.wakes if wake is None else wake
         write.text = "" if retract and rng.random() < 0.5 else write.text
         coalesce = key and tarry.Coalesce(key, retract=retract)
-        write.draft = tarry.Draft(write.text, None, write.id, None, wake, write.tags, coalesce)
+        is_urgent = wake is True and rng.random() < 0.5
+        write.draft = tarry.Draft(
+            write.text, None, write.id, None, wake, write.tags, coalesce, is_urgent
+        )
         return write
 
     async def send(self, life):
