@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import attrs
 import trio
@@ -107,22 +108,14 @@ class LiveTurn:
         for scope in self._scopes:
             scope.cancel()
 
-    @contextmanager
-    def interruptible(self, seconds: float = math.inf) -> Iterator[None]:
+    def interruptible(self, seconds: float = math.inf) -> "_Interruptible":
         """Raises `TurnCancelledError` if the turn is cancelled before or during the block.
 
         The block is also left, with no error, once it has taken `seconds`.
         """
         if self.cancelled:
             raise TurnCancelledError
-        with trio.CancelScope(relative_deadline=seconds) as scope:
-            self._scopes.add(scope)
-            try:
-                yield
-            finally:
-                self._scopes.discard(scope)
-        if scope.cancelled_caught and self.cancelled:
-            raise TurnCancelledError
+        return _Interruptible(self, self._scopes, trio.CancelScope(relative_deadline=seconds))
 
     @contextmanager
     def uninterruptible(self, seconds: float) -> Iterator[None]:
@@ -160,3 +153,22 @@ class LiveTurn:
                 self.activity.parked_since = None
         self.parked = False
         self.activity.show(state, step)
+
+
+@attrs.define
+class _Interruptible:
+    """A block that a cancel of its turn ends. As a generator, it would cost more."""
+
+    _turn: LiveTurn
+    _open_scopes: set[trio.CancelScope]
+    _scope: trio.CancelScope
+
+    def __enter__(self) -> None:
+        self._open_scopes.add(self._scope.__enter__())
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        self._open_scopes.discard(self._scope)
+        is_caught = self._scope.__exit__(kind, error, traceback)
+        if is_caught and self._turn.cancelled:
+            raise TurnCancelledError from None
+        return is_caught

@@ -8,6 +8,7 @@ from functools import partial
 import trio
 
 from tarry.actors.platform import Platform
+from tarry.api.collector import fewer_collections
 from tarry.api.commands import host_commands
 from tarry.api.forks import ports_kept_from_children
 from tarry.api.host import Host
@@ -38,7 +39,11 @@ def choose_backend(config: Config) -> Backend:
 def open_platform(config: Config, *, own_modules: Container[str]) -> Iterator[Platform]:
     """The real world, with the data folder locked. Tools of `own_modules` run in this process."""
     backend = choose_backend(config)
-    with Folder(config.data_dir).locked() as folder, ports_kept_from_children(config.host):
+    with (
+        Folder(config.data_dir).locked() as folder,
+        ports_kept_from_children(config.host),
+        fewer_collections(),
+    ):
         yield Platform(
             backend, folder, HttpPoster(), open_worker=open_worker, own_modules=own_modules
         )

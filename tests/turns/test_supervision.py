@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import trio
 
@@ -117,3 +119,16 @@ async def test_a_turn_that_another_host_ended_adds_nothing_to_the_next(rig, auto
         rig.release.set()
         await host.wait_for_reply("a", "next")
         assert await rig.roles() == ["user", "assistant", "tool", "notice", "user", "assistant"]
+
+
+@pytest.mark.parametrize("own", [None, 123])
+async def test_a_host_leaves_the_garbage_collector_as_it_found_it(tmp_path, own):
+    config = tarry.Config(folder=tmp_path, agents={"a": tarry.AgentConfig(model="offline")})
+    usual = gc.get_threshold()
+    gc.set_threshold(own or 700)
+    try:
+        async with tarry.open_host(config):
+            assert gc.get_threshold()[0] == (own or 20_000)
+        assert gc.get_threshold()[0] == (own or 700)
+    finally:
+        gc.set_threshold(*usual)
