@@ -21,6 +21,7 @@ from tarry.actors.signals import Signals
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
 from tarry.store.leases import Heartbeat, Leave
+from tarry.store.queue import REPLY_SIGNAL
 
 logger = logging.getLogger("tarry.cluster")
 
@@ -47,6 +48,7 @@ class Cluster:
         self._disk = disk
         self._signals = signals
         self._on_turn_ended = on_turn_ended  # It is given the address of another host's turn.
+        self._ended: set[str] = set()  # It was given these since the last heartbeat.
 
     async def run(self) -> None:
         try:
@@ -65,6 +67,7 @@ class Cluster:
             work = self._signals.listen("work")
             standing_by = not gate.is_open and not gate.running
             about = {"name": socket.gethostname(), "pid": os.getpid(), "quiesced": gate.quiesced}
+            ended, self._ended = self._ended, set()
             self.hosts = await self._writer.commit(Heartbeat(standing_by, about))
             if standing_by != was_standing_by:
                 logger.info("This host %s turns", "hands over its" if standing_by else "takes")
@@ -74,6 +77,10 @@ class Cluster:
                 if not queue or not queue.in_turn or queue.elsewhere or queue.cancelled:
                     turn.cancel()  # If another host has it now, its last step is refused too.
             await trio.sleep(_LEAST_GAP_SECONDS)
+            # Another host may end a write's turn before its sender here has got the receipt and
+            # begun to wait. By now that sender waits.
+            for address in ended:
+                self._on_turn_ended(address)
             with trio.move_on_after(_HEARTBEAT_SECONDS):
                 await (work.wait() if gate.is_open else gate.moved.wait())
 
@@ -82,11 +89,13 @@ class Cluster:
         job = platform.start_job(partial(platform.backend.listen, platform.run_id))
         listener = await job.wait_result()
         try:
+            self._signals.notify(REPLY_SIGNAL)  # Turns may have ended while nobody listened.
             while True:
                 await trio.lowlevel.wait_readable(listener.fileno())
                 for signal in listener.receive():
                     name, _, address = signal.partition(" ")
-                    if name == "reply":
+                    if name == REPLY_SIGNAL:
+                        self._ended.add(address)
                         self._on_turn_ended(address)
                     else:
                         self._signals.notify(signal)

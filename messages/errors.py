@@ -84,6 +84,19 @@ class StoreRejectedError(TarryError):
     code = "store_rejected"
 
 
+class TooManyWaitersError(TarryError):
+    """No more callers may wait for a reply. The write `id` is accepted all the same."""
+
+    code = "too_many_waiters"
+
+    def __init__(self, write_id: str, most: int) -> None:
+        super().__init__(
+            f"The write {write_id!r} is accepted and will get its reply, but {most:,} callers wait "
+            "for one already. Ask for its receipt later, or send it again with that id."
+        )
+        self.id = write_id
+
+
 class NotDurableError(TarryError):
     """A write is not on disk. `receipt.kept` says whether the host holds it in memory."""
 

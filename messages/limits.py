@@ -17,6 +17,7 @@ WRITES_PER_REQUEST = 10_000
 JSON_DEPTH = 64
 CALLS_AT_ONCE = 256  # So many calls of one Python tool run at once, in each of its workers.
 CALLS_WAITING = 10_000  # So many more may wait in the tool's line.
+WAITERS = 20_000  # So many callers may wait for a reply at once.
 HISTORY_PAGE = 1_000
 HELD_BYTES = 64 * MIB
 REASON_CHARS = 1_000

@@ -116,7 +116,7 @@ def _place(
     """Queue or land a write. If that overfills an idle address's queue, land the queue."""
     state = queue.place(tx, address, write, outcome)
     if address.queued_bytes > cap_bytes and queue.is_idle(tx, address):
-        queue.land(tx, address, budget_bytes=math.inf)
+        queue.land(tx, address, budget_bytes=math.inf, most_returned_bytes=0)
         return "queued" if address.queued else "landed"
     return state
 

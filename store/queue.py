@@ -9,6 +9,8 @@ from tarry.store.database import Row
 from tarry.store.schema import Place
 from tarry.store.transaction import NewEntry, Transaction
 
+# With an address, this says that a turn has ended there, or that a write will get no reply.
+REPLY_SIGNAL = "reply"
 LANDING_WRITES = 1_000  # At most this many writes land in one batch.
 _SMALL_BYTES = 8_192  # Larger bodies are fetched only once they are known to land.
 
@@ -27,6 +29,8 @@ def add_row(
     """Add a write to `entries`. `outcome` is its `Coalesced` as JSON, if it has a key."""
     if place == Place.QUEUE:
         tx.newly_queued.setdefault(write.address, []).append(len(tx.new_entries))
+    elif place in (Place.REPLACED, Place.RETRACTED):
+        tx.signals.add(f"{REPLY_SIGNAL} {write.address}")
     tx.new_entries.append(
         NewEntry(
             write.address,
@@ -85,11 +89,13 @@ def place(tx: Transaction, address: Address, write: Write, outcome: str | None) 
     return "queued"
 
 
-def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
+def land(
+    tx: Transaction, address: Address, budget_bytes: float, most_returned_bytes: float
+) -> list[Row]:
     """Land one batch from the front of the queue: as much as fits the budget, or else one write.
 
     The batch ends before a waking write from another channel. Returns the rows, in the form that
-    `reads.entry_from_row` takes.
+    `reads.entry_from_row` takes, unless together they are larger than `most_returned_bytes`.
     """
     address.pending.blocked = False
     if not address.queued:
@@ -110,7 +116,9 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
             break
         address.dequeue(size)
         late = float(max(0, int(tx.now - at)))
-        body = body or tx.db.query("SELECT body FROM entries WHERE n = ?", (n,))[0][0]
+        most_returned_bytes -= size
+        if not body and most_returned_bytes >= 0:
+            [(body,)] = tx.db.query("SELECT body FROM entries WHERE n = ?", (n,))
         landed.append((seq, at, body, write_id, group, outcome, late))
         updates.append((seq, late, n))
     if is_new:
@@ -119,7 +127,7 @@ def land(tx: Transaction, address: Address, budget_bytes: float) -> list[Row]:
         del tx.newly_queued[address.name][: len(updates)]
     else:
         tx.db.execute_many("UPDATE entries SET place = 1, seq = ?, late = ? WHERE n = ?", updates)
-    return landed
+    return landed if most_returned_bytes >= 0 else []
 
 
 def _stored_queue(tx: Transaction, address: Address) -> list[Row]:
@@ -190,4 +198,5 @@ def move_row(tx: Transaction, address: Address, stored: Stored, to: Place) -> No
     """Mark a write's row as removed, and count the gap if that leaves one in the history."""
     if stored.place not in (Place.QUEUE, Place.UNRENDERED):
         address.gaps += 1
+    tx.signals.add(f"{REPLY_SIGNAL} {address.name}")
     tx.db.query("UPDATE entries SET place = ?, seq = NULL WHERE n = ?", (int(to), stored.n))

@@ -1,11 +1,14 @@
 """Queries on histories and writes. Each is bounded, and runs in a short snapshot of its own."""
 
+from itertools import accumulate
+
 import attrs
 
 from tarry.messages.codec import from_json
 from tarry.messages.history import Entry, Message, Reply
 from tarry.messages.writes import Coalesced, Receipt, Write
 from tarry.store.database import Database, Row
+from tarry.store.pacing import paced
 from tarry.store.queue import state_of
 
 ENTRY = "seq, at, body, id, wake, outcome, late"
@@ -34,15 +37,19 @@ def history(
     """
     where = "FROM entries WHERE address = ? AND seq > ? AND seq <= ? ORDER BY seq"
     order = "DESC" if newest else "ASC"
-    sizes = db.query(f"SELECT size {where} {order} LIMIT ?", (address, after, through, limit))
-    count = total = 0
-    for (size,) in sizes:
-        total += size
-        if count and total > PAGE_BYTES:
-            break
-        count += 1
+    count = count_within(db, PAGE_BYTES, f"{where} {order}", (address, after, through), limit)
     rows = db.query(f"SELECT {ENTRY} {where} {order} LIMIT ?", (address, after, through, count))
-    return [entry_from_row(row) for row in (reversed(rows) if newest else rows)]
+    return [entry_from_row(row) for row in paced(reversed(rows) if newest else rows)]
+
+
+def count_within(db: Database, most_bytes: int, source: str, parameters: Row, limit: int) -> int:
+    """A limit on the rows of `source` that keeps them within `most_bytes`. It is at least 1."""
+    sizes = f"SELECT size {source} LIMIT ?"
+    [(total,)] = db.query(f"SELECT sum(size) FROM ({sizes}) AS page", (*parameters, limit))
+    if (total or 0) <= most_bytes:
+        return limit
+    totals = accumulate(size for (size,) in db.query(sizes, (*parameters, limit)))
+    return max(1, sum(each <= most_bytes for each in totals))
 
 
 def find_write(db: Database, address: str, write_id: str) -> tuple[Receipt | None, Reply | None]:
@@ -63,6 +70,21 @@ def find_write(db: Database, address: str, write_id: str) -> tuple[Receipt | Non
         return receipt, None
     reply = reply_of(address, last.message, (write_id,))
     return attrs.evolve(receipt, reply=reply.text, ending=reply.ending), reply
+
+
+def ended_waits(db: Database, writes: list[tuple[str, str]]) -> dict[tuple[str, str], Reply | None]:
+    """The reply of each write that has one, and None for each that is removed or missing."""
+    ended = {}
+    for write in writes:
+        receipt, reply = find_write(db, *write)
+        if reply or receipt is None or receipt.state in ("replaced", "retracted"):
+            ended[write] = reply
+    return ended
+
+
+def queued_ids(db: Database, address: str, limit: int) -> set[str]:
+    sql = "SELECT id FROM entries WHERE address = ? AND place = 0 ORDER BY n LIMIT ?"
+    return {write_id for (write_id,) in db.query(sql, (address, limit))}
 
 
 def content_differs(db: Database, write: Write) -> bool:

@@ -9,7 +9,9 @@ from tarry.messages.history import Entry
 from tarry.store import reads
 from tarry.store.database import Database
 
-_SCAN_ENTRIES = 2_500  # One scan covers this many entries, so that no read takes long.
+# One scan covers at most this much, so that no read takes long.
+_SCAN_ENTRIES = 2_500
+_SCAN_BYTES = 8 << 20
 _CANDIDATES = 100
 # A text file is stored in base64, so any entry with a document other than a PDF is a candidate.
 _MAY_HAVE_TEXT_FILE = ('%"type":"document"%', f'"mediaType":"{documents.PDF}"', '%"mediaType":"%')
@@ -42,6 +44,9 @@ def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
     """Look through the next stretch of entries, going back from `before`."""
     before = min(before, _read_mark(db, address) + 1)
     start = max(1, before - _SCAN_ENTRIES)
+    stretch = "FROM entries WHERE address = ? AND seq >= ? AND seq < ? ORDER BY seq DESC"
+    count = reads.count_within(db, _SCAN_BYTES, stretch, (address, start, before), _SCAN_ENTRIES)
+    start = max(start, before - count)
     rows = db.query(
         "SELECT seq FROM entries WHERE address = ? AND seq >= ? AND seq < ? AND ("
         + " AND ".join(["lower(body) LIKE ? ESCAPE '!'"] * len(words))

@@ -3,6 +3,7 @@
 Queued writes land in `BeginTurn`, and in a `Step` that comes just before a request to the model.
 """
 
+import math
 from typing import Any, Literal
 
 import attrs
@@ -18,11 +19,17 @@ from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
 from tarry.store.transaction import NewEntry, Transaction
 
+# A turn keeps the result of its `BeginTurn` to its end. It reads a larger batch from the store
+# instead, a few turns at a time, and keeps only what fits its context.
+_OPENING_BYTES = 256 << 10
 
-def _land(tx: Transaction, address: Address, budget_bytes: int) -> list[Row]:
+
+def _land(
+    tx: Transaction, address: Address, budget_bytes: int, most_returned_bytes: float = math.inf
+) -> list[Row]:
     if tx.over_cap:
         admission.admit_for_landing(tx, address, budget_bytes)
-    return queue.land(tx, address, budget_bytes)
+    return queue.land(tx, address, budget_bytes, most_returned_bytes)
 
 
 def _mark_read(tx: Transaction, address: Address) -> None:
@@ -53,7 +60,7 @@ class BeginTurn(AddressOperation[StepResult]):
             return StepResult("resumed", address.head, pending.view, turn, follows_crash=crashed)
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
-        rows = _land(tx, address, self.budget_bytes)
+        rows = _land(tx, address, self.budget_bytes, _OPENING_BYTES)
         # Writes land in order. If a write that is due waits behind those of another channel, that
         # channel takes its turn now, even if its own alarm is not due.
         blocks_due_write = pending.blocked and alarms.is_due(pending.alarms, tx.now)
@@ -113,8 +120,7 @@ class Step(Operation[StepResult]):
         status: Literal["done", "unrendered"] = "done"
         if self.then == "end":
             pending.turn, pending.blocked = None, False
-            if tx.shared:
-                tx.signals.add(f"reply {self.address}")
+            tx.signals.add(f"{queue.REPLY_SIGNAL} {self.address}")
         elif self.then == "think" and tx.serving and not (turn.running or turn.cancelled):
             if pending.unrendered and not self.rendered:
                 status = "unrendered"

@@ -22,6 +22,7 @@ from tarry.messages.errors import (
     StoreUnavailableError,
     TarryError,
     TooLargeError,
+    TooManyWaitersError,
     UnknownAgentError,
 )
 from tarry.messages.history import Document, Entry, Image, Message, Reply, Text, ToolCall
@@ -68,6 +69,7 @@ __all__ = [
     "TarryError",
     "Text",
     "TooLargeError",
+    "TooManyWaitersError",
     "ToolCall",
     "Undelivered",
     "UnknownAgentError",

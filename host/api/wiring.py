@@ -92,7 +92,7 @@ class Wiring:
         )
         writer = self.writer = Writer(disk.mailbox, disk)
         reader = self.reader = Reader(self.store, platform.start_job)
-        self.replies = Replies(disk, reader, events)
+        self.replies = Replies(disk, reader, events, signals)
 
         # These parts read and change the host's mode.
         self._keeper = RecordKeeper(platform, record)
@@ -190,6 +190,7 @@ class Wiring:
         of_agents = dict.fromkeys(line for agent in self.agents.values() for line in agent.lines)
         lines = [line.statistics() for line in of_agents]
         lines += self.addresses.line_statistics()
+        lines += [self.replies.statistics(), self.reader.statistics()]
         return sorted((it for it in lines if it.running or it.waiting), key=lambda it: -it.waiting)
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
@@ -221,6 +222,7 @@ class Wiring:
             Service("flushes", self.flushes.run, self.disk.mailbox, essential=True),
             Service("cancels", self.canceller.run, essential=True),
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
+            Service("replies", self.replies.run),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
             *([Service("providers", self._run_providers)] if self._providers else []),

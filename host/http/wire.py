@@ -32,6 +32,7 @@ STATUSES = {
     "not_durable": 503,
     "store_unavailable": 503,
     "host_stopped": 503,
+    "too_many_waiters": 503,
 }
 
 

@@ -16,6 +16,8 @@ from tarry.actors.ports import Invocation, Tool, ToolOutput
 from tarry.actors.reader import Reader
 from tarry.messages.history import Entry
 from tarry.store import search
+from tarry.store.database import Database
+from tarry.store.pacing import paced
 from tarry.store.reads import LAST_SEQ
 from tarry.tools.marks import idempotent
 from tarry.tools.python import function_tool
@@ -25,9 +27,29 @@ _MOST_HITS = 10
 _MOST_WORDS = 12
 _QUERY_CHARS = 500
 _HIT_TOKENS = 100
+_PIECE_CHARS = 32_768
 _LEAD_CHARS = 60
 _NAME_CHARS = 32
 _LEAST_SNIPPET_TOKENS = 40
+
+
+def _find(word: str, text: str) -> re.Match[str] | None:
+    """Search a piece at a time, since a search holds the GIL until it returns."""
+    pattern = re.compile(re.escape(word), re.IGNORECASE)
+    for start in paced(range(0, len(text), _PIECE_CHARS)):
+        if found := pattern.search(text, start, start + _PIECE_CHARS + len(word)):
+            return found
+    return None
+
+
+def _read_text(db: Database, address: str, seq: int) -> str | None:
+    entry = search.entry(db, address, seq)
+    return whole_text(entry.message) if entry else None
+
+
+def _read_hit(db: Database, address: str, seq: int, words: list[str], zone: str) -> str | None:
+    entry = search.entry(db, address, seq)
+    return _describe_hit(entry, words, zone) if entry else None
 
 
 def _describe_hit(entry: Entry, words: list[str], zone: str) -> str | None:
@@ -38,7 +60,7 @@ def _describe_hit(entry: Entry, words: list[str], zone: str) -> str | None:
     if is_hit_list or any(call.name == "search_history" for call in message.calls):
         return None
     searched = f"{text}\n{message.sender or ''}"
-    found = [re.search(re.escape(visible(word)), searched, re.IGNORECASE) for word in words]
+    found = [_find(visible(word), searched) for word in words]
     if not found[0] or not all(found):
         return None
     start = found[0].start()
@@ -67,10 +89,9 @@ def recall_tools(reader: Reader, result_tokens: Callable[[], int], zone: str = "
         address, hits = invocation.address, [_HITS_HEADING]
         before = before if before > 0 else LAST_SEQ
         while before > 1:
-            scanned = await reader.read(search.scan, address, words, before)
+            scanned = await reader.read_long(search.scan, address, words, before)
             for seq in scanned.seqs:
-                entry = await reader.read(search.entry, address, seq)
-                if entry and (line := _describe_hit(entry, words, zone)):
+                if line := await reader.read_long(_read_hit, address, seq, words, zone):
                     hits.append(line)
                 if len(hits) > most_hits:
                     return ToolOutput.of(
@@ -82,10 +103,9 @@ def recall_tools(reader: Reader, result_tokens: Callable[[], int], zone: str = "
     @idempotent
     async def read_entry(invocation: Invocation, seq: int, offset: int = 0) -> ToolOutput:
         """Read a page of one history entry, from a character offset."""
-        entry = await reader.read(search.entry, invocation.address, seq)
-        if entry is None:
+        text = await reader.read_long(_read_text, invocation.address, seq)
+        if text is None:
             return ToolOutput.error(f"There is no entry {seq}.")
-        text = whole_text(entry.message)
         if not 0 <= offset <= len(text):
             return ToolOutput.error(f"The offset must be from 0 to {len(text)}.")
         page = start_of(text[offset:], max(MARKER_TOKENS, result_tokens() - MARKER_TOKENS))

@@ -5,7 +5,9 @@ from itertools import islice
 from typing import Any
 
 from tarry.messages.protocol.flushes import AcceptWrite, Commit, FlushMessage, PersistHeld
+from tarry.store.steps import BeginTurn, Step
 from tarry.supervisor.flushes.contention import Contention
+from tarry.supervisor.flushes.queues import QueueStates
 
 BATCH_WRITES = 1_024
 BATCH_BYTES = 8 << 20
@@ -14,7 +16,8 @@ BATCH_BYTES = 8 << 20
 class PendingRequests:
     """Requests stay here until they are answered, so a crash of the supervisor loses none."""
 
-    def __init__(self) -> None:
+    def __init__(self, queues: QueueStates) -> None:
+        self._queues = queues
         self.accepts: deque[AcceptWrite] = deque()
         self.commits: deque[Commit] = deque()
         self.urgent_commits: deque[Commit] = deque()
@@ -36,7 +39,20 @@ class PendingRequests:
 
     def next_batch(self) -> list[AcceptWrite | Commit]:
         """The requests of the next commit, in the order in which the store applies them."""
-        return [*self.next_accepts(), *self.urgent_commits, *islice(self.commits, BATCH_WRITES)]
+        return [*self.next_accepts(), *self.urgent_commits, *self._next_commits()]
+
+    def _next_commits(self) -> list[Commit]:
+        """A write that lands is read and stored anew, so a batch ends once it may land too much."""
+        commits = list(islice(self.commits, BATCH_WRITES))
+        if self._queues.queued_bytes > BATCH_BYTES:
+            size = 0
+            for count, commit in enumerate(commits, 1):
+                match commit.operation:
+                    case BeginTurn(address) | Step(address, then="think"):
+                        size += self._queues.size_bytes(address)
+                if size > BATCH_BYTES:
+                    return commits[:count]
+        return commits
 
     def remove(self, request: FlushMessage) -> None:
         """Take a request out of its line. It is at or near the front, so the search is short."""

@@ -13,6 +13,7 @@ class QueueStates:
     def __init__(self, on_work: Callable[[str], None], on_signal: Callable[[str], None]) -> None:
         self.by_address: dict[str, QueueState] = {}
         self.queued = 0
+        self.queued_bytes = 0
         self.changed = Signal()
         self._on_work = on_work  # It is given each address that a commit leaves with work.
         self._on_signal = on_signal
@@ -24,13 +25,15 @@ class QueueStates:
     def note(self, committed: Committed) -> None:
         if committed.surveyed:
             self.by_address.clear()
-            self.queued = 0
+            self.queued = self.queued_bytes = 0
         for address, queue in committed.queues.items():
             if before := self.by_address.get(address):
                 self.queued -= before.queued
+                self.queued_bytes -= before.queued_bytes
             if queue:
                 self.by_address[address] = queue
                 self.queued += queue.queued
+                self.queued_bytes += queue.queued_bytes
                 self._on_work(address)
             elif before:
                 del self.by_address[address]

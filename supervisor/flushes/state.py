@@ -35,10 +35,10 @@ class FlushState:
         on_signal: Callable[[str], None],
     ) -> None:
         self.mailbox: Mailbox[FlushMessage] = Mailbox()
-        self.pending = PendingRequests()
         self.held = HeldWrites()
         self.answered = Signal()
         self._queues = QueueStates(on_work, on_signal)
+        self.pending = PendingRequests(self._queues)
         self.fallback = Fallback(config, platform, store, gate, alerts, self._queues)
         self.connection, self.recovery_log = self.fallback.connection, self.fallback.recovery_log
         record = str(platform.folder.recovery_file) if config.recovery_file else store.backend.name
