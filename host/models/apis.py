@@ -49,6 +49,11 @@ class Assembler:
             attempt, starts_in_reasoning=profiles.UNOPENED_REASONING in profile.quirks
         )
 
+    @property
+    def may_show_first_text(self) -> bool:
+        """Whether a watcher may be waiting for the first piece of the answer's text."""
+        return not self._stream.is_answering and self._attempt.on_text is not None
+
     def feed(self, event: Any) -> None:
         """Take the next event's JSON value, or None for the `[DONE]` that ends a stream."""
         raise NotImplementedError

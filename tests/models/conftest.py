@@ -1,13 +1,13 @@
 import json
 from contextlib import asynccontextmanager
 
-import httpx2
 import pytest
 
 from tarry import AgentConfig, Config, HostConfig
-from tarry.models import http, prices
+from tarry.models import prices
 from tarry.testing import MemoryStore, open_test_host
 from tests.models import fakes
+from tests.models.fakes.sockets import plug_in
 
 
 class World:
@@ -75,7 +75,7 @@ def state(host, address="a"):
 
 
 def _world(fake, monkeypatch):
-    monkeypatch.setattr(http, "new_client", lambda: httpx2.AsyncClient(transport=fake))
+    plug_in(fake, monkeypatch)
     look_up = prices.look_up  # Real names have a hyphen. Others need not pay for the import.
     monkeypatch.setattr(prices, "look_up", lambda *it: look_up(*it) if "-" in it[1] else None)
     yield World(fake)
@@ -106,6 +106,6 @@ def responses(monkeypatch):
 def fleet(monkeypatch):
     fleet = Fleet()
     network = fakes.Network(fleet.fakes)
-    monkeypatch.setattr(http, "new_client", lambda: httpx2.AsyncClient(transport=network))
+    plug_in(network, monkeypatch)
     monkeypatch.setattr(prices, "look_up", lambda *_: None)
     return fleet
