@@ -25,23 +25,31 @@ SENDERS = 64
 WRITE = {"text": "x" * 200, "wake": False}
 EMPTY_SERVER = """
 import socket, sys, trio
-from starlette.responses import Response
-from starlette.routing import Route, Router
 
-async def empty(request):
-    await request.body()
-    return Response(b"{}", 202)
-
-routes = [Route("/agents/{address}/messages", empty, methods=["POST"])]
 if sys.argv[1] == "hypercorn":
     from hypercorn.config import Config
     from hypercorn.trio import serve
+    from starlette.responses import Response
+    from starlette.routing import Route, Router
+
+    async def empty(request):
+        await request.body()
+        return Response(b"{}", 202)
+
+    routes = [Route("/agents/{address}/messages", empty, methods=["POST"])]
     options = {"bind": f"fd://{sys.argv[2]}", "keep_alive_max_requests": 10**9, "errorlog": None}
     trio.run(serve, Router(routes), Config.from_mapping(options))
 else:
-    from tarry.http.server import HttpServer
+    from tarry.http.capacity import Capacity
     from tarry.http.port import Port
-    trio.run(HttpServer(Router(routes), Port(socket.socket(fileno=int(sys.argv[2])))).run)
+    from tarry.http.responses import Response
+    from tarry.http.server import HttpServer
+
+    async def empty(request):
+        await request.body()
+        return Response(202, b"{}")
+
+    trio.run(HttpServer(empty, Port(socket.socket(fileno=int(sys.argv[2]))), Capacity(1_000)).run)
 """
 
 
@@ -120,8 +128,8 @@ def measure_writes(host):
         for kind, name in (("hypercorn", "stock hypercorn"), ("tarry", "Tarry's server")):
             with empty_server(kind) as empty:
                 most = posts_a_second(empty, "", WRITE, senders)
-            work, target = f"HTTP, single writes from {senders}", "≥ 0.8×" * (senders > 1)
-            yield Figure(work, rate, "writes/s", most, f"empty route, {name}", target)
+            work = f"HTTP, single writes from {senders}"
+            yield Figure(work, rate, "writes/s", most, f"empty route, {name}")
     for size in (100, 1_000):
         rate = size * posts_a_second(url, host.token, [WRITE] * size, 4)
         yield Figure(f"HTTP, lists of {size:,}", rate, "writes/s", target="22,000")

@@ -1,75 +1,69 @@
-"""What every route has in common: the token, paths that may hold anything, and errors as JSON."""
+"""What every route has in common: the token, and paths that may hold anything."""
 
 import hmac
-from collections.abc import Sequence
-from urllib.parse import quote, unquote
+import re
+from collections.abc import Awaitable, Sequence
+from urllib.parse import unquote
 
-from starlette.convertors import Convertor, register_url_convertor
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Router
-from starlette.types import Receive, Scope, Send
+from tarry.commands.command import PATH_PARAMETER
+from tarry.http.connection import Handler
+from tarry.http.parsing import HttpError
+from tarry.http.request import Request
+from tarry.http.responses import Response
 
-from tarry.http.wire import error_response, json_response
-
-
-class _Name(Convertor[str]):
-    """`{address:name}` in a route takes any text, slashes too, and undoes its percent signs."""
-
-    regex = "(?s:.+?)"
-
-    def convert(self, value: str) -> str:
-        return unquote(value)
-
-    def to_string(self, value: str) -> str:
-        return quote(value, safe="")
+WEBSOCKET = "WEBSOCKET"  # A route takes a WebSocket's handshake as if it had this method.
 
 
-register_url_convertor("name", _Name())
+class Route:
+    """A path and its methods. A `{name}` in the path takes any text, slashes too."""
+
+    def __init__(self, path: str, handler: Handler, methods: Sequence[str]) -> None:
+        pattern = PATH_PARAMETER.sub(r"(?P<\1>.+?)", path.replace(".", r"\."))
+        self.match = re.compile(pattern, re.DOTALL).fullmatch
+        self.handler = handler
+        self.methods = [*methods, "HEAD"] if "GET" in methods else methods
 
 
-def _routable(raw_path: bytes) -> str:
+def _routable(raw_path: str) -> str:
     """The decoded path, but for the escapes that tell a name's slash from the path's own."""
-    parts = (unquote(part) for part in raw_path.split(b"/"))
+    parts = (unquote(part) for part in raw_path.split("/"))
     return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 
 
 class App:
-    """The routes of one port, behind the check of the token."""
+    """The routes of one port, behind the check of the token. The first that fits is taken."""
 
-    def __init__(self, routes: Sequence[BaseRoute], token: str) -> None:
-        self._router = Router(routes, redirect_slashes=False)
+    def __init__(self, routes: Sequence[Route], token: str) -> None:
+        self._routes = routes
         self._token = token.encode()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = self  # With this, the router raises its refusals.
-        if b"%" in scope["raw_path"]:
-            scope["path"] = _routable(scope["raw_path"])
-        response: Response
-        try:
-            if not self._is_allowed(scope):
-                problem = "Send the host's token as `Authorization: Bearer` or `x-admin-token`."
-                raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
-            return await self._router(scope, receive, send)
-        except ClientDisconnect:
-            return None
-        except HTTPException as error:
-            code = HTTPException(error.status_code).detail.lower().replace(" ", "_")
-            response = json_response({"error": error.detail, "code": code}, error.status_code)
-            response.headers.update(error.headers or {})
-        except Exception as error:
-            response = error_response(error)
-        return await response(scope, receive, send)
+    def answer(self, request: Request) -> Awaitable[Response | None]:
+        path, method, headers = request.path, request.head.method, request.head.headers
+        if is_escaped := "%" in path:
+            path = _routable(path)
+        if not (self._has_token(headers) or path == "/health" or path.startswith("/hooks/")):
+            problem = "Send the host's token as `Authorization: Bearer` or `x-admin-token`."
+            raise HttpError(401, problem, b"www-authenticate: Bearer\r\n")
+        if b"upgrade" in headers and request.wants_websocket:
+            method = WEBSOCKET
+        for route in self._routes:
+            if method in route.methods and (found := route.match(path)):
+                names = found.groupdict()
+                if is_escaped:
+                    names = {key: unquote(value) for key, value in names.items()}
+                request.path_params = names
+                return route.handler(request)
+        if method == WEBSOCKET:
+            raise HttpError(403, "The WebSocket is at /ws.")
+        for route in self._routes:
+            if WEBSOCKET not in route.methods and route.match(path):
+                raise HttpError(405, headers=f"allow: {', '.join(route.methods)}\r\n".encode())
+        raise HttpError(404)
 
-    def _is_allowed(self, scope: Scope) -> bool:
+    def _has_token(self, headers: dict[bytes, bytes]) -> bool:
         """Where a request comes from counts for nothing: behind a proxy, all come from loopback."""
-        for name, value in scope["headers"]:
-            if name == b"authorization" and value[:7].lower() == b"bearer ":
-                value = value[7:].strip()
-            elif name != b"x-admin-token":
-                continue
-            if hmac.compare_digest(value, self._token):
-                return True
-        path: str = scope["path"]
-        return path == "/health" or path.startswith("/hooks/")
+        given = headers.get(b"authorization", b"")
+        if given[:7].lower() == b"bearer " and hmac.compare_digest(given[7:].strip(), self._token):
+            return True
+        given = headers.get(b"x-admin-token", b"")
+        return bool(given) and hmac.compare_digest(given, self._token)

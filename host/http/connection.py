@@ -1,141 +1,160 @@
-"""One connection, from its socket to the app.
+"""One connection's requests, served in order by one task.
 
-hypercorn speaks HTTP/1.1 and WebSocket. Its own driver can only close a kept-alive connection,
-which fails any request that is on its way. This one can also stop *between* two requests, with
-every byte of the next still in the kernel, so that another process can take the socket over.
+A kept-alive connection that is closed fails any request that is on its way. So a connection can
+also stop *between* two requests, with every byte of the next still in the kernel, and another
+process can take the socket over.
 """
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import h11
 import trio
-from hypercorn.config import Config
-from hypercorn.events import Closed, Event, RawData
-from hypercorn.protocol.h11 import H11Protocol
-from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
-from starlette.types import ASGIApp, Message, Scope
+from trio.lowlevel import checkpoint, wait_readable
 
-from tarry.http.buffers import ReceiveBuffer, SendBuffer
+from tarry.actors.mailbox import Signal
+from tarry.http import wire
+from tarry.http.capacity import Capacity, OverloadedError
+from tarry.http.link import READ_BYTES, DisconnectedError, Link
+from tarry.http.parsing import END_OF_HEAD, HEAD_BYTES, Head, HttpError, head_too_large
+from tarry.http.request import Request
+from tarry.http.responses import Response
 
 logger = logging.getLogger("tarry.http")
 
-SILENCE_SECONDS = 620.0  # Proxies and clients give up sooner, so they are the first to close.
-_LINGER_SECONDS = 5.0
-_GLANCE_SECONDS = 0.002
+HEAD_SECONDS = 60.0
+_BYTES_A_HEADER = 128  # A parsed header takes about this much memory beside its text.
 
-
-class _Protocol(H11Protocol):
-    """hypercorn's HTTP/1.1, which here never upgrades to HTTP/2."""
-
-    async def _check_protocol(self, event: h11.Request) -> None:
-        """Ignore a request for HTTP/2, whose connections could not be handed over."""
+# A handler returns None if it has sent the answer itself.
+Handler = Callable[[Request], Awaitable[Response | None]]
 
 
 class Connection:
-    """Owns one socket, the bytes that wait to be sent on it, and the tasks of its requests."""
+    """Owns the order of one link's requests, and knows whether the link is between two of them."""
 
-    def __init__(self, app: ASGIApp, config: Config, stream: trio.SocketStream) -> None:
-        self.answers_pending: set[trio.Event] = set()
-        self._stream = stream
-        self._outgoing = SendBuffer(stream)
-        self._whole = trio.CancelScope()
-        self._reading = trio.CancelScope()
+    def __init__(self, link: Link, handler: Handler, capacity: Capacity) -> None:
+        self.link = link
+        self.request: Request | None = None  # This one is being answered.
+        self.answered = Signal()
+        self.is_between_requests = True
+        self._handler = handler
+        self._capacity = capacity
         self._releasing = False
-        self._closed = False
-        self._requests: trio.Nursery
-        self._protocol = _Protocol(
-            app=app,  # type: ignore[arg-type]
-            config=config,
-            context=WorkerContext(None),
-            task_group=self,  # type: ignore[arg-type]  # It uses only `spawn_app`.
-            connection_state=ConnectionState({}),
-            ssl=False,
-            client=None,
-            server=None,
-            send=self._send,
-        )
-
-    async def run(self) -> bool:
-        """Serve until the connection ends, or is released. True if it is open and unread."""
-        with self._whole:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._outgoing.run)
-                async with trio.open_nursery() as self._requests:
-                    if not (released := await self._read()):
-                        await self._protocol.handle(Closed())
-                await self._outgoing.flush()
-                nursery.cancel_scope.cancel()
-            return released
-        return False
+        self._is_lingering = False
 
     def release(self) -> None:
         """Finish the request in flight, and read no other."""
         self._releasing = True
-        self._reading.cancel()
+        if self.is_between_requests or self._is_lingering:
+            self.link.scope.cancel()
 
-    def abort(self) -> None:
-        self._whole.cancel()
+    def end_request(self) -> None:
+        self.request = None
+        self.answered.notify()
 
-    async def _read(self) -> bool:
-        while not self._closed:
-            http = self._protocol.connection
-            if self._releasing and http.their_state is h11.DONE:
-                await trio.sleep(_GLANCE_SECONDS)  # The request's answer is on the way.
-                continue
-            if self._releasing and http.their_state is h11.IDLE and not http.trailing_data[0]:
-                return True
-            is_their_turn = http.their_state in (h11.IDLE, h11.SEND_BODY)
-            data = await self._receive(SILENCE_SECONDS)
-            if self._closed:
-                break
-            if data is not None:
-                await self._protocol.handle(RawData(data))
-            if data == b"" or (data is None and is_their_turn and not self._releasing):
-                return False
-        # Closing with the client's bytes unread would reset the connection, and lose the answer.
-        with trio.move_on_after(_LINGER_SECONDS):
-            while not self._releasing and await self._receive(math.inf):
-                pass
-        return False
+    async def run(self) -> None:
+        """Serve until the connection ends or is released."""
+        try:
+            await self._serve_requests()
+        except DisconnectedError:
+            self.is_between_requests = False
+        except (HttpError, OverloadedError) as error:
+            await self.refuse(error)
 
-    async def _receive(self, seconds: float) -> bytes | None:
-        """None if the time ran out or the wait was interrupted. Nothing was consumed then."""
-        with trio.move_on_after(seconds) as self._reading:
-            try:
-                return await self._stream.receive_some()
-            except trio.BrokenResourceError:
-                return b""
-        return None
+    async def refuse(self, error: Exception) -> None:
+        """Answer with an error, and end the connection."""
+        self.is_between_requests = False
+        try:
+            await self.link.write(wire.error_response(error).encode(keep_alive=False))
+        except DisconnectedError:
+            return
+        await self._linger()
 
-    async def _send(self, event: Event) -> None:
-        if isinstance(event, RawData):
-            await self._outgoing.write(event.data)
-        elif isinstance(event, Closed) and not self._closed:
-            self._closed = True
-            self._reading.cancel()
-            self._outgoing.end()
-            await self._protocol.handle(Closed())
+    async def _serve_requests(self) -> None:
+        link, idle = self.link, self._capacity.idle
+        while True:
+            if link.unread:
+                await checkpoint()  # A client that pipelines must not keep others waiting.
+            while not link.unread:
+                self.is_between_requests = True
+                if self._releasing:
+                    return None
+                await wait_readable(link.socket)
+                if self._releasing or link.is_closed:  # Either can come after the wake-up.
+                    return None
+                if data := link.read_nowait(READ_BYTES):
+                    self.is_between_requests = False
+                    if idle.pop(link, None) is None:
+                        self._capacity.silent.pop(link, None)
+                    link.hold(len(data))
+                    link.unread = data.lstrip(b"\r\n")
+                    if not link.unread:
+                        self._rest()
+            if not await self._answer(await self._read_head()):
+                return await self._linger()
+            self._rest()
 
-    async def spawn_app(
-        self, app: ASGIApp, config: Config, scope: Scope, send: Callable[[Any], Awaitable[None]]
-    ) -> Callable[[Message], Awaitable[None]]:
-        incoming, answered = ReceiveBuffer(scope["type"]), trio.Event()
+    def _rest(self) -> None:
+        """Stop counting the last request's bytes. Some clients end a body with an empty line."""
+        link = self.link
+        link.unread = link.unread.lstrip(b"\r\n")
+        link.let_go(link.held - len(link.unread))
+        if not link.unread and not link.is_closed:
+            self._capacity.idle[link] = trio.current_time()
 
-        async def answer() -> None:
-            try:
-                await app(scope, incoming.receive, send)
-            except Exception:
+    async def _read_head(self) -> Head:
+        link = self.link
+        found = END_OF_HEAD.search(link.unread)
+        end = found.end() if found else await self._wait_for_head()
+        if end > HEAD_BYTES:
+            raise head_too_large()
+        head, link.unread = Head(link.unread[:end]), link.unread[end:]
+        link.hold(_BYTES_A_HEADER * len(head.headers))
+        return head
+
+    async def _wait_for_head(self) -> int:
+        """Read until the head is whole, and return where it ends."""
+        link = self.link
+        if not link.unread[:1].isupper():
+            raise HttpError(400, "The request is not HTTP. For TLS, put a proxy before the host.")
+        data, link.unread = bytearray(link.unread), b""
+        with link.transfer(), trio.move_on_after(HEAD_SECONDS):
+            while len(data) < HEAD_BYTES:
+                # Before a handover, no byte of a later request may leave the kernel.
+                more = await link.read(1 if self._releasing else READ_BYTES)
+                link.hold(len(more))
+                data += more
+                if found := END_OF_HEAD.search(data, max(0, len(data) - len(more) - 2)):
+                    link.unread = bytes(data)
+                    return found.end()
+            raise head_too_large()
+        raise HttpError(408, f"The request's headers did not come within {HEAD_SECONDS:g} s.")
+
+    async def _answer(self, head: Head) -> bool:
+        """Returns whether another request may follow."""
+        request = self.request = Request(head, self.link)
+        try:
+            response = await self._handler(request)
+        except DisconnectedError:
+            raise
+        except Exception as error:
+            if request.is_answered:
                 logger.exception("An answer could not be finished")
-            incoming.end()
-            await send(None)
-            await self._outgoing.flush()
-            self.answers_pending.discard(answered)
-            answered.set()
+                raise DisconnectedError from None
+            response = wire.error_response(error)
+        keep_alive = head.keep_alive and (request.left == 0 or request.can_skip_body())
+        if response is not None:
+            data = response.encode(keep_alive=keep_alive, with_body=head.method != "HEAD")
+            del response
+            await self.link.write(data)
+        self.end_request()
+        if keep_alive and request.left:
+            try:
+                await request.skip_body()
+            except HttpError:  # The request has had its answer.
+                raise DisconnectedError from None
+        return keep_alive
 
-        self.answers_pending.add(answered)
-        self._requests.start_soon(answer)
-        return incoming.put
+    async def _linger(self) -> None:
+        self._is_lingering = True
+        if not self._releasing:
+            await self.link.linger()

@@ -8,18 +8,20 @@ import attrs
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.responses import Response
 
 from tarry.api.host import Host
+from tarry.http.capacity import HttpStatus
+from tarry.http.responses import Response
 from tarry.messages.status import Status
 from tarry.store.folder import Folder
 
 
-def scrape(host: Host) -> Response:
+def scrape(host: Host, http: HttpStatus) -> Response:
     registry = CollectorRegistry()
-    registry.register(_Collector(host.status(0), Folder(host.config.data_dir)))
+    registry.register(_Collector(host.status(0), http, Folder(host.config.data_dir)))
     ProcessCollector(registry=registry)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    content_type = f"content-type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n".encode()
+    return Response(200, generate_latest(registry), content_type)
 
 
 def _size(path: Path) -> int:
@@ -43,11 +45,12 @@ class _Collector:
     """Gives Prometheus's client the metrics of one scrape."""
 
     status: Status
+    http: HttpStatus
     folder: Folder
 
     def collect(self) -> Iterator[Metric]:
         status, mode, counters = self.status, self.status.host_mode, self.status.counters
-        store, recovery_file = self.folder.store, self.folder.recovery_file
+        store, recovery_file, http = self.folder.store, self.folder.recovery_file, self.http
         for name, about, value in (
             ("writes_total", "Writes acknowledged.", counters.writes),
             ("turns_total", "Turns ended.", counters.turns),
@@ -65,6 +68,12 @@ class _Collector:
             ("store_bytes", "Size of the SQLite file.", _size(store)),
             ("wal_bytes", "Size of its write-ahead log.", _size(Path(f"{store}-wal"))),
             ("recovery_file_bytes", "Size of the recovery file.", _size(recovery_file)),
+            ("http_connections", "Open connections.", http.connections),
+            ("http_most_connections", "The limit on connections.", http.most_connections),
+            ("http_bytes_in_flight", "Bytes of requests and answers.", http.bytes_in_flight),
+            ("http_most_bytes_in_flight", "The limit on those.", http.most_bytes_in_flight),
+            ("http_refused_total", "Requests refused at a limit.", http.refused),
+            ("http_evicted_total", "Connections closed to make room.", http.evicted),
         ):
             yield _family(name, about, value)
         restarts: dict[str, float] = {actor.name: actor.restarts for actor in status.actors}
@@ -76,3 +85,11 @@ class _Collector:
         for unit in ("tokens", "usd"):
             spent = {each["agent"]: each.get(unit) or 0 for each in status.spend}
             yield _family(f"spent_today_{unit}", "What an agent has used today.", spent, "agent")
+        for field, about in (
+            ("waiting", "Calls that wait in a line."),
+            ("running", "Calls that have one of a line's places."),
+            ("places", "How many calls a line lets run at once."),
+            ("oldest_wait_seconds", "Age of a line's oldest waiting call."),
+        ):
+            by_line = {line.name: getattr(line, field) for line in status.lines}
+            yield _family(f"line_{field}", about, by_line, "line")

@@ -1,33 +1,40 @@
 """HTTP's routes: one for each command, and the few whose answers are not one JSON value."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
+from urllib.parse import parse_qsl
 
-import attrs
 import msgspec
 import trio
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Route, WebSocketRoute
-from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket
 
 from tarry.actors.runtime.nurseries import until
 from tarry.api.bodies import MessageBody
 from tarry.api.commands import add_replies
 from tarry.api.host import Host
-from tarry.commands.command import PATH_PARAMETER, Caller, Command, Params, convert
+from tarry.commands.command import Caller, Command, Params, convert
 from tarry.commands.table import CommandTable
 from tarry.http import wire
+from tarry.http.app import WEBSOCKET, Route
+from tarry.http.capacity import Capacity
+from tarry.http.health import HealthCheck
 from tarry.http.openapi import document
-from tarry.http.websocket import WebSocketSession
+from tarry.http.request import Request
+from tarry.http.responses import Response
+from tarry.http.websocket import serve_websocket
+from tarry.messages import limits
 from tarry.messages.codec import to_plain
 from tarry.messages.errors import InvalidInputError, NotDurableError
+from tarry.messages.text import parse_json
 
 _MESSAGES = msgspec.json.Decoder(MessageBody | list[MessageBody])
 _HEARTBEAT_SECONDS = 15.0
+_EVENT_HEADERS = (
+    b"content-type: text/event-stream; charset=utf-8\r\n"
+    b"cache-control: no-cache\r\n"
+    b"x-accel-buffering: no\r\n"
+)
 
 
 class _SendQuery(Params):
@@ -36,9 +43,18 @@ class _SendQuery(Params):
     wait: bool = False
 
 
-async def _hang_up(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+@lru_cache(maxsize=16)
+def _asks_to_wait(query_string: str) -> bool:
+    return convert(dict(parse_qsl(query_string, keep_blank_values=True)), _SendQuery).wait
+
+
+async def _read_fields(request: Request) -> dict[str, Any]:
+    """Read a command's parameters from the query, and from a JSON body if there is one."""
+    body = (await request.body(limits.MIB)).strip()
+    fields = parse_json(body) if body else {}
+    if not isinstance(fields, dict):
+        raise InvalidInputError("the body must be a JSON object")
+    return dict(request.query) | fields
 
 
 class Routes:
@@ -47,113 +63,109 @@ class Routes:
     `closing` is set when the process is about to stop or to be replaced.
     """
 
-    def __init__(self, host: Host, closing: trio.Event, extra: Sequence[Command] = ()) -> None:
+    def __init__(
+        self, host: Host, closing: trio.Event, capacity: Capacity, extra: Sequence[Command] = ()
+    ) -> None:
         self._host = host
         self._closing = closing
-        self._commands = CommandTable([*host.commands, *extra])
+        self._capacity = capacity
+        health = HealthCheck(host, capacity).command()
+        own = [health if each.name == health.name else each for each in host.commands]
+        self._commands = CommandTable([*own, *extra])
 
-    def table(self) -> list[BaseRoute]:
+    def table(self) -> list[Route]:
         by_path: dict[str, dict[str, Command]] = {}
         for command in self._commands:
             if command.route:
-                path = PATH_PARAMETER.sub(r"{\1:name}", command.path)
-                by_path.setdefault(path, {})[command.method] = command
-        send = "/agents/{address:name}/messages"
+                by_path.setdefault(command.path, {})[command.method] = command
+        send = "/agents/{address}/messages"
         del by_path[send]  # `self.send` serves this route, since it also takes a list.
+        websocket = partial(serve_websocket, self._host, self._commands, self._closing)
         return [
-            Route(send, self.send, methods=["POST"]),
+            Route(send, self.send, ["POST"]),
             *[
-                Route(path, partial(self.by_route, by_method), methods=list(by_method))
+                Route(path, partial(self.by_route, by_method), list(by_method))
                 for path, by_method in by_path.items()
             ],
-            Route("/commands/{name:name}", self.by_name, methods=["POST"]),
-            Route("/openapi.json", self.openapi),
-            Route("/metrics", self.metrics),
-            Route("/events", EventStream(self._host, self._closing), methods=["GET"]),
-            WebSocketRoute("/ws", self.websocket),
+            Route("/commands/{name}", self.by_name, ["POST"]),
+            Route("/openapi.json", self.openapi, ["GET"]),
+            Route("/metrics", self.metrics, ["GET"]),
+            Route("/events", self.events, ["GET"]),
+            Route("/ws", websocket, [WEBSOCKET]),
         ]
 
     async def by_route(self, by_method: Mapping[str, Command], request: Request) -> Response:
         """A command with no options ignores the query, to which a monitor may add anything."""
-        command = by_method.get(request.method) or by_method["GET"]  # HEAD is answered as GET is.
+        command = by_method.get(request.head.method) or by_method["GET"]  # HEAD is taken as GET.
         in_path = request.path_params
-        fields = await wire.read_fields(request) if len(command.fields) > len(in_path) else {}
+        fields = await _read_fields(request) if len(command.fields) > len(in_path) else {}
         for name in in_path:
             if fields.get(name) is not None:
                 raise InvalidInputError(f"Object contains unknown field `{name}`")
         for name in command.lists:
-            if name in request.query_params:
-                fields[name] = request.query_params.getlist(name)
+            if values := [value for key, value in request.query if key == name]:
+                fields[name] = values
         return await self._answer(command, {**fields, **in_path}, request)
 
     async def by_name(self, request: Request) -> Response:
         command = self._commands.find(request.path_params["name"])
-        return await self._answer(command, await wire.read_fields(request), request)
+        return await self._answer(command, await _read_fields(request), request)
 
     async def _answer(self, command: Command, fields: dict[str, Any], request: Request) -> Response:
         result, status = await command.finish(await command.begin(fields, self._caller(request)))
         return wire.plain_response(command.to_json(result), status)
 
     def _caller(self, request: Request) -> Caller:
-        return Caller(self._closing.wait, partial(_hang_up, request.receive))
+        return Caller(self._closing.wait, request.link.wait_for_hang_up)
 
     async def send(self, request: Request) -> Response:
         """`message.send` at its own route, where the body is a message or a list of them."""
-        body = wire.decode(await wire.read_body(request), _MESSAGES)
-        wait = request.scope["query_string"] and convert(request.query_params, _SendQuery).wait
+        body = wire.decode(await request.body(), _MESSAGES)
+        wait = request.query_string and _asks_to_wait(request.query_string)
         is_list = isinstance(body, list)
-        drafts = [each.draft() for each in (body if isinstance(body, list) else [body])]
-        receipts = await self._host.send_many(request.path_params["address"], drafts)
-        status = 202
-        if not all(receipt.durable for receipt in receipts):
-            if not is_list:
-                raise NotDurableError(receipts[0])
-            status = 503
-        elif wait:
+        if isinstance(body, list):  # One past the limit is enough for the host to refuse the list.
+            drafts = [each.draft() for each in body[: limits.WRITES_PER_REQUEST + 1]]
+        else:
+            drafts = [body.draft()]
+        del body
+        receipts, status = [], 202
+        for pending in await self._host.submit(request.path_params["address"], drafts):
+            receipts.append(receipt := await pending.wait())
+            if not receipt.durable:
+                if not is_list:
+                    raise NotDurableError(receipt)
+                status = 503
+        if wait and status == 202:
             status = await add_replies(self._host, receipts, drafts, self._caller(request))
         return wire.json_response(receipts if is_list else receipts[0], status)
-
-    async def websocket(self, socket: WebSocket) -> None:
-        await WebSocketSession(self._host, self._commands, socket, self._closing).run()
 
     async def openapi(self, request: Request) -> Response:
         return wire.plain_response(document(self._commands), 200)
 
     async def metrics(self, request: Request) -> Response:
         metrics = await trio.to_thread.run_sync(import_module, "tarry.http.metrics")
-        response: Response = metrics.scrape(self._host)
+        response: Response = metrics.scrape(self._host, self._capacity.statistics())
         return response
 
-
-@attrs.frozen
-class EventStream:
-    """`GET /events`: the host's events, until the client leaves or the host closes."""
-
-    host: Host
-    closing: trio.Event
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        params = convert(await wire.read_fields(Request(scope, receive)), wire.EventParams)
-        headers = [
-            (b"content-type", b"text/event-stream; charset=utf-8"),
-            (b"cache-control", b"no-cache"),
-            (b"x-accel-buffering", b"no"),
-        ]
-
-        async def write(data: bytes) -> None:
-            await send({"type": "http.response.body", "body": data, "more_body": bool(data)})
+    async def events(self, request: Request) -> Response | None:
+        """`GET /events`: the host's events, until the client leaves or the host closes."""
+        params = convert(await _read_fields(request), wire.EventParams)
+        if request.head.method == "HEAD":
+            return Response(200, b"", _EVENT_HEADERS)
 
         async def beat() -> None:
             """Proxies close a silent stream. Returns when the host is closing."""
-            while not self.closing.is_set():
+            while not self._closing.is_set():
                 await write(b": tarry\n\n")
                 with trio.move_on_after(_HEARTBEAT_SECONDS):
-                    await self.closing.wait()
+                    await self._closing.wait()
 
-        with self.host.events(*params.patterns, address=params.address) as events:
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            async with until(beat, partial(_hang_up, receive)):
+        with self._host.events(*params.patterns, address=params.address) as events:
+            async with (
+                request.stream(_EVENT_HEADERS) as write,
+                until(beat, request.link.wait_for_hang_up),
+            ):
                 async for event in events:
                     name, data = event.name.encode(), wire.dumps(to_plain(event.data))
                     await write(b"event: %s\ndata: %s\n\n" % (name, data))
-        await write(b"")
+        return None

@@ -1,56 +1,61 @@
 """Accepting connections, and stopping without failing a request."""
 
+import errno
 import logging
 import socket
-import sys
+from contextlib import suppress
 
 import trio
-from hypercorn.config import Config
-from starlette.types import ASGIApp
 
-from tarry.http.connection import Connection
+from tarry.http.capacity import Capacity, OverloadedError
+from tarry.http.connection import Connection, Handler
+from tarry.http.link import SILENCE_SECONDS, Link
 from tarry.http.port import Port
-from tarry.messages import limits
 
 logger = logging.getLogger("tarry.http")
+
+_ACCEPTS_AT_ONCE = 16
+_REFUSALS_AT_ONCE = 32  # So many connections past the limit stay open until they have read why.
+_OUT_OF_FILES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_PAUSE_SECONDS = 0.1
+_SWEEP_SECONDS = 10.0
 
 
 class HttpServer:
     """Owns the connections of one port while it serves. The port itself outlives it."""
 
-    def __init__(self, app: ASGIApp, port: Port) -> None:
+    def __init__(self, handler: Handler, port: Port, capacity: Capacity) -> None:
+        self._handler = handler
         self._port = port
-        self._app = app
-        self._config = Config()
-        self._config.errorlog = logger
-        self._config.include_server_header = False
-        self._config.keep_alive_max_requests = sys.maxsize
-        self._config.websocket_max_message_size = limits.REQUEST_BYTES
+        self._capacity = capacity
         self._connections: set[Connection] = set()
         self._accepting = trio.CancelScope()
         self._serving = trio.CancelScope()
 
     async def run(self) -> None:
         """Serve until stopped. The port stays open, and gets back the idle connections."""
-        listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._port.listener.dup()))
+        self._port.listener.setblocking(False)
         with self._serving:
             async with trio.open_nursery() as nursery:
                 while self._port.connections:
-                    idle = self._port.connections.pop()
-                    stream = trio.SocketStream(trio.socket.from_stdlib_socket(idle))
-                    nursery.start_soon(self._serve, stream)
+                    connection = self._open(self._port.connections.pop())
+                    self._capacity.idle[connection.link] = trio.current_time()
+                    nursery.start_soon(self._serve, connection)
                 with self._accepting:
-                    await trio.serve_listeners(self._serve, [listener], handler_nursery=nursery)
+                    async with trio.open_nursery() as chores:
+                        chores.start_soon(self._close_silent)
+                        await self._accept(nursery)
 
     async def outlast_requests(self, seconds: float) -> None:
         """Wait for the requests now in flight, while new ones are served. Cut off the rest."""
-        pending = [(c, answer) for c in self._connections for answer in c.answers_pending]
+        pending = [(each, each.request) for each in self._connections if each.request]
         with trio.move_on_after(seconds):
-            for _, answer in pending:
-                await answer.wait()
-        for connection, answer in pending:
-            if not answer.is_set():
-                connection.abort()
+            for connection, request in pending:
+                while connection.request is request:
+                    await connection.answered.wait()
+        for connection, request in pending:
+            if connection.request is request:
+                connection.link.abort()
 
     def stop(self, grace_seconds: float) -> None:
         """Begin no new request, and give those in flight a while to finish."""
@@ -59,16 +64,67 @@ class HttpServer:
         for connection in self._connections:
             connection.release()
 
-    async def _serve(self, stream: trio.SocketStream) -> None:
-        connection = Connection(self._app, self._config, stream)
+    async def _close_silent(self) -> None:
+        while True:
+            await trio.sleep(_SWEEP_SECONDS)
+            self._capacity.close_silent(SILENCE_SECONDS)
+
+    async def _accept(self, nursery: trio.Nursery) -> None:
+        listener = self._port.listener
+        while True:
+            await trio.lowlevel.wait_readable(listener)
+            try:
+                for _ in range(_ACCEPTS_AT_ONCE):
+                    self._admit(listener.accept()[0], nursery)
+            except OSError as error:  # Most often, nobody else is waiting.
+                if error.errno in _OUT_OF_FILES and not self._capacity.evict_one():
+                    await trio.sleep(_PAUSE_SECONDS)
+
+    def _admit(self, client: socket.socket, nursery: trio.Nursery) -> None:
+        capacity = self._capacity
+        while capacity.connections >= capacity.most_connections and capacity.evict_one():
+            pass
+        if capacity.connections < capacity.most_connections:
+            connection = self._open(client)
+            capacity.silent[connection.link] = trio.current_time()
+            nursery.start_soon(self._serve, connection)
+            return
+        capacity.refused += 1
+        if capacity.connections < capacity.most_connections + _REFUSALS_AT_ONCE:
+            nursery.start_soon(self._serve, self._open(client), True)
+        else:
+            client.close()
+
+    def _open(self, client: socket.socket) -> Connection:
+        client.setblocking(False)
+        with suppress(OSError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        connection = Connection(Link(client, self._capacity), self._handler, self._capacity)
+        self._capacity.connections += 1
         self._connections.add(connection)
         if self._accepting.cancel_called:
             connection.release()
+        return connection
+
+    async def _serve(self, connection: Connection, is_refused: bool = False) -> None:
+        link = connection.link
         try:
-            if await connection.run():
-                self._port.connections.append(socket.socket(fileno=stream.socket.detach()))
+            with link.scope:
+                if is_refused:
+                    problem = "The host has too many connections. Try again."
+                    await connection.refuse(OverloadedError(problem))
+                else:
+                    await connection.run()
         except Exception:
+            connection.is_between_requests = False
             logger.exception("A connection failed")
         finally:
+            # However long the stop has taken, a connection that is between requests is kept.
+            is_kept = connection.is_between_requests and not link.is_closed
+            link.abort()
+            connection.end_request()
             self._connections.discard(connection)
-            stream.socket.close()
+            if is_kept:
+                self._port.connections.append(link.socket)
+            else:
+                link.socket.close()

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 import trio
-from starlette.websockets import WebSocket
 
 from tarry.actors.events import Watcher
 from tarry.actors.runtime.nurseries import until
@@ -13,12 +12,13 @@ from tarry.api.host import Host
 from tarry.commands.command import Caller, Command, Later, convert
 from tarry.commands.table import CommandTable
 from tarry.http import wire
+from tarry.http.frames import WebSocket, open_websocket
+from tarry.http.request import Request
 from tarry.messages.codec import to_plain
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean_json
 
 REQUESTS_IN_FLIGHT = 1_024  # Past this, the host reads no more until it has answered some.
-_SERVICE_RESTART = 1012
 
 
 class _RequestFrame(msgspec.Struct):
@@ -47,56 +47,58 @@ def _with_address(command: Command, params: dict[str, Any]) -> dict[str, Any]:
     return {"address": address} if command.name == "agent.cancel" else params
 
 
+async def serve_websocket(
+    host: Host, commands: CommandTable, closing: trio.Event, request: Request
+) -> None:
+    params = convert(dict(request.query), wire.EventParams)
+    with host.events(*params.patterns, address=params.address) as events:
+        async with open_websocket(request) as socket:
+            await WebSocketSession(commands, socket, closing).run(events)
+
+
 class WebSocketSession:
     """One client's socket. It owns the requests that have been read and are not answered yet."""
 
-    def __init__(
-        self, host: Host, commands: CommandTable, socket: WebSocket, closing: trio.Event
-    ) -> None:
-        self._host = host
+    def __init__(self, commands: CommandTable, socket: WebSocket, closing: trio.Event) -> None:
         self._commands = commands
         self._socket = socket
         self._closing = closing
         self._caller = Caller(closing.wait)  # A client that leaves cancels its requests.
         self._in_flight = trio.Semaphore(REQUESTS_IN_FLIGHT)
-        self._gone = trio.Event()
 
-    async def run(self) -> None:
+    async def run(self, events: Watcher) -> None:
         """When the host closes, each request that was read is answered before the socket ends."""
-        params = convert(self._socket.query_params, wire.EventParams)
-        with self._host.events(*params.patterns, address=params.address) as events:
-            await self._socket.accept()
-            async with (
-                until(self._gone.wait, partial(self._pass_on, events)),
-                trio.open_nursery() as nursery,
-                until(self._closing.wait),
-            ):
-                while True:
-                    await self._read_request(nursery)
-        await self._socket.close(_SERVICE_RESTART)
+        async with (
+            until(partial(self._pass_on, events)),
+            trio.open_nursery() as nursery,
+            until(self._closing.wait),
+        ):
+            while await self._read_request(nursery):
+                pass
 
     async def _pass_on(self, events: Watcher) -> None:
         async for event in events:
             frame = {"type": "event", "event": event.name, "data": to_plain(event.data)}
-            await self._socket.send_text(wire.dumps(frame).decode())
+            await self._socket.send(wire.dumps(frame))
 
-    async def _read_request(self, nursery: trio.Nursery) -> None:
+    async def _read_request(self, nursery: trio.Nursery) -> bool:
+        """Returns False once no more will come."""
         try:  # Frames that came together share a commit only if nothing yields between them.
             self._in_flight.acquire_nowait()
         except trio.WouldBlock:
             await self._in_flight.acquire()
-        frame = await self._socket.receive()
-        if frame["type"] == "websocket.disconnect":
-            self._gone.set()
-            await trio.sleep_forever()
-        id = None
+        if (message := await self._socket.receive()) is None:
+            return False
+        id, size = None, len(message)
         try:
-            request = wire.decode(frame.get("text") or frame.get("bytes") or "", _REQUEST)
+            request = wire.decode(message, _REQUEST)
+            del message
             id = clean_json(request.id)
             with trio.CancelScope(shield=True):
-                nursery.start_soon(self._answer, id, *await self._begin(request))
+                nursery.start_soon(self._answer, id, size, *await self._begin(request))
         except Exception as error:
-            await self._respond(_failure(id, error))
+            await self._respond(_failure(id, error), size)
+        return True
 
     async def _begin(self, request: _RequestFrame) -> tuple[Command, Later[Any]]:
         """Do the part that must keep the connection's order, and return the rest."""
@@ -106,7 +108,7 @@ class WebSocketSession:
         command = self._commands.find(name)
         return command, await command.begin(_with_address(command, params), self._caller)
 
-    async def _answer(self, id: object, command: Command, work: Later[Any]) -> None:
+    async def _answer(self, id: object, size: int, command: Command, work: Later[Any]) -> None:
         try:
             result, _ = await command.finish(work)
             data = command.to_json(result)
@@ -115,10 +117,11 @@ class WebSocketSession:
             response = wire.dumps({"type": "response", "id": id, "success": True, "data": data})
         except Exception as error:
             response = _failure(id, error)
-        await self._respond(response)
+        await self._respond(response, size)
 
-    async def _respond(self, response: bytes) -> None:
-        await self._socket.send_text(response.decode())
+    async def _respond(self, response: bytes, request_size: int) -> None:
+        await self._socket.send(response)
+        self._socket.let_go(request_size)
         self._in_flight.release()
 
 

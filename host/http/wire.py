@@ -1,13 +1,15 @@
 """What requests hold and what answers say, over HTTP and the WebSocket alike."""
 
 import logging
+import re
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
-from starlette.requests import Request
-from starlette.responses import Response
 
 from tarry.commands.command import Params
+from tarry.http.parsing import HttpError
+from tarry.http.responses import JSON, Response
 from tarry.messages import errors, json, limits
 from tarry.messages.codec import to_plain
 from tarry.messages.text import clean, parse_json
@@ -16,7 +18,9 @@ T = TypeVar("T")
 
 logger = logging.getLogger("tarry.http")
 
-RETRY_AFTER = {"Retry-After": "1"}
+JSON_VALUES = 1_000_000  # Each value takes up to 70 times the memory of its text.
+_STRING = re.compile(rb'"[^"]*"')
+_JSON_AND_RETRY = JSON + b"retry-after: 1\r\n"
 STATUSES = {
     "invalid_input": 400,
     "unauthorized": 401,
@@ -33,6 +37,7 @@ STATUSES = {
     "store_unavailable": 503,
     "host_stopped": 503,
     "too_many_waiters": 503,
+    "overloaded": 503,
 }
 
 
@@ -47,7 +52,21 @@ class EventParams(Params):
         return self.names.replace(",", " ").split()
 
 
-def decode(data: bytes | str, decoder: msgspec.json.Decoder[T]) -> T:
+def _has_too_many_values(data: bytes) -> bool:
+    def count(text: bytes) -> int:
+        return sum(map(text.count, (b",", b"[", b"{")))
+
+    if count(data) <= JSON_VALUES:
+        return False
+    if json.detect_encoding(data) not in ("utf-8", "utf-8-sig"):
+        data = data.decode(json.detect_encoding(data), "replace").encode()
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return data.count(b'"') > 4 * JSON_VALUES or count(_STRING.sub(b"", data)) > JSON_VALUES
+
+
+def decode(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    if len(data) > JSON_VALUES and _has_too_many_values(data):
+        raise errors.TooLargeError(f"the JSON has more than {JSON_VALUES} values")
     try:
         try:
             return decoder.decode(data)
@@ -62,28 +81,6 @@ def decode(data: bytes | str, decoder: msgspec.json.Decoder[T]) -> T:
         raise errors.InvalidInputError(str(error)) from None
 
 
-async def read_body(request: Request, most_bytes: int = limits.REQUEST_BYTES) -> bytes:
-    size = int(request.headers.get("content-length", 0))
-    body = bytearray()
-    if size <= most_bytes:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most_bytes:
-                break
-    if max(size, len(body)) > most_bytes:
-        raise errors.TooLargeError(f"the body is larger than the limit of {most_bytes} bytes")
-    return bytes(body)
-
-
-async def read_fields(request: Request) -> dict[str, Any]:
-    """Read a command's parameters from the query, and from a JSON body if there is one."""
-    body = (await read_body(request, limits.MIB)).strip()
-    fields = parse_json(body) if body else {}
-    if not isinstance(fields, dict):
-        raise errors.InvalidInputError("the body must be a JSON object")
-    return {**request.query_params, **fields}
-
-
 def dumps(plain: object) -> bytes:
     try:
         return json.dumps(plain, default=str)
@@ -96,8 +93,7 @@ def json_response(value: object, status: int = 200) -> Response:
 
 
 def plain_response(plain: object, status: int) -> Response:
-    headers = RETRY_AFTER if status == 503 else None
-    return Response(dumps(plain), status, headers, "application/json")
+    return Response(status, dumps(plain), _JSON_AND_RETRY if status == 503 else JSON)
 
 
 def describe_error(error: Exception) -> dict[str, Any]:
@@ -118,6 +114,10 @@ def describe_error(error: Exception) -> dict[str, Any]:
 
 def error_response(error: Exception) -> Response:
     """A plugin's error with a code of its own has the status of the class that it comes from."""
+    if isinstance(error, HttpError):
+        name = HTTPStatus(error.status).phrase.lower().replace(" ", "_")
+        body = dumps({"error": str(error), "code": name})
+        return Response(error.status, body, JSON + error.headers)
     fields = describe_error(error)
     codes = (getattr(cls, "code", None) for cls in type(error).__mro__)
     known = [STATUSES[code] for code in codes if code in STATUSES]

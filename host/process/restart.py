@@ -96,9 +96,8 @@ class Launch:
         for descriptors in ports.values():
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, True)
-        inherited = json.lenient_dumps(
-            {"pid": os.getpid(), "ports": ports, "resume": handover.resume}
-        )
+        # Without spaces, the most connections that a host has fit in one variable.
+        inherited = json.to_text({"pid": os.getpid(), "ports": ports, "resume": handover.resume})
         sys.stdout.flush()
         sys.stderr.flush()
         os.chdir(self.folder)

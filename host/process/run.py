@@ -13,14 +13,14 @@ from pathlib import Path
 
 import attrs
 import trio
-from starlette.routing import BaseRoute
 
 from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.host import Host
 from tarry.api.opening import open_host, open_platform
 from tarry.config.load import naming
 from tarry.http import hooks
-from tarry.http.app import App
+from tarry.http.app import App, Route
+from tarry.http.capacity import Capacity, connections_allowed
 from tarry.http.port import Port
 from tarry.http.routes import Routes
 from tarry.http.server import HttpServer
@@ -86,6 +86,7 @@ class HostProcess:
         self._ports = ports
         self._hide = hide
         self._systemd = os.environ.pop("NOTIFY_SOCKET", None)
+        self._capacity = Capacity(connections_allowed())
         self._closing = trio.Event()
         self._stopping = False
         self._successor: Handover | None = None
@@ -161,7 +162,10 @@ class HostProcess:
         The ports keep the connections that are still open.
         """
         tables = self._route_tables(host)
-        servers = [HttpServer(App(tables[key], token), port) for key, port in self._ports.items()]
+        servers = [
+            HttpServer(App(tables[key], token).answer, port, self._capacity)
+            for key, port in self._ports.items()
+        ]
         async with trio.open_nursery() as nursery:
             for server in servers:
                 nursery.start_soon(server.run)
@@ -175,9 +179,9 @@ class HostProcess:
             for server in servers:
                 server.stop(_GRACE_SECONDS)
 
-    def _route_tables(self, host: Host) -> dict[str, list[BaseRoute]]:
+    def _route_tables(self, host: Host) -> dict[str, list[Route]]:
         restart = Restarter(host, self._launch, self._hand_over).command()
-        admin = Routes(host, self._closing, [restart]).table()
+        admin = Routes(host, self._closing, self._capacity, [restart]).table()
         if "hooks_listen" in self._ports:
             return {"listen": admin, "hooks_listen": hooks.routes(host)}
         return {"listen": admin + hooks.routes(host)}
