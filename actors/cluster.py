@@ -20,6 +20,7 @@ from tarry.actors.runtime.retry import retrying
 from tarry.actors.signals import Signals
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
+from tarry.store.database import Guard
 from tarry.store.leases import Heartbeat, Leave
 from tarry.store.queue import REPLY_SIGNAL
 
@@ -51,16 +52,21 @@ class Cluster:
         self._ended: set[str] = set()  # It was given these since the last heartbeat.
 
     async def run(self) -> None:
+        guard = self._platform.backend.lease_guard(self._platform.run_id)
+        if guard:
+            guard.start()
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(retrying(StoreUnavailableError, most_seconds=1), self._listen)
-                await self._keep_lease()
+                await self._keep_lease(guard)
         finally:
+            if guard:
+                guard.stop()
             if self._gate.stopping and self._disk.store_available:
                 with trio.move_on_after(1, shield=True), suppress(StoreUnavailableError):
                     await self._writer.commit_soon(Leave())
 
-    async def _keep_lease(self) -> None:
+    async def _keep_lease(self, guard: Guard | None) -> None:
         gate = self._gate
         was_standing_by = False
         while True:
@@ -69,6 +75,8 @@ class Cluster:
             about = {"name": socket.gethostname(), "pid": os.getpid(), "quiesced": gate.quiesced}
             ended, self._ended = self._ended, set()
             self.hosts = await self._writer.commit(Heartbeat(standing_by, about))
+            if guard:
+                guard.note_heartbeat()
             if standing_by != was_standing_by:
                 logger.info("This host %s turns", "hands over its" if standing_by else "takes")
                 was_standing_by = standing_by

@@ -1,9 +1,31 @@
-"""Tarry beside LangGraph and DBOS on one PostgreSQL server, which this starts on loopback."""
+"""Tarry beside LangGraph and DBOS on one PostgreSQL server, which this starts on loopback.
 
+With `--hosts`, it runs only the rows that set three hosts against one.
+"""
+
+import statistics
+import sys
+
+from benchmarks.cluster import microseconds_a_turn
 from benchmarks.peers import rate
-from benchmarks.report import show
-from benchmarks.running import compare
+from benchmarks.report import Figure, show
+from benchmarks.running import ROUNDS, compare
 from tests.postgres import find_programs, running_server
+
+
+def three_hosts(server, rounds):
+    """Three hosts against one: with three times the senders, and with the same number in all."""
+    loads = [(1, 64), (3, 64), (1, 192)]
+    runs = [[microseconds_a_turn(server, *load) for load in loads] for _ in range(rounds)]
+    one, three, one_with_all = map(statistics.median, zip(*runs, strict=True))
+    work = "CPU a turn, database included, 3 hosts with 64 agents each"
+    yield Figure(work, three, "µs", one, "1 host with 64", "at most 1.3×")
+    yield Figure(work, three, "µs", one_with_all, "1 host with 192", "at most 1.3×")
+
+
+def measure_hosts():
+    with running_server() as server:
+        yield from three_hosts(server, rounds=1)
 
 
 def measure():
@@ -21,7 +43,8 @@ def measure():
                 return rate(*load, longer=4, postgres=server.new_database())(subject)
 
             yield compare(work, "/s", target, run, peers=["langgraph", "dbos"])
+        yield from three_hosts(server, ROUNDS)
 
 
 if __name__ == "__main__":
-    show(__doc__, measure())
+    show(__doc__.splitlines()[0], measure_hosts() if "--hosts" in sys.argv else measure())

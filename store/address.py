@@ -1,7 +1,7 @@
 """One row of the table `addresses`: what a commit needs to know of an address.
 
-The row does not grow with the history or the queue. It grows with the address's alarms, running
-calls and masked entries.
+The row does not grow with the history or the queue, and holds only a few alarms. It grows with the
+address's running calls and masked entries.
 """
 
 import attrs

@@ -90,7 +90,7 @@ def _admit_new(
     if behind_held or not _fits(tx, address, write.size, cap_bytes):
         return None
     if write.wake:
-        alarms.add_cause(address.pending.alarms, write.wake, tx.now)
+        alarms.add_cause(tx.alarms_for(address, write.wake.group), write.wake, tx.now)
     state = _place(tx, address, write, cap_bytes, outcome=None)
     return Receipt(write.id, write.address, state, durable=True, duplicate=False)
 
@@ -161,7 +161,7 @@ def _admit_keyed(
     # The new write joins the alarm before the old one leaves it, so that a replacement does not
     # restart the alarm's longest wait.
     if write.wake and decision.keeps != "nothing":
-        alarms.add_cause(address.pending.alarms, write.wake, tx.now)
+        alarms.add_cause(tx.alarms_for(address, write.wake.group), write.wake, tx.now)
     for row in displaced:
         queue.remove(tx, address, row, Place.RETRACTED if keyed.retract else Place.REPLACED)
 

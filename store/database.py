@@ -70,6 +70,16 @@ class Listener(Protocol):
     def close(self) -> None: ...
 
 
+class Guard(Protocol):
+    """Renews a host's lease while its heartbeats are late."""
+
+    def start(self) -> None: ...
+
+    def note_heartbeat(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 class Backend(Protocol):
     """A SQLite file or a PostgreSQL database, and the way to connect to it."""
 
@@ -84,6 +94,9 @@ class Backend(Protocol):
 
     def listen(self, host: str) -> Listener:
         """Listen for the signals of every host but `host`. Only a shared store can do this."""
+
+    def lease_guard(self, host: str) -> Guard | None:
+        """A guard that has yet to be started, if this store has leases on the real clock."""
 
     def outage(self, error: Exception) -> str | None:
         """The error's code if the database is at fault, or None if what was sent to it is."""

@@ -44,6 +44,12 @@ def renew(db: Database, host: str, *, serving: bool) -> None:
     db.query(sql, (host, int(serving), "{}"))
 
 
+def extend(db: Database, host: str) -> None:
+    """Renew a lease from outside a commit, unless the host has left or a commit is renewing it."""
+    own = "SELECT id FROM hosts WHERE id = ? FOR UPDATE SKIP LOCKED"
+    db.query(f"UPDATE hosts SET expires = {_NOW} + {LEASE_SECONDS} WHERE id IN ({own})", (host,))
+
+
 @attrs.frozen
 class Heartbeat(Operation[list[dict[str, Any]]]):
     """Renew the lease, learn of all waiting work, and list the hosts."""
@@ -60,7 +66,7 @@ class Heartbeat(Operation[list[dict[str, Any]]]):
             "DELETE FROM hosts WHERE id IN (SELECT id FROM hosts "
             f"WHERE expires < {_NOW} - {_FORGET_SECONDS} FOR UPDATE SKIP LOCKED)"
         )
-        tx.survey()
+        tx.survey(only_changes=True)
         rows = tx.db.query(
             f"SELECT id, expires > {_NOW}, body FROM hosts WHERE body <> ? ORDER BY id", ("{}",)
         )

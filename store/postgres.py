@@ -22,6 +22,7 @@ from tarry.messages.errors import BootError, ConfigError, StoreUnavailableError
 from tarry.store import postgres_locks, schema
 from tarry.store.database import Database, LockBusyError, Row
 from tarry.store.disk import error_code
+from tarry.store.lease_guard import LeaseGuard
 
 DIALECT = schema.Dialect(
     serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", clustered="", is_postgres=True
@@ -79,6 +80,9 @@ _PHRASES = {
     "WHERE id = ? AND address = ?": f"WHERE id = ? AND {_by_hash('address')}",
     "FROM subjects WHERE name = ?": f"FROM subjects WHERE {_by_hash('name')}",
     "ON CONFLICT (name, address)": "ON CONFLICT (hashtextextended(name, 0), address)",
+    # A change to an address's waiting work is stamped with its transaction's id, for the surveys.
+    "DO UPDATE SET head =": "DO UPDATE SET changed = CASE WHEN addresses.busy + excluded.busy > 0 "
+    "THEN excluded.changed ELSE addresses.changed END, head =",
     "%": "%%",
     "IN ?": "= ANY(?)",
     "?": "%s",
@@ -252,6 +256,9 @@ class PostgresBackend:
 
     def listen(self, host: str) -> PostgresListener:
         return PostgresListener(self, host)
+
+    def lease_guard(self, host: str) -> LeaseGuard:
+        return LeaseGuard(self.open, host)
 
     def problems(self) -> list[str]:
         try:

@@ -52,7 +52,9 @@ def is_idle(tx: Transaction, address: Address) -> bool:
     return tx.serving and address.pending.turn is None
 
 
-def _take_next_seq(address: Address, wake_group: str | None, channel_key: str | None) -> int | None:
+def _take_next_seq(
+    tx: Transaction, address: Address, wake_group: str | None, channel_key: str | None
+) -> int | None:
     """Give a write its place in the history, or None if it has to wait. Every write lands here.
 
     A turn's reply goes to one channel. So once a waking write has landed, a waking write from
@@ -66,7 +68,7 @@ def _take_next_seq(address: Address, wake_group: str | None, channel_key: str | 
         elif channel_key != pending.channel_key and alarms.has_landed_cause(pending.alarms):
             return None
         pending.channel_key = channel_key
-        alarms.land_cause(pending.alarms, wake_group)
+        alarms.land_cause(tx.alarms_for(address, wake_group), wake_group)
     address.head += 1
     return address.head
 
@@ -80,7 +82,7 @@ def place(tx: Transaction, address: Address, write: Write, outcome: str | None) 
     is_turn_due = address.pending.alarms and alarms.is_due(address.pending.alarms, tx.now)
     if not address.queued and not is_turn_due and is_idle(tx, address):
         wake_group = write.wake.group if write.wake else None
-        if seq := _take_next_seq(address, wake_group, write.channel_key):
+        if seq := _take_next_seq(tx, address, wake_group, write.channel_key):
             add_row(tx, write, Place.HISTORY, seq, outcome)
             return "landed"
         address.pending.blocked = True
@@ -110,7 +112,7 @@ def land(
         address.since = at
         if (landed and budget_bytes < 0) or len(landed) == LANDING_WRITES:
             break
-        seq = _take_next_seq(address, group, channel_key)
+        seq = _take_next_seq(tx, address, group, channel_key)
         if seq is None:
             address.pending.blocked = True
             break
@@ -190,7 +192,9 @@ def remove(tx: Transaction, address: Address, stored: Stored, to: Place) -> None
     # The removed write may be the one that blocked the queue. The next landing finds out.
     address.pending.blocked = False
     if stored.wake is not None:
-        alarms.drop_cause(address.pending.alarms, stored.wake, landed=stored.seq is not None)
+        alarms.drop_cause(
+            tx.alarms_for(address, stored.wake), stored.wake, landed=stored.seq is not None
+        )
     move_row(tx, address, stored, to)
 
 

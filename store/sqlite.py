@@ -288,6 +288,9 @@ class SqliteBackend:
     def listen(self, host: str) -> Listener:
         raise TypeError("A SQLite store has one host")
 
+    def lease_guard(self, host: str) -> None:
+        """There are no leases."""
+
     def outage(self, error: Exception) -> str | None:
         if isinstance(error, OSError):
             return error_code(error)

@@ -11,7 +11,7 @@ import attrs
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
 from tarry.messages.turns import StepResult, Turn
-from tarry.store import admission, alarms, queue
+from tarry.store import admission, alarms, queue, spare_alarms
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import AddressOperation, Operation
@@ -36,6 +36,7 @@ def _mark_read(tx: Transaction, address: Address) -> None:
     address.read_mark, turn = address.head, address.pending.turn
     if turn and alarms.has_urgent_cause(address.pending.alarms):
         turn.is_urgent = True
+    spare_alarms.bring_for_reading(tx.db, address.name, address.pending.alarms, tx.now)
     alarms.read_causes(address.pending.alarms, tx.now, blocked=address.pending.blocked)
 
 

@@ -15,7 +15,7 @@ from tarry.messages.errors import BootError, StoreUnavailableError
 from tarry.store import admission, leases
 from tarry.store.database import Backend, Database, LockBusyError
 from tarry.store.operation import Operation
-from tarry.store.transaction import Batch, Committed, Transaction
+from tarry.store.transaction import Batch, Committed, Surveyed, Transaction
 
 T = TypeVar("T")
 
@@ -83,6 +83,7 @@ class Store:
         self._writer: Database | None = None
         self._readers: list[Database] = []
         self._commits = 0
+        self._known: Surveyed | None = None
         # The mark and the results of the last commit, in case its outcome has to be settled.
         self._last_commit: tuple[str, Committed] | None = None
 
@@ -105,7 +106,9 @@ class Store:
                 self._last_commit = mark, committed
             return committed
 
-        return self._write(work)
+        committed = self._write(work)
+        self._known = committed.known
+        return committed
 
     def settle(self, batch: Batch) -> tuple[Committed | None, Committed]:
         """Find out whether the last commit was stored, and commit `batch`.
@@ -126,6 +129,7 @@ class Store:
             return mark, self._apply(db, batch, reserved=frozenset())
 
         mark, committed = self._write(work)
+        self._known = committed.known
         last_mark, last_results = self._last_commit or (None, None)
         return (last_results if last_mark == mark else None), committed
 
@@ -171,7 +175,7 @@ class Store:
 
     def _apply(self, db: Database, batch: Batch, reserved: Set[str]) -> Committed:
         """Take the batch's locks, admit its writes, and then apply its operations."""
-        tx = Transaction(db, batch, self.host, shared=self.backend.shared)
+        tx = Transaction(db, batch, self.host, self._known, shared=self.backend.shared)
         addresses = {write.address for write in batch.writes}
         needs = []
         for operation in batch.operations:

@@ -11,7 +11,7 @@ import attrs
 
 from tarry.messages.turns import QueueState
 from tarry.messages.writes import Receipt, Write
-from tarry.store import alarms, leases
+from tarry.store import alarms, leases, spare_alarms
 from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import Operation
@@ -39,6 +39,10 @@ _ADDRESSES = f"addresses ({COLUMNS})"
 _UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in COLUMNS.split(", ")[1:]
 )
+# Every transaction with an id below the first of these has ended, and none from the second on has.
+_TRANSACTION_IDS = (
+    "SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot() s"
+)
 # The audit compares this count with the addresses that it finds. Each host has a row of its own.
 _COUNT_ADDRESSES = (
     "INSERT INTO address_counts VALUES (?, ?) "
@@ -58,6 +62,14 @@ class Batch:
 
 
 @attrs.frozen
+class Surveyed:
+    """How much a host knows of the work in a shared store, so that it can ask only for the rest."""
+
+    horizon: int  # It has seen the changes of every transaction whose id is below this.
+    working_hosts: set[str]  # It takes the turns of these hosts to be running elsewhere.
+
+
+@attrs.frozen
 class Committed:
     """What one commit did."""
 
@@ -67,6 +79,7 @@ class Committed:
     queues: dict[str, QueueState | None]
     surveyed: bool  # `queues` has every address with work waiting, touched or not.
     signals: set[str]
+    known: Surveyed | None  # None means that the next survey has to be a whole one.
 
 
 class Transaction:
@@ -76,7 +89,9 @@ class Transaction:
     addresses in `finish`.
     """
 
-    def __init__(self, db: Database, batch: Batch, host: str, *, shared: bool) -> None:
+    def __init__(
+        self, db: Database, batch: Batch, host: str, known: Surveyed | None, *, shared: bool
+    ) -> None:
         self.db = db
         self.host = host
         self.shared = shared
@@ -100,7 +115,9 @@ class Transaction:
         self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
         self._new_addresses = 0
-        self._survey: list[Address] | None = None
+        self._known = known
+        self._surveyed: list[Address] = []
+        self._is_survey_whole = False
         self._working_hosts: set[str] | None = None if shared else set()
 
     def lock(self, names: Collection[str]) -> None:
@@ -119,6 +136,7 @@ class Transaction:
         for row in self.db.query_in(f"SELECT {COLUMNS} FROM addresses WHERE name IN ?", names):
             address = self._addresses[row[0]] = Address.from_row(row)
             if address.pending.alarms:
+                spare_alarms.bring_future(self.db, address.name, address.pending.alarms, self.now)
                 alarms.follow_clock(address.pending.alarms, self.now)
         for name in names:
             if name not in self._addresses:
@@ -131,6 +149,12 @@ class Transaction:
             self.require_lock(name)
             self.load((name,))
         return self._addresses[name]
+
+    def alarms_for(self, address: Address, group: str) -> alarms.Alarms:
+        """The address's alarms, ready for a change to that of one wake group."""
+        if group:
+            spare_alarms.bring(self.db, address.name, address.pending.alarms, group)
+        return address.pending.alarms
 
     def read_mark(self, name: str) -> int:
         """The read mark of any address that exists. Reading it needs no lock."""
@@ -146,26 +170,38 @@ class Transaction:
 
     def is_elsewhere(self, owner: str) -> bool:
         """Whether `owner` is another host, whose lease is good and which is not standing by."""
-        if owner == self.host:
-            return False
-        if self._working_hosts is None:
-            self._working_hosts = leases.working_hosts(self.db)
-        return owner in self._working_hosts
+        return owner != self.host and owner in self._find_working_hosts()
 
-    def survey(self) -> None:
-        """Report the queue of every address, and not only of those that this commit touches."""
-        rows = self.db.query(f"SELECT {COLUMNS} FROM addresses WHERE busy = 1")
-        self._survey = [Address.from_row(row) for row in rows]
+    def survey(self, *, only_changes: bool = False) -> None:
+        """Report the queue of every address, and not only of those that this commit touches.
+
+        On a shared store, `only_changes` leaves out what this host knows already. That is so while
+        the same hosts are working, since a host that goes leaves its turns to the others.
+        """
+        known, where, parameters = self._known, "busy = 1", []
+        self._is_survey_whole = True
+        if self.shared:
+            [(horizon, newest)] = self.db.query(_TRANSACTION_IDS)
+            self._known = Surveyed(horizon, self._find_working_hosts())
+            if only_changes and known and known.working_hosts == self._working_hosts:
+                # The upper bound leaves out ids that a dump has brought from another server.
+                where, parameters = "changed >= ? AND changed < ?", [known.horizon, newest]
+                self._is_survey_whole = False
+        rows = self.db.query(f"SELECT {COLUMNS} FROM addresses WHERE {where}", parameters)
+        self._surveyed += map(Address.from_row, rows)
 
     def finish(self, results: list[Any]) -> Committed:
         self._insert_entries()
         self.db.insert("model_calls (address, at, body)", self.new_model_calls)
         touched = self._addresses.values()
+        for address in touched:
+            if address.pending.alarms:
+                spare_alarms.put_away(self.db, address.name, address.pending.alarms)
         self.db.insert(_ADDRESSES, [address.to_row() for address in touched], _UPSERT)
         if self._new_addresses:
             self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", self._new_addresses))
         queues: dict[str, QueueState | None] = {}
-        for address in (*(self._survey or ()), *touched):
+        for address in (*self._surveyed, *touched):
             if address.busy:
                 turn = address.pending.turn
                 elsewhere = turn is not None and self.is_elsewhere(turn.owner)
@@ -174,7 +210,15 @@ class Transaction:
                 queues[address.name] = None
         if self.shared and not self.serving and any(address.busy for address in touched):
             self.signals.add("work")  # This host is not serving, so another has to do the work.
-        return Committed(self.receipts, results, queues, self._survey is not None, self.signals)
+        known = self._known
+        if known and self._working_hosts not in (None, known.working_hosts):
+            known = None
+        return Committed(self.receipts, results, queues, self._is_survey_whole, self.signals, known)
+
+    def _find_working_hosts(self) -> set[str]:
+        if self._working_hosts is None:
+            self._working_hosts = leases.working_hosts(self.db)
+        return self._working_hosts
 
     def _insert_entries(self) -> None:
         if self.new_entries:

@@ -2,8 +2,8 @@
 
 It adds counts for the audit, the dates by which stored waits follow a corrected clock, and a table
 for webhook deliveries that could not be routed. Channel keys name threads, and the outbox has a
-line for each address. On PostgreSQL, running hosts of format 1 are fenced, and indexes take long
-names.
+line for each address. Alarms that do not fit their address's row get a table. On PostgreSQL,
+running hosts of format 1 are fenced, indexes take long names, and addresses say when they changed.
 """
 
 import re
@@ -48,6 +48,23 @@ CREATE UNIQUE INDEX subjects_by_name ON subjects (hashtextextended(name, 0), add
 ALTER TABLE subjects REPLICA IDENTITY FULL
 """
 
+# `changed` is the id of the transaction that last changed the address's waiting work.
+_CHANGES = """
+ALTER TABLE addresses ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE addresses ALTER COLUMN changed SET DEFAULT txid_current();
+CREATE INDEX changed_addresses ON addresses (changed)
+"""
+
+_ALARMS = """
+-- The alarms that do not fit their address's row. `store/spare_alarms.py` explains the columns.
+CREATE TABLE alarms (
+    address TEXT NOT NULL, digest TEXT NOT NULL, state INTEGER NOT NULL,
+    due DOUBLE PRECISION NOT NULL, set_at DOUBLE PRECISION NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (digest, address)
+);
+CREATE INDEX alarms_by_due ON alarms (address, state, due);
+CREATE INDEX alarms_by_set_at ON alarms (address, set_at)
+"""
 
 _UNROUTED = """
 -- Deliveries whose filter or address failed. `summary` is what a list shows, and `request` has the
@@ -151,6 +168,8 @@ STEPS: list[Step] = [
     OnPostgres(_INDEXES),
     _UNROUTED,
     _TABLES,
+    OnPostgres(_CHANGES),
+    _ALARMS,
     _count_gaps,
     _set_channel_keys,
     _link_approvals,

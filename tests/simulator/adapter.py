@@ -144,6 +144,8 @@ def audit_problems(database):
 _POSTGRESQL_WORDS = {
     r"extract\(epoch FROM clock_timestamp\(\)\)": "server_clock()",
     r"extract\(epoch FROM pg_postmaster_start_time\(\)\)": "-1e9",
+    r"SELECT txid_snapshot_xmin.*": "SELECT max(changed) + 1, max(changed) + 1 FROM "
+    "(SELECT changed FROM addresses UNION ALL SELECT 0)",
     r"\bgreatest\(": "max(",
     r"\bleast\(": "min(",
     r" FOR (UPDATE|SHARE)( SKIP LOCKED)?": "",
@@ -237,6 +239,13 @@ def sharing_a_store(machines):
     """Give the machines one store, which acts as PostgreSQL does, on the mock clock."""
     real, listeners = machines[0].db.real, []
     real.connection.create_function("server_clock", 0, trio.current_time)
+    stamp = "UPDATE addresses SET changed = (SELECT max(changed) + 1 FROM addresses)"
+    real.run_script(f"""
+        ALTER TABLE addresses ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
+        CREATE TRIGGER made AFTER INSERT ON addresses BEGIN {stamp} WHERE name = new.name; END;
+        CREATE TRIGGER changed AFTER UPDATE OF busy ON addresses WHEN old.busy + new.busy > 0
+        BEGIN {stamp} WHERE name = new.name; END
+    """)
     for machine in machines:
         machine.db = _SharedDatabase(real, machine, listeners)
         machine.backend = _SharedBackend(machine.db, listeners)

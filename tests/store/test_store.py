@@ -37,9 +37,9 @@ def texts(store, address="a"):
     return [entry.text for entry in store.read(lambda db: reads.history(db, address))]
 
 
-def end_turn(store):
+def end_turn(store, address="a", now=0.0):
     answer = Message("assistant", (Text("ok"),), ending="replied", reply_id="r")
-    return commit(store, Step("a", "end", (answer,)))
+    return commit(store, Step(address, "end", (answer,)), now=now)
 
 
 def test_a_repeated_id_is_the_same_write_at_its_own_address_only(store):

@@ -47,7 +47,9 @@ async def test_an_ask_never_reads_the_store(rig, looks, autojump_clock):
     assert not looks
 
 
-async def test_a_waiter_hears_of_a_replacement_a_retraction_and_a_stop(rig, nursery, autojump_clock):
+async def test_a_waiter_hears_of_a_replacement_a_retraction_and_a_stop(
+    rig, nursery, autojump_clock
+):
     outcomes = {}
     async with rig.open() as host:
         for id in ("replaced", "retracted", "stopped"):
