@@ -12,6 +12,8 @@ _LONGEST_PAUSE_SECONDS = 0.25
 # A quick answer neither pauses nor counts, and a pause is small beside the answer's time so far.
 _QUICK_SECONDS = 0.1
 _LONGEST_SHARE_OF_AGE = 0.5
+# Pauses end on a tick, so that the process wakes once for many readers. No pause is shorter.
+_TICK_SECONDS = 0.025
 _PERIOD_SECONDS = 0.5  # A stream that has had no output for a whole period stops counting.
 
 
@@ -35,7 +37,8 @@ class Pacer:
         if streams <= _STREAMS_READ_AT_ONCE:
             return 0.0
         wanted = streams * _PAUSE_SECONDS_PER_STREAM
-        return min(wanted, _LONGEST_PAUSE_SECONDS, age * _LONGEST_SHARE_OF_AGE)
+        pause = min(wanted, _LONGEST_PAUSE_SECONDS, age * _LONGEST_SHARE_OF_AGE)
+        return pause - (now + pause) % _TICK_SECONDS
 
     def forget(self, stream: object) -> None:
         self._in_this_period.discard(stream)
