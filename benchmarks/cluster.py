@@ -18,7 +18,8 @@ from benchmarks.running import ROOT
 from benchmarks.subjects.drive import OPERATIONS_PER_ADDRESS
 from benchmarks.subjects.on_tarry import Subject, configure
 
-TURNS_PER_HOST = 3_840
+SENDERS = 64
+TURNS_PER_HOST = 2_560
 
 
 def database_seconds(server):
@@ -34,12 +35,12 @@ def database_seconds(server):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def microseconds_a_turn(server, host_count, senders_per_host):
-    url = server.new_database()
-    command = [sys.executable, "-m", "benchmarks.cluster", url, str(senders_per_host)]
+def microseconds_a_turn(server, urls):
+    """Run one host for each URL, all at once."""
+    command = [sys.executable, "-m", "benchmarks.cluster"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
     with ExitStack() as stack:
-        hosts = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(host_count)]
+        hosts = [stack.enter_context(subprocess.Popen([*command, url], **pipes)) for url in urls]
 
         def order(word):
             for host in hosts:
@@ -52,10 +53,10 @@ def microseconds_a_turn(server, host_count, senders_per_host):
         seconds = order("report") + database_seconds(server) - before
         for host in hosts:
             host.stdin.close()
-    return seconds / (TURNS_PER_HOST * host_count) * 1e6
+    return seconds / (TURNS_PER_HOST * len(urls)) * 1e6
 
 
-async def serve(url, senders, folder):
+async def serve(url, folder):
     async def send(name, turns):
         for number in range(turns):
             await subject.turn(f"{os.getpid()}-{name}-{number // OPERATIONS_PER_ADDRESS}")
@@ -63,13 +64,13 @@ async def serve(url, senders, folder):
     async with tarry.open_host(configure(folder, store=url)) as host:
         subject = Subject(host)
         while word := (await trio.to_thread.run_sync(sys.stdin.readline)).strip():
-            turns = {"warm": 2, "work": TURNS_PER_HOST // senders, "report": 0}[word]
+            turns = {"warm": 2, "work": TURNS_PER_HOST // SENDERS, "report": 0}[word]
             async with trio.open_nursery() as nursery:
-                for sender in range(senders):
+                for sender in range(SENDERS):
                     nursery.start_soon(send, f"{word}{sender}", turns)
             print(time.process_time(), flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as path:
-        trio.run(serve, sys.argv[1], int(sys.argv[2]), Path(path))
+        trio.run(serve, sys.argv[1], Path(path))

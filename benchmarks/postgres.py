@@ -14,13 +14,21 @@ from tests.postgres import find_programs, running_server
 
 
 def three_hosts(server, rounds):
-    """Three hosts against one: with three times the senders, and with the same number in all."""
-    loads = [(1, 64), (3, 64), (1, 192)]
-    runs = [[microseconds_a_turn(server, *load) for load in loads] for _ in range(rounds)]
-    one, three, one_with_all = map(statistics.median, zip(*runs, strict=True))
-    work = "CPU a turn, database included, 3 hosts with 64 agents each"
-    yield Figure(work, three, "µs", one, "1 host with 64", "at most 1.3×")
-    yield Figure(work, three, "µs", one_with_all, "1 host with 192", "at most 1.3×")
+    """Three hosts on one database against one host, with 64 agents on each.
+
+    Processes that crowd a machine take more CPU time for the same work. Three hosts that share no
+    database show how much of the difference that explains.
+    """
+
+    def run():
+        new = server.new_database
+        layouts = [[new()] * 3, [new()], [new(), new(), new()]]
+        return [microseconds_a_turn(server, urls) for urls in layouts]
+
+    together, one, apart = map(statistics.median, zip(*[run() for _ in range(rounds)], strict=True))
+    work = "CPU a turn with 3 hosts, database included"
+    yield Figure(work, together, "µs", one, "1 host", "at most 1.3×")
+    yield Figure(work, together, "µs", apart, "3 hosts at once, each with its own database")
 
 
 def measure_hosts():
