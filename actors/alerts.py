@@ -1,14 +1,19 @@
-"""Ops alerts, and their three sinks: the event stream, `failures.log` and a webhook."""
+"""Ops alerts, and their three sinks: the event stream, `failures.log` and a webhook.
+
+One fault may raise an alert at every address. So the log and the webhook get the first alerts of
+each kind and agent, and later one that counts the rest. A flood of one kind thus hides no other.
+"""
 
 import html
 import logging
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
 
+from tarry.actors.alert_groups import AlertGroup, GroupKey
 from tarry.actors.events import Events
 from tarry.actors.platform import Platform
 from tarry.actors.ports import PostError
@@ -21,7 +26,10 @@ from tarry.messages.text import clean
 logger = logging.getLogger("tarry.alerts")
 
 COOLDOWN_SECONDS = 15 * 60
-_MOST_WAITING = 1_024
+LOG_SECONDS = 60
+PASSED_OF_A_GROUP = 20  # So many are logged in a minute, or posted as urgent in a cooldown.
+_LATEST = 20
+_MOST_WAITING = 4_096
 _POSTS_AT_ONCE = 64
 _POST_ATTEMPTS = 12
 _CHAT_CHARS = 2_000  # This is Discord's limit, which is lower than Slack's.
@@ -47,13 +55,17 @@ class Alerts:
     """
 
     def __init__(self, platform: Platform, events: Events, webhook: str | None) -> None:
-        self.latest: deque[Alert] = deque(maxlen=20)
+        self.latest: deque[Alert] = deque()
         self._platform = platform
         self._events = events
         self._webhook = webhook
         self._to_log, self._logs = trio.open_memory_channel[Alert](_MOST_WAITING)
-        self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, bool]](_MOST_WAITING)
-        self._quiet_until: dict[tuple[str, str | None], float] = {}
+        self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, GroupKey | None]](
+            _MOST_WAITING
+        )
+        self._logged_groups: dict[GroupKey, AlertGroup] = {}
+        self._posted_groups: dict[GroupKey, AlertGroup] = {}  # These are in their cooldown.
+        self._minute_begun = trio.Event()
         self._unlogged = 0
 
     def alert(
@@ -67,27 +79,68 @@ class Alerts:
     ) -> None:
         """Raise an alert, without waiting. An urgent one ignores the webhook's cooldown."""
         alert = Alert(iso_time(self._platform.now()), agent, kind, clean(reason), data or {})
-        logger.error("%s%s: %s", kind, f" ({agent})" if agent else "", alert.reason)
-        self.latest.append(alert)
+        key = GroupKey.of(alert)
+        self._keep_latest(alert)
         self._events.publish("ops:alert", alert)
-        with suppress(trio.WouldBlock):
-            self._to_log.send_nowait(alert)
-            self._unlogged += 1
+        self._log_or_withhold(key, alert)
         if self._webhook:
-            with suppress(trio.WouldBlock):
-                self._to_post.send_nowait((alert, urgent))
+            self._post_or_withhold(key, alert, urgent=urgent)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._log_each)
+            nursery.start_soon(self._end_each_minute)
             if self._webhook:
-                await self._post_each(nursery, self._webhook)
+                places = trio.Semaphore(_POSTS_AT_ONCE)
+                async for alert, key in self._posts:
+                    if key:
+                        nursery.start_soon(self._post_group, self._webhook, key, places)
+                    else:
+                        nursery.start_soon(self._post, self._webhook, alert, places)
 
     async def wait_logged(self) -> None:
+        """Log what has been withheld, and wait up to a second for it to reach the file."""
+        self._end_minute()
         for _ in range(100):
             if not self._unlogged:
                 return
             await trio.sleep(0.01)
+
+    def _keep_latest(self, alert: Alert) -> None:
+        """The most frequent kind makes room, so that a flood pushes no other kind out."""
+        self.latest.append(alert)
+        if len(self.latest) > _LATEST:
+            [(kind, _)] = Counter(each.kind for each in self.latest).most_common(1)
+            self.latest.remove(next(each for each in self.latest if each.kind == kind))
+
+    def _log_or_withhold(self, key: GroupKey, alert: Alert) -> None:
+        self._minute_begun.set()
+        group = self._logged_groups.setdefault(key, AlertGroup(alert))
+        if group.passed < PASSED_OF_A_GROUP:
+            group.passed += 1
+            self._log(alert)
+        else:
+            group.withhold(alert)
+
+    def _log(self, alert: Alert) -> None:
+        where = f" ({alert.agent})" if alert.agent else ""
+        logger.error("%s%s: %s", alert.kind, where, alert.reason)
+        with suppress(trio.WouldBlock):
+            self._to_log.send_nowait(alert)
+            self._unlogged += 1
+
+    async def _end_each_minute(self) -> None:
+        while True:
+            await self._minute_begun.wait()
+            await trio.sleep(LOG_SECONDS)
+            self._minute_begun = trio.Event()
+            self._end_minute()
+
+    def _end_minute(self) -> None:
+        groups, self._logged_groups = self._logged_groups, {}
+        for group in groups.values():
+            if summary := group.take_summary():
+                self._log(summary)
 
     async def _log_each(self) -> None:
         folder = self._platform.folder
@@ -102,25 +155,37 @@ class Alerts:
             finally:
                 self._unlogged -= 1
 
-    async def _post_each(self, nursery: trio.Nursery, url: str) -> None:
-        places = trio.Semaphore(_POSTS_AT_ONCE)
-        self._quiet_until = {k: t for k, t in self._quiet_until.items() if t < float("inf")}
-        async for alert, urgent in self._posts:
-            now = trio.current_time()
-            self._quiet_until = {k: t for k, t in self._quiet_until.items() if t > now}
-            if urgent or (alert.kind, alert.agent) not in self._quiet_until:
-                # Its cooldown has no end until the post has succeeded or been given up.
-                self._quiet_until[alert.kind, alert.agent] = float("inf")
-                await places.acquire()
-                nursery.start_soon(self._post, url, alert, places)
+    def _post_or_withhold(self, key: GroupKey, alert: Alert, *, urgent: bool) -> None:
+        group = self._posted_groups.get(key)
+        with suppress(trio.WouldBlock):
+            if group is None:
+                self._to_post.send_nowait((alert, key))
+                self._posted_groups[key] = AlertGroup(alert)
+            elif urgent and group.passed < PASSED_OF_A_GROUP:
+                self._to_post.send_nowait((alert, None))
+                group.passed += 1
+            elif urgent or alert.agent != group.first.agent:  # A mere repeat is no news.
+                group.withhold(alert)
 
-    async def _post(self, url: str, alert: Alert, places: trio.Semaphore) -> None:
+    async def _post_group(self, url: str, key: GroupKey, places: trio.Semaphore) -> None:
+        """Post a group's first alert, and after each cooldown one for those that it withheld."""
+        group = self._posted_groups[key]
+        alert: Alert | None = group.first
+        try:
+            while alert:
+                if await self._post(url, alert, places):
+                    await trio.sleep(COOLDOWN_SECONDS)
+                alert, group.passed = group.take_summary(), 0
+        finally:
+            del self._posted_groups[key]
+
+    async def _post(self, url: str, alert: Alert, places: trio.Semaphore) -> bool:
+        """Returns whether the alert has arrived."""
         retry = retrying(PostError, first_seconds=1, most_seconds=120, attempts=_POST_ATTEMPTS)
         try:
-            await retry(self._platform.poster.post, url, webhook_body(alert), {})
-            self._quiet_until[alert.kind, alert.agent] = trio.current_time() + COOLDOWN_SECONDS
+            async with places:
+                await retry(self._platform.poster.post, url, webhook_body(alert), {})
         except PostError as error:
             logger.warning("Could not post the %s alert to alert_webhook: %s", alert.kind, error)
-            self._quiet_until.pop((alert.kind, alert.agent), None)
-        finally:
-            places.release()
+            return False
+        return True

@@ -78,6 +78,12 @@ class StoreUnavailableError(TarryError):
     code = "store_unavailable"
 
 
+class OverloadedError(TarryError):
+    """The host is at one of its limits, and has not taken the request. Trying again may work."""
+
+    code = "overloaded"
+
+
 class StoreRejectedError(TarryError):
     """The store refused a change because of its content, so trying it again cannot work."""
 

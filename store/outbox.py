@@ -90,6 +90,14 @@ def undelivered(db: Database, limit: int) -> list[tuple[DeliveryState, Outgoing]
     return [(state, from_json(body, Outgoing)) for state, body in db.query(sql, (limit,))]
 
 
+def backlog(db: Database) -> tuple[int, float]:
+    """How many replies wait or are being sent, and the date of the oldest."""
+    sql = "SELECT count(*), min(n) FROM outbox WHERE state IN ('waiting', 'sending')"
+    [(count, first)] = db.query(sql)
+    rows = db.query("SELECT body FROM outbox WHERE n = ?", (first,)) if count else []
+    return (count, from_json(rows[0][0], Outgoing).at) if rows else (0, 0.0)
+
+
 def failed_ids(db: Database) -> list[str]:
     return [id for (id,) in db.query("SELECT id FROM outbox WHERE state = 'failed' ORDER BY n")]
 

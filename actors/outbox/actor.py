@@ -11,6 +11,7 @@ from typing import Any
 import trio
 
 from tarry.actors.alerts import Alerts
+from tarry.actors.outbox.backlog import Backlog
 from tarry.actors.outbox.courier import Courier, describe_destination
 from tarry.actors.outbox.dispatcher import Dispatcher
 from tarry.actors.outbox.formats import ReplyUrl
@@ -26,6 +27,7 @@ from tarry.messages.codec import iso_time
 from tarry.messages.config import Config
 from tarry.messages.errors import NotFoundError
 from tarry.messages.history import Channel, Reply
+from tarry.messages.status import LineStatus
 from tarry.messages.work import Outgoing, Undelivered
 from tarry.messages.writes import agent_of
 from tarry.store import outbox
@@ -57,6 +59,8 @@ class Outbox:
         self._reader = reader
         self._signals = signals
         self._alerts = alerts
+        self._couriers: dict[str, Courier] = {}
+        self._backlog = Backlog(self._couriers, reader, alerts, platform.now)
         self._urls = {
             name: ReplyUrl.of(agent.reply_url, agent.reply_format)
             for name, agent in config.agents.items()
@@ -75,6 +79,10 @@ class Outbox:
             reply.id, reply.agent, reply.text, now, reply.in_reply_to, channel, ending=reply.ending
         )
         return self.post(item)
+
+    def statistics(self) -> LineStatus:
+        """The replies that wait, as they were counted about a second ago."""
+        return self._backlog.statistics()
 
     async def undelivered(self) -> list[Undelivered]:
         """Up to 1,000 replies that have not arrived, the failed ones first."""
@@ -112,7 +120,9 @@ class Outbox:
 
     async def run(self) -> None:
         """When it is asked to stop, it lets the posts in flight end, so that none is repeated."""
+        self._couriers.clear()
         async with trio.open_nursery() as posts, trio.open_nursery() as couriers:
+            couriers.start_soon(self._count_backlog)
             new_courier = partial(
                 Courier,
                 send=self._send,
@@ -120,6 +130,7 @@ class Outbox:
                 alerts=self._alerts,
                 posts=posts,
                 stopping=self.stop.asked,
+                note_change=self._backlog.note_change,
             )
             await Dispatcher(
                 new_courier=new_courier,
@@ -130,8 +141,14 @@ class Outbox:
                 reader=self._reader,
                 run_id=self._platform.run_id,
                 shared=self._platform.backend.shared,
+                by_line=self._couriers,
+                note_change=self._backlog.note_change,
             ).run()
             couriers.cancel_scope.relative_deadline = _LAST_START_SECONDS
+
+    async def _count_backlog(self) -> None:
+        async with until(self.stop.asked.wait):
+            await self._backlog.run()
 
     def _new_throttles(self) -> dict[str, Throttle]:
         """One for each destination in the config. Agents that post to one URL share its rate."""

@@ -62,6 +62,7 @@ class Courier:
     alerts: Alerts
     posts: trio.Nursery
     stopping: trio.Event
+    note_change: Callable[[], None]  # It is called when a row may have left the line.
     failures: int  # So many attempts in a row have failed.
     has_more: bool = False  # The line has been signalled since the last claim.
     _last_failure: tuple[str, float] | None = None  # It has the row's id, and trio's time.
@@ -77,9 +78,11 @@ class Courier:
         try:
             while await retry(self._attempt) or self.has_more:
                 self.failures = 0
+                self.note_change()
                 self.throttle.note_moving(self.line)
         except _StoppingError:
             return
+        self.note_change()
         self.throttle.note_moving(self.line)
 
     async def _sleep(self, seconds: float) -> None:

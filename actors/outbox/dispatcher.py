@@ -32,7 +32,8 @@ class Dispatcher:
     reader: Reader
     run_id: str
     shared: bool
-    _by_line: dict[str, Courier] = attrs.Factory(dict)
+    by_line: dict[str, Courier]  # The dispatcher keeps the running couriers here.
+    note_change: Callable[[], None]
 
     async def run(self) -> None:
         """Returns when the outbox is asked to stop."""
@@ -67,7 +68,8 @@ class Dispatcher:
 
     def _dispatch(self, line: str, *, failures: int) -> None:
         """See to it that a courier looks at the line."""
-        if courier := self._by_line.get(line):
+        self.note_change()
+        if courier := self.by_line.get(line):
             courier.has_more = True
             return
         destination = outbox.destination_of(line)
@@ -78,9 +80,9 @@ class Dispatcher:
         courier = self.new_courier(
             line=line, throttle=self.throttles[destination], failures=failures
         )
-        self._by_line[line] = courier
+        self.by_line[line] = courier
         self.couriers.start_soon(self._carry, courier)
 
     async def _carry(self, courier: Courier) -> None:
         await courier.run()
-        del self._by_line[courier.line]
+        del self.by_line[courier.line]

@@ -15,15 +15,17 @@ from tarry.actors.ports import PostError
 PLACE_SECONDS = 1.0
 FIRST_BACKOFF_SECONDS, MOST_BACKOFF_SECONDS = 0.5, 60.0
 EARLY_RETRIES = 3
+_FIRST_PLACES, _RETRY_PLACES = 8, 4
+PLACES = _FIRST_PLACES + 2 * _RETRY_PLACES
 
 
 class Throttle:
     """What the lines of one destination share: the places, a pause, and one alert."""
 
     def __init__(self) -> None:
-        self._first_attempts = trio.Semaphore(8)
-        self._early_retries = trio.Semaphore(4)
-        self._late_retries = trio.Semaphore(4)
+        self._first_attempts = trio.Semaphore(_FIRST_PLACES)
+        self._early_retries = trio.Semaphore(_RETRY_PLACES)
+        self._late_retries = trio.Semaphore(_RETRY_PLACES)
         self._paused_until = -math.inf
         self._pause_seconds = 0.0  # The last pause was this long. A success resets it.
         self._delayed_lines: set[str] = set()
@@ -33,6 +35,11 @@ class Throttle:
         if failures > EARLY_RETRIES:
             return self._late_retries
         return self._early_retries if failures else self._first_attempts
+
+    @property
+    def places_taken(self) -> int:
+        queues = self._first_attempts, self._early_retries, self._late_retries
+        return PLACES - sum(queue.value for queue in queues)
 
     @property
     def seconds_paused(self) -> float:

@@ -190,7 +190,7 @@ class Wiring:
         of_agents = dict.fromkeys(line for agent in self.agents.values() for line in agent.lines)
         lines = [line.statistics() for line in of_agents]
         lines += self.addresses.line_statistics()
-        lines += [self.replies.statistics(), self.reader.statistics()]
+        lines += [self.replies.statistics(), self.reader.statistics(), self.outbox.statistics()]
         return sorted((it for it in lines if it.running or it.waiting), key=lambda it: -it.waiting)
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:

@@ -4,7 +4,7 @@ import email.message
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 import attrs
 
@@ -13,6 +13,8 @@ from tarry.messages.errors import InvalidInputError, TooLargeError
 from tarry.messages.text import clean, clean_json, parse_json
 
 _MOST_FORM_FIELDS = 10_000
+_MOST_MULTIPART_LINES = 1_000_000  # The parser makes a string of each.
+_UNQUOTED_AT_ONCE = 64 << 10
 GZIP_START = b"\x1f\x8b"  # No UTF-8 text starts with these bytes.
 _MOST_GZIP_MEMBERS = 16  # Each member costs a copy of all that follows it.
 
@@ -108,7 +110,8 @@ def _read_by_type(content_type: str, data: bytes) -> Body:
 def _read_json(text: str) -> Body:
     """Keep the sender's text, with its numbers as written, unless escapes hide its words."""
     value = parse_json(text)
-    return Body(value, json.to_text(value) if "\\u" in text else text)
+    has_escapes = "\\" in text and "\\u" in text  # One character is far quicker to look for.
+    return Body(value, json.to_text(value) if has_escapes else text)
 
 
 def _read_json_or_text(text: str) -> Body:
@@ -121,12 +124,26 @@ def _read_json_or_text(text: str) -> Body:
 def _urlencoded_fields(text: str) -> list[tuple[str, str]]:
     if text.count("&") >= _MOST_FORM_FIELDS:
         raise InvalidInputError(f"the form has more than {_MOST_FORM_FIELDS} fields")
-    return parse_qsl(text, keep_blank_values=True, errors="strict")
+    pairs = (field.partition("=") for field in text.split("&") if field)
+    return [(_unquote(name), _unquote(item)) for name, _, item in pairs]
+
+
+def _unquote(text: str) -> str:
+    """Decode piece by piece, since `unquote` takes some 200 bytes of memory for each escape."""
+    decoded, start = bytearray(), 0
+    while start < len(text):
+        end = text.find("%", start + _UNQUOTED_AT_ONCE)
+        end = len(text) if end < 0 else end
+        decoded += unquote_to_bytes(text[start:end].replace("+", " "))
+        start = end
+    return decoded.decode()
 
 
 def _multipart_fields(content_type: str, data: bytes) -> Iterator[tuple[str, str]]:
     if data.lower().count(b"content-disposition") > _MOST_FORM_FIELDS:
         raise InvalidInputError(f"the form has more than {_MOST_FORM_FIELDS} fields")
+    if max(data.count(b"\n"), data.count(b"\r")) > _MOST_MULTIPART_LINES:
+        raise TooLargeError(f"the form has more than {_MOST_MULTIPART_LINES} lines")
     head = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1", "replace")
     form = email.message_from_bytes(head + data)
     parts = form.get_payload()

@@ -5,12 +5,14 @@ from functools import partial
 
 from tarry.plugin import Parts, PluginContext, ReadBody, WithStatus
 from tarry.webhooks.commands import delivery_commands
+from tarry.webhooks.line import DeliveryLine
 from tarry.webhooks.unrouted import UnroutedDeliveries
 from tarry.webhooks.webhook import Webhook
 
 
 def webhooks(context: PluginContext) -> Parts:
     by_name = {}
+    line = DeliveryLine(context.start_job)
     for name, config in context.config.webhooks.items():
         context.intake.check_trigger("webhooks", name, config.agent)
         by_name[name] = Webhook(
@@ -20,7 +22,7 @@ def webhooks(context: PluginContext) -> Parts:
             intake=context.intake,
             writer=context.writer,
             alerts=context.alerts,
-            start_job=context.start_job,
+            line=line,
             now=context.now,
         )
     deliveries = UnroutedDeliveries(context.intake, context.writer, context.reader)

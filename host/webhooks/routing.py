@@ -19,7 +19,7 @@ from tarry.messages.text import clean
 from tarry.messages.writes import Keyed, LatestState, Write, agent_of
 from tarry.plugin import Intake, subject_name
 from tarry.webhooks import schemes
-from tarry.webhooks.bodies import Body, alert_group, read_body
+from tarry.webhooks.bodies import alert_group, read_body
 
 T = TypeVar("T")
 
@@ -27,6 +27,7 @@ REPEAT_SECONDS = 3_600.0  # For this long, an unchanged group of alerts is no ne
 _TEMPLATE_KEYS = ("filter", "address", "coalesce_key", "text", "delivery_id")
 _NAME_CHARS = 128
 _PROBLEM_CHARS = 300
+_PREVIEW_CHARS = 200
 
 
 def digest(data: bytes) -> str:
@@ -59,7 +60,7 @@ class Unroutable:
     key: str
     error: str
     delivery_id: str | None  # It is None if the sender gave no id.
-    body: Body
+    preview: str  # This is the start of the body's text.
 
 
 @attrs.define
@@ -117,7 +118,9 @@ class DeliveryRouter:
         given_id = rendered_id or schemes.delivery_id(config, headers, body.value)
         for guard in ("filter", "address"):
             if guard in rendering.failures:
-                return Unroutable(guard, rendering.failures[guard], given_id, body)
+                return Unroutable(
+                    guard, rendering.failures[guard], given_id, body.text[:_PREVIEW_CHARS]
+                )
         text = rendering.render("text", _checked_text) or body.text
         key = rendering.render("coalesce_key", str.strip)
         # If any template failed, the delivery may not be what its key says, so it replaces nothing.

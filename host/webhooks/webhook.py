@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar, assert_never
+from typing import assert_never
 
 import attrs
 import trio
@@ -18,19 +18,15 @@ from tarry.messages.errors import (
     TooLargeError,
 )
 from tarry.messages.writes import Receipt, agent_of
-from tarry.plugin import Alerts, Intake, StartJob, Writer
+from tarry.plugin import Alerts, Intake, Writer
 from tarry.store.unrouted import Keep
 from tarry.webhooks import schemes
 from tarry.webhooks.bodies import GZIP_START, gunzip
+from tarry.webhooks.line import DeliveryLine
 from tarry.webhooks.routing import DeliveryRouter, Filtered, Routed, Unroutable, digest
 from tarry.webhooks.unrouted import UnroutedDeliveries
 
-T = TypeVar("T")
-
-_INLINE_BYTES = 128 << 10  # A larger body is checked and read on a thread.
-_UNPACKED_AT_ONCE = 2  # A small body may unpack to a large one before its sender is known.
 _ALERT_SECONDS = 15 * 60
-_PREVIEW_CHARS = 200
 _ID_CHARS = 16  # An unrouted delivery's id is short, because people type it.
 
 
@@ -49,7 +45,7 @@ class Webhook:
         intake: Intake,
         writer: Writer,
         alerts: Alerts,
-        start_job: StartJob,
+        line: DeliveryLine,
         now: Callable[[], float],
     ) -> None:
         self.name = name
@@ -59,10 +55,9 @@ class Webhook:
         self._intake = intake
         self._writer = writer
         self._alerts = alerts
-        self._start_job = start_job
+        self._line = line
         self._now = now
         self._quiet_until: dict[str, float] = {}
-        self._unpacking = trio.Semaphore(_UNPACKED_AT_ONCE)
 
     def check_headers(self, headers: Mapping[str, str]) -> None:
         """Refuse what can be refused before a body is read. Names must be in lower case."""
@@ -73,7 +68,7 @@ class Webhook:
     ) -> Receipt | UnroutedReceipt | None:
         """Return a receipt once the delivery is on disk, or None if the filter leaves it out.
 
-        Raises `UnauthorizedError`, `InvalidInputError` or `NotDurableError`.
+        Raises `UnauthorizedError`, `InvalidInputError`, `OverloadedError` or `NotDurableError`.
         """
         headers = {name.lower(): value for name, value in headers.items()}
         self.check_headers(headers)
@@ -81,22 +76,21 @@ class Webhook:
             raise TooLargeError(f"the body is larger than the limit of {limit} bytes")
         if body.startswith(GZIP_START):
             headers.pop("content-encoding", None)
-            async with self._unpacking:
-                unpacking = self._start_job(partial(self._check_and_unpack, headers, body))
-                body = await unpacking.wait_result()
-            route = partial(self._router.route, headers, body)
+            body = await self._line.unpack(partial(self._check_and_unpack, headers, body))
         else:
-            route = partial(self._check_and_route, headers, body)
-        outcome = await self._work_on(len(body), route)
-        match outcome:
-            case Filtered():
-                return None
-            case Routed():
-                return await self._accept(outcome)
-            case Unroutable():
-                return await self._keep_unrouted(outcome, headers, body)
-            case _:
-                assert_never(outcome)
+            check = partial(schemes.check_signature, self.config, headers, body)
+            await self._line.check(len(body), check)
+        with self._line.room_for(len(body)):
+            outcome = await self._line.read(len(body), partial(self._router.route, headers, body))
+            match outcome:
+                case Filtered():
+                    return None
+                case Routed():
+                    return await self._accept(outcome)
+                case Unroutable():
+                    return await self._keep_unrouted(outcome, headers, body)
+                case _:
+                    assert_never(outcome)
 
     async def unrouted(self) -> list[Unrouted]:
         """The deliveries that wait because the filter or the address failed, oldest first."""
@@ -107,7 +101,7 @@ class Webhook:
         delivery = await self._unrouted.find(id)
         request = await self._unrouted.request_of(delivery)
         try:
-            outcome = await self._work_on(
+            outcome = await self._line.read(
                 len(request.body_base64),
                 lambda: self._router.route(request.headers, request.decode_body()),
             )
@@ -137,24 +131,12 @@ class Webhook:
         """Give up on an unrouted delivery. Raises `NotFoundError` if it is gone."""
         await self._unrouted.discard(id)
 
-    async def _work_on(self, size: int, work: Callable[[], T]) -> T:
-        """Run `work` at once for a small body, and on a thread for a large one."""
-        if size <= _INLINE_BYTES:
-            return work()
-        return await self._start_job(work).wait_result()
-
     def _check_and_unpack(self, headers: Mapping[str, str], packed: bytes) -> bytes:
         """Some senders sign the bytes that they send, and others compress what they have signed."""
         body = gunzip(packed, self.config.max_body_bytes)
         if not schemes.is_signed(self.config, headers, packed):
             schemes.check_signature(self.config, headers, body)
         return body
-
-    def _check_and_route(
-        self, headers: Mapping[str, str], body: bytes
-    ) -> Routed | Filtered | Unroutable:
-        schemes.check_signature(self.config, headers, body)
-        return self._router.route(headers, body)
 
     async def _accept(self, routed: Routed) -> Receipt:
         self._intake.check_open()
@@ -171,7 +153,7 @@ class Webhook:
         agent = self.config.agent
         name = failure.delivery_id or self._intake.new_id()
         prepare = partial(self._prepare_keep, failure, name, headers, body)
-        keep = await self._work_on(len(body), prepare)
+        keep = await self._line.read(len(body), prepare)
         id, problem = keep.delivery.id, keep.delivery.problem
         self._intake.check_open()
         try:
@@ -198,8 +180,7 @@ class Webhook:
         # An id may be unique only within an address, which is unknown, so the body counts too.
         id = digest(to_json([self.name, ascii(name)]) + body)[:_ID_CHARS]
         problem = self._describe_failure(failure.key, failure.error)
-        preview = failure.body.text[:_PREVIEW_CHARS]
-        delivery = Unrouted(id, self.name, iso_time(request.at), problem, preview)
+        delivery = Unrouted(id, self.name, iso_time(request.at), problem, failure.preview)
         return Keep(delivery, to_json(request).decode())
 
     def _refusal(self, delivery: Unrouted, why: str) -> NotDurableError:

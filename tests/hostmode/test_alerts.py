@@ -87,3 +87,16 @@ async def test_the_body_suits_slack_and_discord_and_pings_nobody(rig, autojump_c
         body = rig.machine.posts[0].body
         assert "<!channel>" not in body["text"] and body["allowed_mentions"] == {"parse": []}
         assert len(body["content"]) <= 2_000 and body["content"].endswith("The advice.")
+
+
+async def test_one_fault_at_many_addresses_is_grouped_and_hides_no_other(rig, autojump_clock):
+    async with rig.open(alert_webhook="http://ops") as host:
+        raise_alert(host, "other")
+        for number in range(500):
+            raise_alert(host, agent=f"a:{number}")
+        await trio.sleep(901)
+        _, _, summary = rig.machine.posts
+        assert summary.body["data"]["grouped"]["count"] == 499
+        assert len(rig.logged_alerts()) == 22
+        assert rig.logged_alerts()[-1]["data"]["grouped"]["count"] == 480
+        assert host.status().alerts[0].kind == "other"
