@@ -172,9 +172,9 @@ class Intake:
         if len(body) > limits.WRITE_BYTES:
             limit = limits.WRITE_BYTES
             raise TooLargeError(f"the message has {len(body)} bytes, and the limit is {limit}")
-        if urgent is not False:
-            if urgent is not True:
-                raise InvalidInputError(f"urgent must be true or false, not {urgent!r}")
+        if urgent is not False and urgent is not True:
+            raise InvalidInputError(f"urgent must be true or false, not {urgent!r}")
+        if urgent and (wake is None or isinstance(wake, bool)):
             when = None if wake is False else URGENT
         elif wake is None:
             when = choose_wake(message, policy, agent.wake)

@@ -26,7 +26,7 @@ class Turn:
     running: dict[str, CallKind] = attrs.Factory(dict)  # The started calls that have no result.
     # How many crashes have cut off its calls since a round of calls last ended well.
     recoveries: int = 0
-    was_stopped: bool = False  # Since its last answer, it has been stopped in order or has waited.
+    was_stopped: bool = False  # It has been stopped in order, or waits, so no call is in flight.
     times_held: int = 0  # How often its calls were held back for a write that had just come.
     is_urgent: bool = False  # It has read an urgent write.
     must_read: bool = False  # The model has yet to read the write that held its calls back.

@@ -52,7 +52,7 @@ def extend(db: Database, host: str) -> None:
 
 @attrs.frozen
 class Heartbeat(Operation[list[dict[str, Any]]]):
-    """Renew the lease, learn of all waiting work, and list the hosts."""
+    """Renew the lease, learn what has changed in the waiting work, and list the hosts."""
 
     # The host runs no turn, so others may take over the turns that it has parked.
     standing_by: bool

@@ -141,10 +141,12 @@ class Step(Operation[StepResult]):
 class NoteStop(AddressOperation[None]):
     """Record that a turn has been stopped or must wait, so that a crash cuts off no work of it."""
 
+    is_stopped: bool = True  # False takes the note back, as the turn calls its model again.
+
     def apply(self, tx: Transaction) -> None:
         turn = tx.address(self.address).pending.turn
         if turn and turn.owner == tx.host:
-            turn.was_stopped = True
+            turn.was_stopped = self.is_stopped
 
 
 def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> Entry:

@@ -208,6 +208,8 @@ class AddressSupervisor:
         for line, is_urgent in ((self._urgent_in_line[agent], True), (self._in_line[agent], False)):
             while line and self._has_room(agent, is_urgent=is_urgent):
                 self.wake(line.popitem(last=False)[0])
+        if self._in_line[agent] and self._counts[agent] >= self._agents[agent].config.max_awake:
+            self._make_room(agent)  # An urgent address may have taken the count past the limit.
         self.wake(address)  # Work may have come while it was falling asleep.
 
     async def _rest(self, address: str, awake: AwakeAddress, error: Exception) -> None:

@@ -76,7 +76,7 @@ class ModelCaller:
         self._live = log.live
         self._places = Places(agent.router.share, log.live)
         self._has_waited = False
-        self._times_too_wide = 0
+        self._rate_refusals = 0
         self._was_too_wide = False  # The latest call was refused as one too many.
         self._failures = 0
         self._billed = False  # The provider may have billed the latest failure.
@@ -177,8 +177,9 @@ class ModelCaller:
             try:
                 answered = await self._call(request, route)
             except _LineTooWideError:
-                if len(untried) > 1:
-                    untried.remove(route)
+                others = [other for other in untried if other is not route]
+                if any(not other.wait_seconds(self._live.address) for other in others):
+                    untried = others
                 continue
             except ModelError as error:
                 untried.remove(route)
@@ -216,7 +217,8 @@ class ModelCaller:
                 elif state and seconds and not passes_breaker:
                     await self._park(state.reason, seconds, router.recovered)
                 elif not self._places.take(route):
-                    await self._wait_in_line()  # Much may have changed by the end of that wait.
+                    # Much may have changed by the end of this wait.
+                    await self._wait_in_line(has_other_route=len(routes) > 1)
                 elif passes_breaker or route.breaker.admit(address):
                     return route
                 await self._router.prepare(self._log)
@@ -224,12 +226,14 @@ class ModelCaller:
             self._places.give_back()
             raise
 
-    async def _wait_in_line(self) -> None:
+    async def _wait_in_line(self, *, has_other_route: bool) -> None:
+        places = self._places
         self._note_wait()
-        await self._log.park(self._places.why, self._places.wait)
+        wait = places.wait_unless_paused if has_other_route else places.wait
+        await self._log.park(places.why, wait)
 
     def _note_wait(self) -> None:
-        """Store that a crash would now cut off no call. That holds until the next answer."""
+        """Store that a crash would now cut off no call. That holds until the next call."""
         if not self._has_waited:
             self._has_waited = True
             self._log.record(NoteStop(self._live.address))
@@ -248,6 +252,9 @@ class ModelCaller:
     async def _call(self, request: ModelRequest, route: ModelRoute) -> tuple[Message, RecordCall]:
         router = self._router
         self.route = route
+        if self._has_waited:
+            self._has_waited = False
+            self._log.record(NoteStop(self._live.address, is_stopped=False))
         is_watched = request.purpose == "turn"
         attempt = Attempt(request.purpose, request.output_tokens)
         attempt.on_text = self._publish if is_watched else None
@@ -284,21 +291,25 @@ class ModelCaller:
         self, request: ModelRequest, route: ModelRoute, tools: Sequence[ToolSpec], attempt: Attempt
     ) -> Message:
         """Make the call, and tell the provider's line of a refusal before the place is given up."""
+        if provider := route.provider:
+            provider.begin_call()
         try:
             return await request.conversation(route.model).complete(request.system, tools, attempt)
         except ModelError as error:
-            provider, seconds = route.provider, error.retry_after_seconds
+            seconds, self._was_too_wide = error.retry_after_seconds, False
+            self._rate_refusals += error.is_rate_limit
             # A request that is refused again and again must not narrow the line for all others.
-            self._times_too_wide += error.is_rate_limit
-            is_too_wide = error.is_rate_limit and self._times_too_wide <= _MOST_TOO_WIDE
-            self._was_too_wide = bool(
-                provider and is_too_wide and provider.narrow() and not seconds
-            )
+            if provider and error.is_rate_limit and self._rate_refusals <= _MOST_TOO_WIDE:
+                others_were_taken = provider.narrow()
+                self._was_too_wide = others_were_taken and not seconds
             if provider and seconds:
                 provider.pause(seconds)
             if error.is_rate_limit:  # The next refusal must not count this call as being taken.
                 self._places.give_back()
             raise
+        finally:
+            if provider:
+                provider.end_call()
 
     def save_profile(self, route: ModelRoute) -> None:
         if route.profile.is_unsaved:

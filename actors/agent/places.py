@@ -4,6 +4,7 @@ from tarry.actors.agent.provider_line import ProviderLine
 from tarry.actors.agent.router import ModelRoute
 from tarry.actors.host_mode.gate import LiveTurn
 from tarry.actors.line import Line
+from tarry.actors.runtime.nurseries import until
 
 
 class Places:
@@ -44,12 +45,20 @@ class Places:
         """After `take` has failed, wait for the first place that is missing."""
         line = self._next_line()
         if self._wanted and line is not self._share:
-            self._wanted.stir()
+            self._wanted.note_waiter()
         await line.wait_to_enter(self._live.address, is_urgent=self._live.is_urgent)
         if line is self._share:
             self._has_share = True
         else:
             self._held = self._wanted
+
+    async def wait_unless_paused(self) -> None:
+        """Like `wait`, for a call that has another model to go to if its provider pauses."""
+        if not self._wanted:
+            await self.wait()
+        else:
+            async with until(self._wanted.paused.listen().wait):
+                await self.wait()
 
     def give_back(self) -> None:
         if self._held:

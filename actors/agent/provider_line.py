@@ -28,7 +28,9 @@ class ProviderLine:
         self._taken_at_refusal = MOST_PLACES
         self._paused_until = -math.inf
         self._grows_from = -math.inf  # The limit grows from this time on.
-        self._stirred = Signal()
+        self._calls_in_flight = 0
+        self._changed = Signal()
+        self.paused = Signal()
 
     def pause_seconds(self) -> float:
         """How much is left of the provider's `Retry-After`."""
@@ -36,15 +38,24 @@ class ProviderLine:
             return 0.0
         return max(0.0, self._paused_until - trio.current_time())
 
-    def stir(self) -> None:
+    def note_waiter(self) -> None:
         """A call is about to wait."""
-        self._stirred.notify()
+        self._changed.notify()
 
     def pause(self, seconds: float) -> None:
         self._paused_until = max(self._paused_until, trio.current_time() + seconds)
         self._grows_from = max(self._grows_from, self._paused_until)
         self.line.pause("the provider has asked for a pause")
-        self.stir()
+        self.paused.notify()
+        self._changed.notify()
+
+    def begin_call(self) -> None:
+        self._calls_in_flight += 1
+        if self.line.waiting:
+            self._changed.notify()
+
+    def end_call(self) -> None:
+        self._calls_in_flight -= 1
 
     def narrow(self) -> bool:
         """A call that still has its place was refused. Returns whether others were being taken."""
@@ -70,11 +81,17 @@ class ProviderLine:
             elif self._paused_until > -math.inf:
                 self._paused_until = -math.inf
                 line.pause(None)
+            elif line.waiting and self._calls_in_flight < line.taken / 2:
+                # Most places are held and unused, as in a quiesce, so the limit is not being tried.
+                since = trio.current_time()
+                await self._changed.wait()
+                now = trio.current_time()
+                self._grows_from += max(0, now - max(since, self._grows_from))
             elif line.waiting and line.places < MOST_PLACES:
                 line.resize(min(line.places + _STEP_PLACES, self._limit()))
                 await trio.sleep(_STEP_SECONDS)
             else:
-                await self._stirred.wait()
+                await self._changed.wait()
 
     def _limit(self) -> int:
         found, calm_seconds = self._taken_at_refusal, trio.current_time() - self._grows_from

@@ -217,7 +217,7 @@ class Host:
             raise InvalidInputError(f"limit must be from 1 to {limits.HISTORY_PAGE}")
         if not 0 <= after < 1 << 62:
             raise InvalidInputError("after must be the seq of an entry, or 0")
-        read = self.wiring.reader.read
+        read = self.wiring.reader.read_long
         return await read(reads.history, address, after, limit=limit, newest=newest)
 
     async def cancel(self, address: str) -> bool:

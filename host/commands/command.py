@@ -58,7 +58,7 @@ class Caller:
     """How long the caller can wait. A handler gets it by having a parameter of this type."""
 
     closing: Callable[[], Awaitable[object]] = trio.sleep_forever  # The host's ports are closing.
-    gone: Callable[[], Awaitable[object]] = trio.sleep_forever  # The caller has hung up.
+    gone: Callable[[], Awaitable[object]] = trio.sleep_forever  # The caller can wait no longer.
 
 
 @attrs.frozen

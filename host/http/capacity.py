@@ -6,6 +6,7 @@ newcomer is refused only if the rest are all being served.
 
 import resource
 from collections import OrderedDict
+from itertools import chain
 from typing import Protocol
 
 import attrs
@@ -20,9 +21,11 @@ BYTES_IN_FLIGHT = 96 * MIB
 LARGE_BYTES_IN_FLIGHT = 64 * MIB  # Large requests stop here, which leaves room for small ones.
 SMALL_BYTES = 256 << 10
 _OTHER_FILES = 1_024  # These are left for the store, the models and the tools.
+# Silent or slow connections give way before idle ones once they are this old, or this many.
 _SILENT_SECONDS = 1.0
 _SLOW_SECONDS = 5.0
 _CROWD = 64
+_SHARE_THAT_MAY_WAIT = 0.9  # The other connections are left for writes and for `/health`.
 
 
 class OverloadedError(TarryError):
@@ -38,8 +41,13 @@ def no_room() -> OverloadedError:
 class Evictable(Protocol):
     """A connection, as the limits see it."""
 
+    held: int
+
     def evict(self) -> None:
         """Close, and give the place and the bytes back at once."""
+
+    def stop_waiting(self) -> None:
+        """Answer without the reply, and give the request's bytes back at once."""
 
 
 @attrs.frozen
@@ -74,6 +82,7 @@ class Capacity:
         self.silent: OrderedDict[Evictable, float] = OrderedDict()  # It has never sent a byte.
         self.idle: OrderedDict[Evictable, float] = OrderedDict()  # It is between two requests.
         self.slow: OrderedDict[Evictable, float] = OrderedDict()  # It is in mid-transfer.
+        self.waiting: OrderedDict[Evictable, float] = OrderedDict()  # It waits for a reply.
 
     def statistics(self) -> HttpStatus:
         return HttpStatus(
@@ -85,8 +94,14 @@ class Capacity:
             evicted=self.evicted,
         )
 
+    def may_wait_for_reply(self) -> bool:
+        return len(self.waiting) < _SHARE_THAT_MAY_WAIT * self.most_connections
+
     def evict_one(self) -> bool:
-        """Close the connection that is the least likely to be a sender's, if any only waits."""
+        """Close the connection that is the least likely to be a sender's, if any only waits.
+
+        That is the oldest of the first group that has one: suspects, idle, silent, then slow.
+        """
         now = trio.current_time()
         suspects = [
             group
@@ -101,16 +116,29 @@ class Capacity:
         return False
 
     def make_room(self, size: int, asker: Evictable, *, is_large: bool) -> bool:
-        """Whether `size` more bytes fit, once slow transfers have given way."""
-        most = LARGE_BYTES_IN_FLIGHT if is_large else BYTES_IN_FLIGHT
-        while self.bytes + size > most:
-            slowest = next((each for each in self.slow if each is not asker), None)
-            if slowest is None:
-                return False
-            if is_large and trio.current_time() - self.slow[slowest] < _SLOW_SECONDS:
-                return False
+        """Whether `size` more bytes fit, once slow transfers and then waiters have given way.
+
+        Nobody gives way in vain, or to a large request before they have had some seconds.
+        """
+        lacking = self.bytes + size - (LARGE_BYTES_IN_FLIGHT if is_large else BYTES_IN_FLIGHT)
+        if lacking <= 0:
+            return True
+        latest = trio.current_time() - (_SLOW_SECONDS if is_large else 0)
+        giving_way = []
+        for link, since in chain(self.slow.items(), self.waiting.items()):
+            if link is not asker and link.held and since <= latest:
+                giving_way.append(link)
+                lacking -= link.held
+                if lacking <= 0:
+                    break
+        else:
+            return False
+        for link in giving_way:
             self.evicted += 1
-            slowest.evict()
+            if link in self.waiting:
+                link.stop_waiting()
+            else:
+                link.evict()
         return True
 
     def close_silent(self, seconds: float) -> None:

@@ -88,12 +88,12 @@ class Connection:
                     link.hold(len(data))
                     link.unread = data.lstrip(b"\r\n")
                     if not link.unread:
-                        self._rest()
+                        self._become_idle()
             if not await self._answer(await self._read_head()):
                 return await self._linger()
-            self._rest()
+            self._become_idle()
 
-    def _rest(self) -> None:
+    def _become_idle(self) -> None:
         """Stop counting the last request's bytes. Some clients end a body with an empty line."""
         link = self.link
         link.unread = link.unread.lstrip(b"\r\n")

@@ -109,7 +109,7 @@ class WebSocket:
     async def _hold(self, size: int) -> None:
         """A socket waits for room as long as answers to its own requests may make some."""
         while len(self._messages) >= _MESSAGES_AHEAD or (
-            self._unanswered and not self._link.has_room(size)
+            self._unanswered and not self._link.make_room(size)
         ):
             await self._changed.wait()
         self._link.hold(size)

@@ -34,6 +34,7 @@ class Link:
         self.farewell = b""  # An eviction sends this answer first.
         self._capacity = capacity
         self._transfers = 0
+        self._wait = trio.CancelScope()
 
     def evict(self) -> None:
         if self.farewell:
@@ -49,14 +50,14 @@ class Link:
             self.is_closed = True
             self.scope.cancel()
             capacity.connections -= 1
-            for group in (capacity.silent, capacity.idle, capacity.slow):
+            for group in (capacity.silent, capacity.idle, capacity.slow, capacity.waiting):
                 group.pop(self, None)
 
-    def has_room(self, size: int) -> bool:
+    def make_room(self, size: int) -> bool:
         return self._capacity.make_room(size, self, is_large=self.held + size > SMALL_BYTES)
 
     def check_room(self, size: int) -> None:
-        if not self.has_room(size):
+        if not self.make_room(size):
             self._capacity.refused += 1
             raise no_room()
 
@@ -69,8 +70,8 @@ class Link:
         self.held += size
         self._capacity.bytes += size
 
-    def hold_answer(self, size: int) -> None:
-        """Count bytes that wait to be sent. It is too late to refuse, so this may only abort."""
+    def hold_without_refusing(self, size: int) -> None:
+        """Count bytes that are already in memory. If many do not fit, this aborts."""
         if not self._capacity.make_room(0, self, is_large=False) and size > SMALL_BYTES:
             self._capacity.evicted += 1
             self.abort()
@@ -120,17 +121,34 @@ class Link:
 
     def put_back(self, data: bytes) -> None:
         self.unread = data + self.unread
-        self.hold_answer(len(data))
+        self.hold_without_refusing(len(data))
 
     async def wait_for_hang_up(self) -> None:
         """Return when the client leaves. What it sends meanwhile is kept for its next request."""
         with suppress(DisconnectedError):
-            while len(self.unread) < HEAD_BYTES and self.has_room(READ_BYTES):
+            while len(self.unread) < HEAD_BYTES:
                 await wait_readable(self.socket)
                 data = self.read_nowait(READ_BYTES)
                 self.unread += data
-                self.hold_answer(len(data))
+                self.hold_without_refusing(len(data))
             await trio.sleep_forever()
+
+    async def wait_while_there_is_room(self) -> None:
+        """Return when a client that waits for a reply leaves, or must give way to other senders."""
+        waiting = self._capacity.waiting
+        if not self._capacity.may_wait_for_reply():
+            return
+        with trio.CancelScope() as self._wait:
+            waiting[self] = trio.current_time()
+            try:
+                await self.wait_for_hang_up()
+            finally:
+                waiting.pop(self, None)
+
+    def stop_waiting(self) -> None:
+        del self._capacity.waiting[self]
+        self.let_go(self.held - len(self.unread))
+        self._wait.cancel()
 
     def write_nowait(self, data: bytes | memoryview) -> int:
         """Returns how many of the bytes the socket took."""
@@ -144,7 +162,7 @@ class Link:
     async def write(self, data: bytes) -> None:
         """Send all of `data`. This is a checkpoint only if the client is behind."""
         if (sent := self.write_nowait(data)) < len(data):
-            self.hold_answer(len(data))
+            self.hold_without_refusing(len(data))
             await self.write_slowly(memoryview(data)[sent:])
             self.let_go(len(data))
 

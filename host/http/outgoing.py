@@ -23,7 +23,7 @@ class SendBuffer:
         self._sent = Signal()
 
     def write_nowait(self, data: bytes) -> None:
-        self._link.hold_answer(len(data))
+        self._link.hold_without_refusing(len(data))
         self._chunks.append(data)
         self._bytes += len(data)
         self._added.notify()

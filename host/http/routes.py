@@ -116,7 +116,7 @@ class Routes:
         return wire.plain_response(command.to_json(result), status)
 
     def _caller(self, request: Request) -> Caller:
-        return Caller(self._closing.wait, request.link.wait_for_hang_up)
+        return Caller(self._closing.wait, request.link.wait_while_there_is_room)
 
     async def send(self, request: Request) -> Response:
         """`message.send` at its own route, where the body is a message or a list of them."""

@@ -4,6 +4,7 @@ import errno
 import logging
 import socket
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -91,7 +92,7 @@ class HttpServer:
             return
         capacity.refused += 1
         if capacity.connections < capacity.most_connections + _REFUSALS_AT_ONCE:
-            nursery.start_soon(self._serve, self._open(client), True)
+            nursery.start_soon(partial(self._serve, self._open(client), is_refused=True))
         else:
             client.close()
 
@@ -106,7 +107,7 @@ class HttpServer:
             connection.release()
         return connection
 
-    async def _serve(self, connection: Connection, is_refused: bool = False) -> None:
+    async def _serve(self, connection: Connection, *, is_refused: bool = False) -> None:
         link = connection.link
         try:
             with link.scope:

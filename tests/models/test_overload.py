@@ -1,5 +1,7 @@
 """Model calls wait in one fair line for each account, which finds the provider's limit."""
 
+import json
+
 import httpx2
 import pytest
 import trio
@@ -189,3 +191,53 @@ async def test_a_long_wait_for_max_awake_shows_in_the_health(autojump_clock):
         (line,) = host.lines()
         assert (line.waiting, line.oldest_wait_seconds) == (29, 70.5)
         assert "max_awake" in host.problems()[0]
+
+
+def pause_the_first_model(openai, monkeypatch):
+    handle = openai.fake.handle_async_request
+
+    async def refuse_the_first(request):
+        if json.loads(request.content)["model"] == "other":
+            return await handle(request)
+        await trio.sleep(0.02)
+        return httpx2.Response(429, headers={"Retry-After": "600"}, json={"error": "No."})
+
+    monkeypatch.setattr(openai.fake, "handle_async_request", refuse_the_first)
+
+
+@pytest.mark.parametrize(("asks", "limit"), [(3 * FIRST_PLACES, 1_000), (20, 5)])
+async def test_the_fallback_answers_all_while_the_first_model_is_paused(
+    openai, provider, monkeypatch, autojump_clock, asks, limit
+):
+    provider.limit = limit
+    pause_the_first_model(openai, monkeypatch)
+    async with openai.host(fallback_model="openai:other") as host:
+        await ask_all(host, many(asks))
+        assert trio.current_time() < 60
+
+
+async def test_a_line_does_not_widen_during_a_quiesce(openai, provider, autojump_clock):
+    provider.limit = 20
+    async with openai.host() as host, trio.open_nursery() as nursery:
+        nursery.start_soon(ask_all, host, many(300))
+        await trio.sleep(3)
+        await host.quiesce()
+        await trio.sleep(60)
+        refused = provider.refused
+        await host.resume()
+        await trio.sleep(0.005)
+        assert provider.at_once == 20
+        assert provider.refused - refused < 40
+
+
+async def test_idle_addresses_give_way_after_an_urgent_one_has_passed_max_awake(
+    openai, autojump_clock
+):
+    async with openai.host(max_awake=2) as host:
+        await ask_all(host, many(2))
+        await host.quiesce()
+        await host.send("a:urgent", "Hello", urgent=True)
+        await host.resume()
+        await trio.sleep(1)
+        with trio.fail_after(5):
+            assert await host.ask("a:other", "Hello")

@@ -16,8 +16,8 @@ from tarry.models.client.link import CONNECT_SECONDS, NotConnectedError
 _READ_BYTES = 64 << 10
 _RECORD_BYTES = 16 << 10  # A TLS record holds no more.
 _ENCRYPTED_AT_ONCE_BYTES = 256 << 10
-# Thousands of calls may connect at once. So many of them do so in one pass of trio's loop, and so
-# many take a step of a TLS handshake. The rest of the host runs between passes.
+# Thousands of calls may connect at once. These limit how many start to, and how many take a step
+# of a TLS handshake, in one pass of trio's loop. The rest of the host runs between passes.
 _CONNECTS_PER_PASS = 48
 _HANDSHAKE_STEPS_PER_PASS = 96
 _connect_gate = trio.lowlevel.RunVar[trio.Semaphore | None]("connect_gate", None)
