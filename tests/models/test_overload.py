@@ -124,8 +124,8 @@ async def test_an_agent_keeps_to_its_share_and_leaves_room(openai, provider, aut
             await trio.sleep(0.5)
             await host.ask("b", "Hello")
             assert trio.current_time() < 2
-            line = host.lines()[0]
-            assert (line.name, line.running, line.waiting) == ("share of a", 3, 294)
+            (line,) = [each for each in host.lines() if each.name == "share of a"]
+            assert (line.running, line.waiting) == (3, 294)
         assert provider.peak == 4
 
 
@@ -188,7 +188,7 @@ async def test_a_long_wait_for_max_awake_shows_in_the_health(autojump_clock):
         for each in many(100):
             await host.send(each, "Hello")
         await trio.sleep(70.5)
-        (line,) = host.lines()
+        (line,) = [each for each in host.lines() if each.name.startswith("awake")]
         assert (line.waiting, line.oldest_wait_seconds) == (29, 70.5)
         assert "max_awake" in host.problems()[0]
 
