@@ -12,7 +12,7 @@ from typing import Protocol
 import attrs
 import trio
 
-from tarry.messages.errors import TarryError
+from tarry.messages.errors import OverloadedError
 from tarry.messages.limits import MIB
 
 # A restart names every connection in one environment variable, which Linux limits to 128 KiB.
@@ -26,12 +26,6 @@ _SILENT_SECONDS = 1.0
 _SLOW_SECONDS = 5.0
 _CROWD = 64
 _SHARE_THAT_MAY_WAIT = 0.9  # The other connections are left for writes and for `/health`.
-
-
-class OverloadedError(TarryError):
-    """The host is at one of its limits, and took nothing of the request."""
-
-    code = "overloaded"
 
 
 def no_room() -> OverloadedError:

@@ -13,11 +13,12 @@ from trio.lowlevel import checkpoint, wait_readable
 
 from tarry.actors.mailbox import Signal
 from tarry.http import wire
-from tarry.http.capacity import Capacity, OverloadedError
+from tarry.http.capacity import Capacity
 from tarry.http.link import READ_BYTES, DisconnectedError, Link
 from tarry.http.parsing import END_OF_HEAD, HEAD_BYTES, Head, HttpError, head_too_large
 from tarry.http.request import Request
 from tarry.http.responses import Response
+from tarry.messages.errors import OverloadedError
 
 logger = logging.getLogger("tarry.http")
 

@@ -14,12 +14,12 @@ from wsproto.utilities import RemoteProtocolError
 
 from tarry.actors.mailbox import Signal
 from tarry.actors.runtime.nurseries import until
-from tarry.http.capacity import OverloadedError
 from tarry.http.link import DisconnectedError, Link
 from tarry.http.outgoing import SendBuffer, open_send_buffer
 from tarry.http.parsing import HttpError
 from tarry.http.request import Request
 from tarry.messages import limits
+from tarry.messages.errors import OverloadedError
 
 _MESSAGES_AHEAD = 1_024
 _BYTES_A_MESSAGE = 4_096  # A request's task takes about this much memory beside its text.

@@ -24,7 +24,6 @@ from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
-from tarry.messages.codec import to_plain
 from tarry.messages.errors import InvalidInputError, NotDurableError
 from tarry.messages.text import parse_json
 
@@ -165,7 +164,7 @@ class Routes:
                 request.stream(_EVENT_HEADERS) as write,
                 until(beat, request.link.wait_for_hang_up),
             ):
-                async for event in events:
-                    name, data = event.name.encode(), wire.dumps(to_plain(event.data))
-                    await write(b"event: %s\ndata: %s\n\n" % (name, data))
+                async for batch in events.batches():
+                    pairs = ((each.event.name.encode(), each.data_json) for each in batch)
+                    await write(b"".join(b"event: %b\ndata: %b\n\n" % pair for pair in pairs))
         return None

@@ -8,10 +8,11 @@ from functools import partial
 
 import trio
 
-from tarry.http.capacity import Capacity, OverloadedError
+from tarry.http.capacity import Capacity
 from tarry.http.connection import Connection, Handler
 from tarry.http.link import SILENCE_SECONDS, Link
 from tarry.http.port import Port
+from tarry.messages.errors import OverloadedError
 
 logger = logging.getLogger("tarry.http")
 

@@ -14,7 +14,6 @@ from tarry.commands.table import CommandTable
 from tarry.http import wire
 from tarry.http.frames import WebSocket, open_websocket
 from tarry.http.request import Request
-from tarry.messages.codec import to_plain
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean_json
 
@@ -77,9 +76,11 @@ class WebSocketSession:
                 pass
 
     async def _pass_on(self, events: Watcher) -> None:
-        async for event in events:
-            frame = {"type": "event", "event": event.name, "data": to_plain(event.data)}
-            await self._socket.send(wire.dumps(frame))
+        async for batch in events.batches():
+            for each in batch:
+                name = wire.dumps(each.event.name)
+                frame = b'{"type":"event","event":%b,"data":%b}' % (name, each.data_json)
+                await self._socket.send(frame)
 
     async def _read_request(self, nursery: trio.Nursery) -> bool:
         """Returns False once no more will come."""
