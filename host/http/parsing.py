@@ -42,7 +42,8 @@ class Head:
         self.target = b""
         self.headers: dict[bytes, bytes] = {}
         parser = HttpRequestParser(self)
-        parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)  # RFC 9112, 2.2.
+        if data.count(b"\n") != data.count(b"\r\n"):  # RFC 9112 lets a bare LF end a line.
+            data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         try:
             parser.feed_data(data)
         except HttpParserUpgrade:
@@ -64,7 +65,7 @@ class Head:
         if not self.target.isascii():
             raise HttpError(400, "Percent-encode the characters of the path that are not ASCII.")
         # A length of None means that the body comes in chunks.
-        self.length: int | None = int(headers.get(b"content-length", 0))
+        self.length: int | None = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
         if b"transfer-encoding" in headers:
             if b"content-length" in headers or not self.is_http_1_1:
                 raise HttpError(400, "Transfer-Encoding needs HTTP/1.1, and no Content-Length.")

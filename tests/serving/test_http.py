@@ -1,14 +1,15 @@
 import json
+import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tarry.messages import limits
-from tests.processes import wait_until
+from tests.processes import HostProcess, wait_until
 from tests.serving.helpers import OVER_CAP, socket_address, start_long_turn, write_ids
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
@@ -237,3 +238,40 @@ def test_metrics_follow_the_host(host, address):
     gauges = ("quiesced", "deferred_writes", "held_writes", "healthy")
     assert [after[f"tarry_{name}"] for name in gauges] == [1, 2, 1, 0]
     assert after["tarry_wal_bytes"] > 0
+
+
+def test_health_and_metrics_show_the_lines_and_the_server_and_name_no_address(host, address):
+    start_long_turn(host, address)
+    health = wait_until(lambda: (body := host.get("/health", headers={}).body)["lines"] and body)
+    (line,) = [each for each in health["lines"] if each["running"] and "hold" in each["name"]]
+    assert line.keys() >= {"waiting", "oldestWaitSeconds", "why"}
+    assert health["http"]["connections"] >= 1 and health["http"]["bytesInFlight"] > 0
+    metrics = host.get("/metrics").body
+    assert f'tarry_line_running{{line="{line["name"]}"}} 1.0' in metrics
+    assert "tarry_http_connections " in metrics and address not in metrics + json.dumps(health)
+
+
+def test_json_with_too_many_values_is_refused_and_commas_in_text_are_not_values(host, address):
+    refused = host.post(f"/agents/{address}/messages", b"[" + b"{}," * 600_000 + b"{}]")
+    assert (refused.status, "values" in refused.body["error"]) == (413, True)
+    assert host.send("nobody", '\\",' * 1_100_000).body["code"] == "unknown_agent"
+
+
+def test_silent_connections_shut_no_sender_out_when_few_files_may_be_open(tmp_path):
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    with HostProcess(tmp_path).start(preexec_fn=few_files) as host, ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(socket_address(host), 30))
+        assert host.send("oncall", "hello", wait=True).status == 200
+        assert host.get("/health").body["http"]["mostConnections"] == 64
+
+
+def test_a_wait_ends_when_its_sender_hangs_up(host, address):
+    host.post("/quiesce")
+    head = f"POST /agents/{address}/messages?wait=true HTTP/1.1\r\nHost: x\r\nContent-Length: 12"
+    with socket.create_connection(socket_address(host), 30) as client:
+        client.sendall(f'{head}\r\nx-admin-token: {host.token}\r\n\r\n{{"text":"x"}}'.encode())
+        client.shutdown(socket.SHUT_WR)
+        assert client.makefile("rb").read().startswith(b"HTTP/1.1 202")
