@@ -6,6 +6,7 @@ counts the handlers. A turn is a message, a tool call, its result and a reply. R
 one small machine: one partition, no journal retention and no metrics.
 
 The first run installs Restate into `.venv-restate`. TARRY_RESTATE may name another folder for it.
+Restate's server calls GitHub by itself even with telemetry off, and works if that call fails.
 """
 
 import json
