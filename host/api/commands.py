@@ -1,9 +1,11 @@
 """The host's own commands. Plugins add theirs, and a process adds `host.restart`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import attrs
+import trio
 
 from tarry.actors.runtime.nurseries import until
 from tarry.api.bodies import MessageBody, plain_entry
@@ -12,10 +14,12 @@ from tarry.commands.command import Caller, Command, Later, WithStatus, documente
 from tarry.commands.mode import mode_commands
 from tarry.messages import limits
 from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
-from tarry.messages.history import Entry
+from tarry.messages.history import Entry, Reply
 from tarry.messages.status import Status
 from tarry.messages.work import Undelivered
 from tarry.messages.writes import Draft, Receipt
+
+_UNWATCHED_SECONDS = 0.25
 
 Address = Annotated[
     str, documented("An agent, or agent:key, in printable text.", maxLength=limits.ADDRESS_CHARS)
@@ -146,6 +150,13 @@ async def add_replies(
     host: Host, receipts: list[Receipt], drafts: Sequence[Draft | None], caller: Caller
 ) -> int:
     """Put each reply into its receipt. Returns 200, or 202 if the wait was cut short."""
+    if len(receipts) == 1 and drafts[0] and receipts[0].duplicate is False:
+        # A quick reply to a new write needs no look at the store, and no watch on the caller.
+        with trio.move_on_after(_UNWATCHED_SECONDS), suppress(ConflictError):
+            receipt = receipts[0]
+            reply = await host.wiring.replies.wait(receipt.agent, receipt.id, just_sent=True)
+            receipts[0] = _answered(receipt, reply)
+            return 200
     async with until(caller.closing, caller.gone):
         for index, receipt in enumerate(receipts):
             receipts[index] = await _with_reply(host, receipt, drafts[index])
@@ -164,6 +175,10 @@ async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None) -> Rece
         raise
     except ConflictError:
         return attrs.evolve(receipt, state=(await host.receipt(receipt.agent, receipt.id)).state)
+    return _answered(receipt, reply)
+
+
+def _answered(receipt: Receipt, reply: Reply) -> Receipt:
     return attrs.evolve(
         receipt, state="read", durable=True, kept=None, reply=reply.text, ending=reply.ending
     )
