@@ -27,6 +27,7 @@ class Line:
         self.places = places
         self.taken = 0
         self.waiting = 0
+        self.moved_at = -math.inf  # One who waited was last let in at this time.
         self._most_waiting = most_waiting
         self._paused_why: str | None = None
         # In each of these, the first address is served next.
@@ -104,6 +105,7 @@ class Line:
             by_address = self._urgent or self._others
             address, waiters = by_address.popitem(last=False)
             waiters.popleft()[1].answer(None)
+            self.moved_at = trio.current_time()
             self.waiting -= 1
             if waiters:
                 by_address[address] = waiters

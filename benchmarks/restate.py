@@ -6,7 +6,8 @@ counts the handlers. A turn is a message, a tool call, its result and a reply. R
 one small machine: one partition, no journal retention and no metrics.
 
 The first run installs Restate into `.venv-restate`. TARRY_RESTATE may name another folder for it.
-Restate's server calls GitHub by itself even with telemetry off, and works if that call fails.
+Restate's server calls GitHub by itself even with telemetry off, and works if that call fails. To
+keep it from the network, run this under `unshare -rn`, after `ip link set lo up`.
 """
 
 import json

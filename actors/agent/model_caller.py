@@ -244,6 +244,8 @@ class ModelCaller:
         async def wait() -> None:
             with trio.move_on_after(seconds):
                 await notified.wait()
+            if not self._live.is_urgent:  # Of the turns that wake together, urgent ones go first.
+                await trio.lowlevel.checkpoint()
 
         self._places.give_back()
         self._note_wait()

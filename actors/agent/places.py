@@ -46,7 +46,12 @@ class Places:
         line = self._next_line()
         if self._wanted and line is not self._share:
             self._wanted.note_waiter()
-        await line.wait_to_enter(self._live.address, is_urgent=self._live.is_urgent)
+        self._live.activity.line = line
+        try:
+            await line.wait_to_enter(self._live.address, is_urgent=self._live.is_urgent)
+        finally:
+            self._live.activity.line = None
+        self._live.activity.parked_since = None  # To be let in is progress.
         if line is self._share:
             self._has_share = True
         else:

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import trio
 
+from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.messages.status import AddressState
 
@@ -21,11 +22,19 @@ class Activity:
     why: str = ""
     since: float = attrs.Factory(trio.current_time)
     parked_since: float | None = None  # It first parked then, and has stored no step since.
+    line: Line | None = None  # The turn's model call waits in this line.
     tokens: int = 0
     context_tokens: int = 0
 
     def show(self, state: AddressState, step: str = "", why: str = "") -> None:
         self.state, self.step, self.why, self.since = state, step, why, trio.current_time()
+
+    def stalled_seconds(self) -> float:
+        """How long the turn has been parked, or, if it is in a line, since that last moved."""
+        if self.parked_since is None:
+            return 0.0
+        moved_at = self.line.moved_at if self.line else -math.inf
+        return trio.current_time() - max(self.parked_since, moved_at)
 
 
 class Gate:

@@ -256,7 +256,8 @@ class Host:
 
     def lines(self) -> list[LineStatus]:
         """Each line that has work running or waiting, the longest first. None names an address."""
-        return self.wiring.line_statistics()
+        lines = [*self.wiring.line_statistics(), *self._status.parked_lines()]
+        return sorted(lines, key=lambda line: -line.waiting)
 
     def status(self, most_addresses: int = 50) -> Status:
         wiring, disk, active = self.wiring, self.wiring.disk, self._status.active_addresses()

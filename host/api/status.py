@@ -1,6 +1,7 @@
 """What each address is doing, and whether work is moving, for `status` and `/health`."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 
 import attrs
@@ -50,6 +51,25 @@ class StatusReader:
         oldest = min((each.since for each in self.disk.queues.values() if each.queued), default=now)
         return round(max(0.0, now - oldest), 3)
 
+    def parked_lines(self) -> list[LineStatus]:
+        """For each agent, the parked turns that no other line shows."""
+        waits = defaultdict(list)
+        for address, awake in self.awake.items():
+            if awake.activity.state == "parked" and not awake.activity.line:
+                waits[agent_of(address)].append(awake.activity.stalled_seconds())
+        return [
+            LineStatus(
+                name=f"parked turns of {agent}",
+                running=0,
+                places=0,
+                waiting=len(seconds),
+                oldest_wait_seconds=round(max(seconds), 3),
+                # An address's own reason may quote a provider, and `/health` needs no token.
+                why="something holds them, such as a failing model; each address says what",
+            )
+            for agent, seconds in waits.items()
+        ]
+
     def problems(self) -> list[str]:
         """Why work is not moving. They name no address, since `/health` needs no token."""
         found = []
@@ -61,11 +81,7 @@ class StatusReader:
         if failed := sum(activity.state == "failed" for activity in activities):
             found.append(f"{failed} addresses are stopped after repeated crashes")
         found += [f"the service {name} keeps crashing" for name in sorted(self.resting_services)]
-        now = trio.current_time()
-        stuck = sum(
-            activity.parked_since is not None and now - activity.parked_since > STALL_SECONDS
-            for activity in activities
-        )
+        stuck = sum(activity.stalled_seconds() > STALL_SECONDS for activity in activities)
         if stuck and not self.gate.quiesced:
             found.append(f"{stuck} turns have been parked for over {STALL_SECONDS:g} s")
         for line in self.awake_lines() if not self.gate.quiesced else ():

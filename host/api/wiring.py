@@ -186,12 +186,12 @@ class Wiring:
         ]
 
     def line_statistics(self) -> list[LineStatus]:
-        """The lines that have calls running or waiting, the longest first."""
+        """The lines that have calls running or waiting."""
         of_agents = dict.fromkeys(line for agent in self.agents.values() for line in agent.lines)
         lines = [line.statistics() for line in of_agents]
         lines += self.addresses.line_statistics()
         lines += [self.replies.statistics(), self.reader.statistics(), self.outbox.statistics()]
-        return sorted((it for it in lines if it.running or it.waiting), key=lambda it: -it.waiting)
+        return [line for line in lines if line.running or line.waiting]
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
         return PluginContext(

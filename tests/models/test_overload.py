@@ -241,3 +241,22 @@ async def test_idle_addresses_give_way_after_an_urgent_one_has_passed_max_awake(
         await trio.sleep(1)
         with trio.fail_after(5):
             assert await host.ask("a:other", "Hello")
+
+
+async def test_a_long_line_that_moves_is_healthy(openai, provider, autojump_clock):
+    async with openai.host(max_calls_at_once=1) as host, trio.open_nursery() as nursery:
+        nursery.start_soon(ask_all, host, many(80))
+        await trio.sleep(70.5)
+        assert max(line.oldest_wait_seconds for line in host.lines()) > 70
+        assert not host.problems()
+
+
+async def test_turns_that_wait_out_an_outage_show_as_a_line(openai, provider, autojump_clock):
+    provider.is_up = False
+    async with openai.host() as host, trio.open_nursery() as nursery:
+        nursery.start_soon(ask_all, host, many(20))
+        await trio.sleep(70.005)
+        (line,) = [each for each in host.lines() if each.name == "parked turns of a"]
+        assert line.waiting >= 19 and line.oldest_wait_seconds > 60
+        assert host.problems()
+        provider.is_up = True
