@@ -278,7 +278,7 @@ def answer_all_origins_in_one_turn(patch):
     patch(
         queue,
         "_take_next_seq",
-        lambda address, group, channel_key: take_next_seq(address, group, None),
+        lambda tx, address, group, channel_key: take_next_seq(tx, address, group, None),
     )
 
 
