@@ -51,7 +51,7 @@ def measure():
     yield compare("Writes, 64 senders", "/s", "10×", rate("write", 64, 2_560))
     yield compare("Writes, 1 sender", "/s", "1.3×", rate("write", 1, 2_000, longer=2))
     yield compare("Turns with a tool call, 1 agent", "/s", "3×", rate("turn", 1, 200, longer=4))
-    yield compare("Turns with a tool call, 64 agents", "/s", "10×", rate("turn", 64, 320))
+    yield compare("Turns with a tool call, 64 agents", "/s", "15×", rate("turn", 64, 320))
     yield compare(
         "Turns with 10,000 messages in the request",
         "/s",
