@@ -15,7 +15,7 @@ from tarry.commands.mode import mode_commands
 from tarry.messages import limits
 from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
 from tarry.messages.history import Entry, Reply
-from tarry.messages.status import Status
+from tarry.messages.status import LineStatus, Status
 from tarry.messages.work import Undelivered
 from tarry.messages.writes import Draft, Receipt
 
@@ -37,12 +37,18 @@ class SendParams(MessageBody, kw_only=True):
 
 @attrs.frozen
 class Health:
-    """Whether work is moving, and why not."""
+    """Whether work is moving, why not, and what waits. Nothing in it names an address."""
 
     ok: bool
     problems: list[str]
     quiesced: bool
     oldest_wait_seconds: float
+    lines: list[LineStatus]
+
+
+def health_of(host: Host) -> Health:
+    problems, quiesced = host.problems(), host.wiring.gate.quiesced
+    return Health(not problems, problems, quiesced, host.oldest_wait_seconds(), host.lines())
 
 
 def host_commands(host: Host) -> list[Command]:
@@ -93,9 +99,8 @@ def host_commands(host: Host) -> list[Command]:
 
     async def health() -> WithStatus[Health]:
         """Say whether work is moving. The status is 503 if it is not."""
-        problems, quiesced = host.problems(), host.wiring.gate.quiesced
-        report = Health(not problems, problems, quiesced, host.oldest_wait_seconds())
-        return WithStatus(report, 503 if problems else 200)
+        report = health_of(host)
+        return WithStatus(report, 200 if report.ok else 503)
 
     async def undelivered() -> list[Undelivered]:
         """List up to 1,000 replies that have not arrived, the failed ones first."""

@@ -128,7 +128,10 @@ class Routes:
             drafts = [body.draft()]
         del body
         receipts, status = [], 202
-        for pending in await self._host.submit(request.path_params["address"], drafts):
+        submitted = await self._host.submit(request.path_params["address"], drafts)
+        if not wait:
+            drafts.clear()  # As strings, the texts can take four times the bytes of the request.
+        for pending in submitted:
             receipts.append(receipt := await pending.wait())
             if not receipt.durable:
                 if not is_list:
