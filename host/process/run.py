@@ -35,9 +35,6 @@ from tarry.store.disk import Disk
 logger = logging.getLogger("tarry.host")
 
 _OPEN_FILES = 65_536
-# Requests in flight hold fewer objects than this, so most of their objects are freed before the
-# garbage collector looks at them.
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # Before a restart, slow requests get this long to end, while others are still served.
 _SLOW_REQUEST_SECONDS = 5.0
 _LAST_POST_SECONDS = 30.0  # This is longer than the deadline of any post that is in flight.
@@ -50,7 +47,6 @@ def run(config: Config, config_file: Path, hide: Callable[[str], None], show: Sh
     """Serve until a signal comes, or `show` returns. `hide` keeps a secret out of the log."""
     _allow_many_connections()
     gc.freeze()  # Imported objects live for ever, so the garbage collector need not walk them.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     handover = Handover.take()
     launch = Launch(str(config_file))
     process = HostProcess(config, launch, open_ports(config, handover.ports), hide)
