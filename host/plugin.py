@@ -36,7 +36,7 @@ from tarry.actors.runtime.retry import backoff_seconds, retrying
 from tarry.actors.service import Service, StopRequest
 from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
-from tarry.commands.command import Command, WithStatus, documented
+from tarry.commands.command import Caller, Command, WithStatus, documented
 from tarry.config.load import read_loaded_table
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
@@ -47,6 +47,7 @@ from tarry.tools.python import function_tool
 __all__ = [
     "CLOCK_SECONDS",
     "Alerts",
+    "Caller",
     "Channel",
     "ChannelSink",
     "Command",

@@ -44,6 +44,12 @@ class UnknownAgentError(NotFoundError):
     code = "unknown_agent"
 
 
+class ForbiddenError(TarryError):
+    """The caller's token lacks a right, or does not reach an address."""
+
+    code = "forbidden"
+
+
 class ConflictError(TarryError):
     """The thing asked for is at odds with what has happened already."""
 

@@ -15,7 +15,7 @@ MASK = "[hidden]"
 
 _SECRET_NAME = re.compile(
     r"(key|token|secret|(?<!by)pass|passw(or)?d|passphrase|credentials?|auth|authorization|cookie"
-    r"|sig|signature|webhook|(?<![a-z])pat|reply_url)$",
+    r"|sig|signature|webhook|(?<![a-z])pat|reply_url|page_to)$",
     re.IGNORECASE,
 )
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+=.:/-]{15,}")

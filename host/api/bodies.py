@@ -1,12 +1,17 @@
 """The JSON forms of a message that is sent and of an entry that is read."""
 
 from base64 import b64encode
-from typing import Any
+from typing import Annotated, Any
 
-from tarry.commands.command import Params
+from tarry.commands.command import Params, documented
+from tarry.messages import limits
 from tarry.messages.codec import iso_time, to_plain
 from tarry.messages.history import Block, Document, Entry, Image, Text
 from tarry.messages.writes import Coalesce, Draft
+
+Address = Annotated[
+    str, documented("An agent, or agent:key, in printable text.", maxLength=limits.ADDRESS_CHARS)
+]
 
 
 class TextBody(Params, tag="text"):

@@ -8,8 +8,10 @@ import attrs
 import trio
 
 from tarry.actors.runtime.nurseries import until
-from tarry.api.bodies import MessageBody, plain_entry
+from tarry.api.address_commands import address_commands
+from tarry.api.bodies import Address, MessageBody, plain_entry
 from tarry.api.host import Host
+from tarry.api.record_commands import record_commands
 from tarry.commands.command import Caller, Command, Later, WithStatus, documented
 from tarry.commands.mode import mode_commands
 from tarry.messages import limits
@@ -21,9 +23,6 @@ from tarry.messages.writes import Draft, Receipt
 
 _UNWATCHED_SECONDS = 0.25
 
-Address = Annotated[
-    str, documented("An agent, or agent:key, in printable text.", maxLength=limits.ADDRESS_CHARS)
-]
 Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0, exclusiveMaximum=1 << 62)]
 PageSize = Annotated[int, documented("How many entries.", minimum=1, maximum=limits.HISTORY_PAGE)]
 
@@ -141,6 +140,8 @@ def host_commands(host: Host) -> list[Command]:
             encode=lambda entries: list(map(plain_entry, entries)),
         ),
         Command("agent.cancel", cancel, "manage", f"POST {agent}/cancel", key="cancelled"),
+        *address_commands(host),
+        *record_commands(host),
         *mode_commands(host.wiring.mode),
         Command("host.status", status, "read", "GET /status"),
         Command("host.health", health, None, "GET /health", statuses=(200, 503)),

@@ -4,7 +4,7 @@ from tarry.actors.ports import Invocation, ModelError
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import load_config
-from tarry.messages.config import Config, HostConfig
+from tarry.messages.config import Config, HostConfig, TokenConfig
 from tarry.messages.config.agent import AgentConfig, Price
 from tarry.messages.config.server import CoalescingConfig, ServerConfig
 from tarry.messages.config.triggers import ScheduleConfig, WebhookConfig
@@ -13,6 +13,7 @@ from tarry.messages.errors import (
     BootError,
     ConfigError,
     ConflictError,
+    ForbiddenError,
     HostStoppedError,
     InvalidInputError,
     NotDurableError,
@@ -46,6 +47,7 @@ __all__ = [
     "Draft",
     "Entry",
     "Event",
+    "ForbiddenError",
     "Host",
     "HostConfig",
     "HostMode",
@@ -70,6 +72,7 @@ __all__ = [
     "StoreUnavailableError",
     "TarryError",
     "Text",
+    "TokenConfig",
     "TooLargeError",
     "TooManyWaitersError",
     "ToolCall",

@@ -8,18 +8,18 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 import msgspec
 import trio
 
+from tarry.messages.access import OWNER, Grant, Right
 from tarry.messages.codec import to_plain
 from tarry.messages.errors import ConfigError, InvalidInputError
 
 T = TypeVar("T")
 
-Right = Literal["send", "read", "approve", "manage", "operate", "metrics"]
 Later = Callable[[], Awaitable[T]]
 
 _NAME = re.compile(r"[a-z][\w-]*(\.[\w-]+)*", re.ASCII)
@@ -55,10 +55,11 @@ def _is_list(kind: msgspec.inspect.Type) -> bool:
 
 @attrs.frozen
 class Caller:
-    """How long the caller can wait. A handler gets it by having a parameter of this type."""
+    """Who calls, and how long it can wait. A handler gets it by having a parameter of this type."""
 
     closing: Callable[[], Awaitable[object]] = trio.sleep_forever  # The host's ports are closing.
     gone: Callable[[], Awaitable[object]] = trio.sleep_forever  # The caller can wait no longer.
+    grant: Grant = OWNER
 
 
 @attrs.frozen
@@ -83,6 +84,9 @@ class Command:
     key: str | None = attrs.field(default=None, kw_only=True)  # JSON has the result under this key.
     encode: Callable[[Any], Any] = attrs.field(default=to_plain, kw_only=True)
     statuses: tuple[int, ...] = attrs.field(default=(200,), kw_only=True)  # See `WithStatus`.
+    # The handler shows and changes only what `Caller.grant` covers. Without this, a command that
+    # takes no `address` is refused to a caller that is limited to some addresses.
+    checks_addresses: bool = attrs.field(default=False, kw_only=True)
     # The handler does only what must keep the order of a connection's requests, and returns the
     # rest of its work as a `Later`.
     in_order: bool = attrs.field(default=False, kw_only=True)

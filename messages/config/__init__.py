@@ -3,7 +3,7 @@
 import difflib
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,22 @@ import attrs
 
 from tarry.messages.config.agent import AgentConfig
 from tarry.messages.config.server import ServerConfig
+from tarry.messages.config.token import TokenConfig
 from tarry.messages.config.triggers import ScheduleConfig, WebhookConfig
 from tarry.messages.config.type_check import check_types, to_path
 from tarry.messages.errors import ConfigError
 from tarry.messages.limits import MIB
 from tarry.messages.writes import agent_of
 
-__all__ = ["AgentConfig", "Config", "HostConfig", "ScheduleConfig", "ServerConfig", "WebhookConfig"]
+__all__ = [
+    "AgentConfig",
+    "Config",
+    "HostConfig",
+    "ScheduleConfig",
+    "ServerConfig",
+    "TokenConfig",
+    "WebhookConfig",
+]
 
 _MOST_TOOL_WORKERS = 64
 
@@ -88,6 +97,7 @@ class Config:
     servers: Mapping[str, ServerConfig] = attrs.Factory(dict)
     webhooks: Mapping[str, WebhookConfig] = attrs.Factory(dict)
     schedules: Mapping[str, ScheduleConfig] = attrs.Factory(dict)
+    tokens: Mapping[str, TokenConfig] = attrs.Factory(dict)
     # The options of each installed plugin that is to run. They may hold secrets.
     plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, repr=False)
     # Relative paths and the modules of tools are looked up in this folder.
@@ -115,6 +125,15 @@ class Config:
                     f"host.tool_workers names the module {module!r}, and no agent has a tool "
                     f'"{module}:FUNCTION".{hint}'
                 )
+
+    @property
+    def trusted_tools(self) -> dict[str, Sequence[str] | None]:
+        """Each source that may have `trusted_tools`, by the name that its writes carry."""
+        return {
+            **{f"webhook:{name}": each.trusted_tools for name, each in self.webhooks.items()},
+            **{f"server:{name}": each.trusted_tools for name, each in self.servers.items()},
+            **{f"token:{name}": each.trusted_tools for name, each in self.tokens.items()},
+        }
 
     @property
     def data_dir(self) -> Path:

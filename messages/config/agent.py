@@ -181,6 +181,7 @@ class AgentConfig:
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)
     reply_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     reply_format: Literal["auto", "json", "slack", "discord"] = "auto"
+    page_to: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     reminders: bool = False  # This gives the agent tools to set, list and cancel reminders.
 
     max_calls_at_once: int | None = attrs.field(default=None, validator=_COUNT)
@@ -190,6 +191,8 @@ class AgentConfig:
     max_replies_per_hour: int = attrs.field(default=300, validator=_COUNT)
     daily_tokens: int | None = attrs.field(default=None, validator=_at_least(0))
     daily_usd: float | None = attrs.field(default=None, validator=_at_least(0))
+    daily_tokens_per_address: int | None = attrs.field(default=None, validator=_at_least(0))
+    daily_usd_per_address: float | None = attrs.field(default=None, validator=_at_least(0))
     # An address with nothing to do stays in memory for `idle_seconds`. At most `max_awake`
     # addresses of the agent are in memory at once.
     idle_seconds: float = attrs.field(default=60.0, validator=_SECONDS)

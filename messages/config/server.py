@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
+from tarry.messages.access import Right
 from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
@@ -90,6 +91,8 @@ class ServerConfig:
     url: str | None = attrs.field(default=None, repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     start_seconds: float = 30.0
+    # An address that has read its events or results runs only these tools without approval.
+    trusted_tools: Sequence[str] | None = None
     # The remaining keys apply to servers that speak MCPL.
     grant: Sequence[str] = ()
     disable: Sequence[str] = ()  # These globs match the names of feature sets.
@@ -97,6 +100,8 @@ class ServerConfig:
     open_channels: Sequence[str] = ()
     wake: WakePolicy = "always"
     allow_host_commands: bool = False
+    may: Sequence[Right] = ()  # These rights and addresses are for its `host/command`.
+    agents: Sequence[str] = ("*",)
     legacy: bool = False  # Go by the grant alone, whatever the server declares.
     publish_as_notification: bool = False
     coalescing: CoalescingConfig = attrs.Factory(CoalescingConfig)

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -38,6 +39,9 @@ class WebhookConfig:
     text: str | None = None
     delivery_id: str | None = None
     wake: WakePolicy = "always"
+    urgent: bool | str = False  # A string is a Jinja expression.
+    # An address that has read its deliveries runs only these tools without approval.
+    trusted_tools: Sequence[str] | None = None
     max_body_bytes: int = 25 * MIB  # This is the size of GitHub's largest delivery.
 
     def __attrs_post_init__(self) -> None:

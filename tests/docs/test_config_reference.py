@@ -11,6 +11,7 @@ import attrs
 import pytest
 
 import tarry
+from tarry.messages.access import Right
 from tarry.messages.config.agent import ModelLike, SchemaToolLike, ToolFunction
 from tests.docs.pages import DOCS, PAGES, examples, rows, sections, without_links
 
@@ -23,6 +24,7 @@ HEADINGS = {
     tarry.CoalescingConfig: "`[servers.NAME.coalescing]`",
     tarry.WebhookConfig: "`[webhooks.NAME]`",
     tarry.ScheduleConfig: "`[schedules.NAME]`",
+    tarry.TokenConfig: "`[tokens.NAME]`",
     tarry.WakeRule: "Wake rules",
 }
 TYPE_NAMES = {
@@ -38,6 +40,7 @@ TYPE_NAMES = {
     Mapping[str, Any]: "table",
     tarry.CoalescingConfig: "table",
     tarry.Price: "price",
+    Right: "right",
     tarry.WakeRule: "wake rule",
 }
 

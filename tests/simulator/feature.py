@@ -18,6 +18,8 @@ class Setup:
     )
     servers: dict = attrs.Factory(dict)
     schedules: dict = attrs.Factory(dict)
+    webhooks: dict = attrs.Factory(dict)
+    tokens: dict = attrs.Factory(dict)
 
     def for_all_agents(self, **options):
         for agent in self.agents.values():
@@ -33,6 +35,8 @@ class Setup:
             agents={name: tarry.AgentConfig(**agent) for name, agent in self.agents.items()},
             servers=self.servers,
             schedules=self.schedules,
+            webhooks=self.webhooks,
+            tokens=self.tokens,
         )
 
 

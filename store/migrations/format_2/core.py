@@ -1,4 +1,4 @@
-"""Format 2.
+"""The part of format 2 that concerns queues, timers and the outbox.
 
 It adds counts for the audit, the dates by which stored waits follow a corrected clock, and a table
 for webhook deliveries that could not be routed. Channel keys name threads, and the outbox has a

@@ -1,0 +1,6 @@
+"""Format 2. Each module has the steps for one subject."""
+
+from tarry.store.migrations.format_2 import actions, core, origins, pages, spend
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = [*core.STEPS, *origins.STEPS, *actions.STEPS, *pages.STEPS, *spend.STEPS]

@@ -1,0 +1,5 @@
+"""The record of operators' actions."""
+
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = []

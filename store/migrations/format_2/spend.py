@@ -1,0 +1,5 @@
+"""Spend by address."""
+
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = []
