@@ -184,4 +184,16 @@ class Intake:
             raise InvalidInputError(f"wake must be true or false, not {wake!r}")
         channel_key = message.channel.key if message.channel else None
         size = len(body) + len(id)
-        return Write(address, id, self._now(), body.decode(), size, when, keyed, channel_key, keep)
+        return Write(
+            address,
+            id,
+            self._now(),
+            body.decode(),
+            size,
+            when,
+            keyed,
+            channel_key,
+            keep,
+            is_urgent=urgent,
+            origins=message.all_origins,
+        )

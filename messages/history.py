@@ -106,6 +106,8 @@ def _check_document(document: Document) -> None:
 
 # A "notice" is the host speaking. A "summary" stands in for older entries.
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
+# The config can limit which tools the text of these kinds of source may lead to.
+OUTSIDE_SOURCES = ("webhook:", "server:", "token:", "chat:")
 Ending = Literal["replied", "silent", "cancelled", "stopped", "cut_off", "refused"]
 
 
@@ -166,6 +168,8 @@ class Message:
     # A turn that reads the write runs the `approved` call, unless its approval has been withdrawn.
     approved: ToolCall | None = None
     approval_id: str | None = None
+    # A write or a tool's result may pass on text from these outside sources.
+    origins: tuple[str, ...] = ()
     # These fields belong to a tool's result.
     call_id: str | None = None
     is_error: bool = False
@@ -181,6 +185,13 @@ class Message:
         if len(content) == 1 and type(content[0]) is Text:  # Most messages are one text.
             return content[0].text
         return "\n".join([block.text for block in content if type(block) is Text])
+
+    @property
+    def all_origins(self) -> tuple[str, ...]:
+        """Every outside source whose text this may hold, its own included."""
+        if self.source.startswith(OUTSIDE_SOURCES):
+            return (self.source, *self.origins)
+        return self.origins
 
     @property
     def calls(self) -> list[ToolCall]:

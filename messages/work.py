@@ -50,6 +50,12 @@ class Approval:
     requested_at: str  # ISO 8601.
     expires_at: str
     server: str | None = None
+    call_id: str | None = None  # This is the id of the model's call that asked.
+    why: str | None = None  # It is set if the call waits because of what the address has read.
+    newer_writes: int = 0  # So many writes came after the request, and before any decision.
+    decided_by: str | None = None  # This is the name of a token or of a person.
+    decided_at: str | None = None
+    reason: str | None = None  # The model is shown this.
 
 
 @attrs.frozen

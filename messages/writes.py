@@ -108,6 +108,8 @@ class Write:
     channel_key: str | None = None  # The `Channel.key` of the channel that it came from, if any.
     keep: bool = True  # The host holds the write in memory if no disk takes it.
     state: LatestState | None = None
+    is_urgent: bool = False
+    origins: tuple[str, ...] = ()  # These are its message's `all_origins`.
 
     @classmethod
     def of(
@@ -116,7 +118,10 @@ class Write:
         """A write that the host itself makes, which needs none of intake's checks."""
         body, channel = to_json(message), message.channel
         size, channel_key = len(body) + len(id), channel.key if channel else None
-        return cls(address, id, at, body.decode(), size, wake, channel_key=channel_key)
+        origins = message.all_origins
+        return cls(
+            address, id, at, body.decode(), size, wake, channel_key=channel_key, origins=origins
+        )
 
     def differs_from(self, body: str) -> bool:
         """Whether another write's body has other content. A retry may differ in any other field."""
