@@ -12,11 +12,12 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from tarry.api.host import Host
 from tarry.http.capacity import HttpStatus
 from tarry.http.responses import Response
+from tarry.messages.access import Grant
 from tarry.messages.status import Status
 from tarry.store.folder import Folder
 
 
-def scrape(host: Host, http: HttpStatus) -> Response:
+async def scrape(host: Host, http: HttpStatus, grant: Grant) -> Response:
     registry = CollectorRegistry()
     registry.register(_Collector(host.status(0), http, Folder(host.config.data_dir)))
     ProcessCollector(registry=registry)

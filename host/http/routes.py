@@ -24,6 +24,7 @@ from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
+from tarry.messages.access import OWNER
 from tarry.messages.errors import InvalidInputError, NotDurableError
 from tarry.messages.text import parse_json
 
@@ -146,7 +147,7 @@ class Routes:
 
     async def metrics(self, request: Request) -> Response:
         metrics = await trio.to_thread.run_sync(import_module, "tarry.http.metrics")
-        response: Response = metrics.scrape(self._host, self._capacity.statistics())
+        response: Response = await metrics.scrape(self._host, self._capacity.statistics(), OWNER)
         return response
 
     async def events(self, request: Request) -> Response | None:
