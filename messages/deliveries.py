@@ -1,9 +1,36 @@
-"""Unrouted webhook deliveries, which reach no agent because a `filter` or `address` failed."""
+"""Webhook deliveries that reach no agent.
+
+A *filtered* one was left out on purpose. For an *unrouted* one, the `filter` or `address` failed.
+"""
 
 import base64
+import hashlib
 from typing import Literal
 
 import attrs
+
+from tarry.messages.text import clean
+
+NAME_CHARS = 128
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def as_key(name: str) -> str:
+    """The name itself, or its digest if it is too long or too odd to be an id or a key."""
+    is_plain = len(name) <= NAME_CHARS and name.isascii() and name.isprintable()
+    return name if is_plain else digest(clean(name).encode())
+
+
+@attrs.frozen
+class FilteredDelivery:
+    """All that is kept of a delivery that its webhook's filter has left out."""
+
+    webhook: str
+    id: str  # The sender's id for it, or else one that the host has made.
+    received_at: str  # ISO 8601.
 
 
 @attrs.frozen

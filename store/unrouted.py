@@ -9,8 +9,10 @@ from typing import Literal
 import attrs
 
 from tarry.messages.codec import from_json, to_json
-from tarry.messages.deliveries import StoredRequest, Unrouted
+from tarry.messages.deliveries import StoredRequest, Unrouted, as_key
+from tarry.messages.pages import Page
 from tarry.messages.writes import Receipt, Write
+from tarry.store import pages
 from tarry.store.admission import Accept
 from tarry.store.database import Database
 from tarry.store.operation import Operation
@@ -36,6 +38,13 @@ def find(db: Database, id: str) -> Unrouted | None:
     return from_json(rows[0][0], Unrouted) if rows else None
 
 
+def find_by_delivery_id(db: Database, delivery_id: str) -> list[Unrouted]:
+    """The deliveries that have this id from their sender or from the host, oldest first."""
+    sql = "SELECT summary FROM unrouted WHERE delivery_id = ? OR id = ? ORDER BY n"
+    rows = db.query(sql, (as_key(delivery_id),) * 2)
+    return [from_json(summary, Unrouted) for (summary,) in rows]
+
+
 def request_of(db: Database, id: str) -> StoredRequest | None:
     rows = db.query("SELECT request FROM unrouted WHERE id = ?", (id,))
     return from_json(rows[0][0], StoredRequest) if rows else None
@@ -47,9 +56,11 @@ class Keep(Operation[Literal["kept", "duplicate", "full"]]):
 
     delivery: Unrouted
     request: str  # The delivery's `StoredRequest`, as JSON.
+    delivery_id: str | None = None  # The sender's id for it, if there is one.
+    page: Page | None = None
 
-    def locks(self, db: Database) -> tuple[str]:
-        return (_lock_of(self.delivery.webhook),)
+    def locks(self, db: Database) -> tuple[str, ...]:
+        return (_lock_of(self.delivery.webhook), *([self.page.address] if self.page else []))
 
     def apply(self, tx: Transaction) -> Literal["kept", "duplicate", "full"]:
         delivery, size = self.delivery, len(self.request)
@@ -59,10 +70,16 @@ class Keep(Operation[Literal["kept", "duplicate", "full"]]):
         count, taken = tx.db.query(sql, (delivery.webhook,))[0]
         if count >= PER_WEBHOOK or (taken or 0) + size > tx.batch.cap_bytes:
             return "full"
-        tx.db.query(
-            "INSERT INTO unrouted (id, webhook, size, summary, request) VALUES (?, ?, ?, ?, ?)",
-            (delivery.id, delivery.webhook, size, to_json(delivery).decode(), self.request),
+        summary, sender_id = (
+            to_json(delivery).decode(),
+            self.delivery_id and as_key(self.delivery_id),
         )
+        tx.db.insert(
+            "unrouted (id, webhook, size, summary, request, delivery_id)",
+            [(delivery.id, delivery.webhook, size, summary, self.request, sender_id)],
+        )
+        if self.page:
+            pages.watch(tx, self.page)
         return "kept"
 
 
@@ -84,4 +101,9 @@ class Release(Operation[Receipt | Literal["removed", "missing"]]):
         if not find(tx.db, self.delivery.id):
             return "missing"
         tx.db.query("DELETE FROM unrouted WHERE id = ?", (self.delivery.id,))
-        return Accept(self.write).apply(tx) if self.write else "removed"
+        if self.write is None:
+            return "removed"
+        receipt = Accept(self.write).apply(tx)
+        if self.write.is_urgent and not receipt.duplicate:
+            pages.start_over(tx, Page.of(self.write))
+        return receipt
