@@ -38,6 +38,8 @@ class Invocation:
     channel: Channel | None  # The turn's reply will go here.
     hops: int  # So many agents have passed on the messages that led to the call.
     approved: bool = False  # A person allowed this very call.
+    # The address has read text from these outside sources. Whatever passes text on carries them.
+    origins: tuple[str, ...] = ()
 
 
 @attrs.frozen
@@ -48,6 +50,7 @@ class ToolOutput:
     is_error: bool = False
     effects: tuple[Operation[Any], ...] = ()  # These are stored with the result, or not at all.
     traceback: str = ""  # If the tool raised an exception, this goes to the log. It is not stored.
+    origins: tuple[str, ...] = ()  # The result holds text from these outside sources.
 
     @classmethod
     def of(cls, text: str, *effects: Operation[Any]) -> "ToolOutput":

@@ -238,6 +238,7 @@ class View:
 
     floor: int = 0  # Entries up to this seq are left out.
     summary: int = 0  # The entry at this seq stands in for those that are left out.
+    reset: int = 0  # Entries up to this seq are out of the model's reach, even for a search.
     masks: tuple[Masks, ...] = ()
     # Format 1 stored masks without their model, so these two hold for every model.
     masked: tuple[int, ...] = ()

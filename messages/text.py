@@ -10,6 +10,12 @@ from tarry.messages.errors import InvalidInputError, TooLargeError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_NOT_ASCII = re.compile("[^ -~]")
+# Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
 _CONTAINERS = (dict, list, tuple)
 PARSED_BYTES = 320 * limits.MIB  # One JSON text and its values may take so much memory.
 _SHORT_CHARS = 1_024  # For less than this, cleaning costs less than to learn that it is needless.
@@ -29,6 +35,16 @@ def clean(text: str) -> str:
 def printable(text: str) -> str:
     """Spell out control codes, other than newline and tab, so that a terminal shows them."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], clean(text))
+
+
+def spelled_out(json_text: str) -> str:
+    """The same JSON, with an escape for each character that a screen would hide or disguise."""
+    return _NOT_ASCII.sub(_escape_if_hidden, json_text)
+
+
+def _escape_if_hidden(found: re.Match[str]) -> str:
+    is_seen = found[0].isprintable() and not _BLANK.match(found[0])
+    return found[0] if is_seen else json.lenient_dumps(found[0])[1:-1]
 
 
 def clean_json(value: Any, depth: int = 0) -> Any:

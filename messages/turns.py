@@ -13,6 +13,15 @@ from tarry.messages.history import Entry, View
 CallKind = Literal["atomic", "idempotent", "once"]
 
 
+# done        The turn has begun, or the step is stored.
+# resumed     A turn was open already, and this host has taken it over.
+# idle        This host has no turn to run for the address.
+# unrendered  Deferred notices must be rendered first. Have that done, and then ask again.
+# fenced      The turn is no longer this host's, so the step was refused.
+# cancelled   The turn has been cancelled, so the step was refused.
+StepStatus = Literal["done", "resumed", "idle", "unrendered", "fenced", "cancelled"]
+
+
 @attrs.define
 class Turn:
     """A turn that has begun and not ended."""
@@ -36,17 +45,12 @@ class Turn:
 class StepResult:
     """The state of an address after one of its turn's commits."""
 
-    # done        The turn has begun, or the step is stored.
-    # resumed     A turn was open already, and this host has taken it over.
-    # idle        This host has no turn to run for the address.
-    # unrendered  Deferred notices must be rendered first. Have that done, and then ask again.
-    # fenced      The turn is no longer this host's, so the step was refused.
-    # cancelled   The turn has been cancelled, so the step was refused.
-    status: Literal["done", "resumed", "idle", "unrendered", "fenced", "cancelled"]
+    status: StepStatus
     head: int
     view: View
     turn: Turn | None = None
     entries: list[Entry] = attrs.Factory(list)  # What the commit added to the end of the history.
+    origins: tuple[str, ...] = ()  # The address has read text from these outside sources.
     follows_crash: bool = False  # The turn that is resumed was not stopped in order.
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
+from tarry.messages.access import Grant
 from tarry.messages.history import Channel, Ending
 
 DeliveryState = Literal["waiting", "sending", "failed"]
@@ -59,6 +60,15 @@ class Approval:
 
 
 @attrs.frozen
+class Verdict:
+    """A decision on an approval. One that no person has made, such as an expiry, has no `by`."""
+
+    state: ApprovalState
+    by: Grant | None = None
+    reason: str | None = None
+
+
+@attrs.frozen
 class ApprovalRecord:
     """An approval, with what it takes to run its call and to answer in the right place."""
 
@@ -67,6 +77,8 @@ class ApprovalRecord:
     call_name: str  # This name finds the same tool even if other tools come and go.
     channel: Channel | None = None
     hops: int = 0
+    origins: tuple[str, ...] = ()  # The arguments may hold text from these outside sources.
+    after: int | None = None  # The model had read up to this seq. Format 1 does not say.
 
 
 @attrs.frozen
@@ -79,6 +91,7 @@ class Reminder:
     text: str
     channel: Channel | None = None
     hops: int = 0
+    origins: tuple[str, ...] = ()  # The text may come from these outside sources.
 
 
 @attrs.frozen

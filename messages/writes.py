@@ -109,7 +109,7 @@ class Write:
     keep: bool = True  # The host holds the write in memory if no disk takes it.
     state: LatestState | None = None
     is_urgent: bool = False
-    origins: tuple[str, ...] = ()  # These are its message's `all_origins`.
+    origins: tuple[str, ...] | None = None  # A recovery file of format 1 does not list them.
 
     @classmethod
     def of(
@@ -122,6 +122,10 @@ class Write:
         return cls(
             address, id, at, body.decode(), size, wake, channel_key=channel_key, origins=origins
         )
+
+    def find_origins(self) -> tuple[str, ...]:
+        """The outside sources whose text the write may hold."""
+        return from_json(self.body, Message).all_origins if self.origins is None else self.origins
 
     def differs_from(self, body: str) -> bool:
         """Whether another write's body has other content. A retry may differ in any other field."""

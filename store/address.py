@@ -4,13 +4,15 @@ The row does not grow with the history or the queue, and holds only a few alarms
 address's running calls and masked entries.
 """
 
+from collections.abc import Iterable
+
 import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import View
 from tarry.messages.turns import QueueState, Turn
 from tarry.store.alarms import Alarms, has_urgent_cause, next_due
-from tarry.store.database import Row
+from tarry.store.database import Database, Row
 
 # The column `agenda` holds the `PendingWork`, as JSON.
 COLUMNS = "name, head, read_mark, queued, queued_bytes, since, busy, agenda, gaps"
@@ -29,6 +31,8 @@ class PendingWork:
     channel_key: str | None = None
     # The first queued write wakes for another channel, so it cannot land before a turn has run.
     blocked: bool = False
+    # For each outside source that the history has text from, this is the newest such entry's seq.
+    origins: dict[str, int] = attrs.Factory(dict)
 
 
 @attrs.define
@@ -53,7 +57,7 @@ class Address:
 
     def to_row(self) -> Row:
         pending = self.pending
-        has_no_work = not (pending.alarms or pending.turn or pending.unrendered)
+        is_blank = not (pending.alarms or pending.turn or pending.unrendered or pending.origins)
         return (
             self.name,
             self.head,
@@ -62,7 +66,7 @@ class Address:
             self.queued_bytes,
             self.since,
             int(self.busy),
-            None if has_no_work and pending.view is WHOLE_HISTORY else to_json(pending).decode(),
+            None if is_blank and pending.view is WHOLE_HISTORY else to_json(pending).decode(),
             self.gaps,
         )
 
@@ -89,6 +93,11 @@ class Address:
             is_urgent=has_urgent_cause(alarms) or (turn is not None and turn.is_urgent),
         )
 
+    def note_origins(self, origins: Iterable[str]) -> None:
+        """Record that the newest entry holds text from these sources."""
+        for origin in origins:
+            self.pending.origins[origin] = self.head
+
     def enqueue(self, size: int, at: float) -> None:
         if not self.queued:
             self.since = at
@@ -98,3 +107,9 @@ class Address:
     def dequeue(self, size: int) -> None:
         self.queued -= 1
         self.queued_bytes -= size
+
+
+def find_address(db: Database, name: str) -> Address | None:
+    """Read an address's row outside a commit."""
+    rows = db.query(f"SELECT {COLUMNS} FROM addresses WHERE name = ?", (name,))
+    return Address.from_row(rows[0]) if rows else None

@@ -4,23 +4,29 @@ An approved call can be stopped until the commit that starts it. Until then its 
 `unstarted`, though users see `approved`. The lock on the address that asked guards the row.
 """
 
+import heapq
 from collections.abc import Collection
 
 import attrs
 
+from tarry.messages import json
+from tarry.messages.access import Grant
 from tarry.messages.codec import from_json, iso_time, to_json
-from tarry.messages.history import Message, Text, ToolCall
-from tarry.messages.work import Approval, ApprovalRecord, ApprovalState
+from tarry.messages.history import OUTSIDE_SOURCES, Message, Text, ToolCall
+from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Verdict
 from tarry.messages.writes import AT_ONCE, WakeTiming, Write
 from tarry.store import queue
 from tarry.store.admission import Accept
 from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
 from tarry.store.operation import AddressOperation, Operation
+from tarry.store.pacing import paced
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
 SIGNAL = "approvals"
+LISTED = 10_000
+_MOST_COUNTED = 1_000  # Only so many entries are looked at to count the writes after a request.
 
 _VERDICTS: dict[ApprovalState, str] = {
     "approved": "was approved. The host now runs it once; do not call it again",
@@ -43,10 +49,34 @@ def stored(db: Database, ids: list[str]) -> list[str]:
     return [id for (id,) in db.query_in("SELECT id FROM approvals WHERE id IN ?", ids)]
 
 
-def undone(db: Database, now: float, limit: int) -> list[ApprovalRecord]:
-    """The approvals that wait for a decision, and then the approved ones that have not started."""
-    pending = _select(db, "state = 'pending' AND expires > ? ORDER BY expires LIMIT ?", now, limit)
-    return pending + _select(db, "state = 'unstarted' ORDER BY expires LIMIT ?", limit)
+def listed(db: Database, now: float, grant: Grant, *, decided_too: bool) -> list[Approval]:
+    """Those that wait for a decision, then approved ones that have not started, then the rest."""
+    covered = " OR ".join(["substr(address, 1, ?) = ?"] * len(grant.prefixes)) or "1 = 0"
+    prefixes = [value for prefix in grant.prefixes for value in (len(prefix), prefix)]
+
+    def select(state: str, order: str, expires_after: float = 0.0) -> list[ApprovalRecord]:
+        where = f"state = ? AND expires > ? AND ({covered}) ORDER BY expires {order} LIMIT ?"
+        records = _select(db, where, state, expires_after, *prefixes, LISTED)
+        return [record for record in records if grant.covers(record.approval.agent)]
+
+    records = select("pending", "ASC", expires_after=now) + select("unstarted", "ASC")
+    if decided_too:
+        decided = [record for state in _VERDICTS for record in select(state, "DESC")]
+        records += heapq.nlargest(LISTED, decided, key=lambda it: it.approval.requested_at)
+    return [as_of_now(db, record) for record in paced(records)]
+
+
+def as_of_now(db: Database, record: ApprovalRecord) -> Approval:
+    """The approval. If it is pending, it has the count of the writes that have come since."""
+    approval = record.approval
+    if approval.state != "pending" or record.after is None:
+        return approval
+    count = 0
+    for where, values in (("seq > ?", [record.after]), ("place = 0", [])):
+        newer = f"SELECT id FROM entries WHERE address = ? AND {where} LIMIT {_MOST_COUNTED}"
+        sql = f"SELECT count(*) FROM ({newer}) AS newer WHERE substr(id, 1, 9) != 'approval:'"
+        count += db.query(sql, (approval.agent, *values))[0][0]
+    return attrs.evolve(approval, newer_writes=count)
 
 
 def pending_for(db: Database, address: str, now: float) -> list[ApprovalRecord]:
@@ -75,35 +105,55 @@ def start(tx: Transaction, id: str) -> bool:
 def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None) -> list[Approval]:
     """Deny the address's approved calls that have not started. This wakes nobody."""
     return [
-        _close(tx, record, "denied", wake=None)
+        _close(tx, record, Verdict("denied"), wake=None)
         for record in _select(tx.db, "state = 'unstarted' AND address = ?", address)
         if only is None or record.approval.id in only
     ]
 
 
+def _verdict_text(approval: Approval) -> str:
+    """Names and reasons are quoted, so that neither can pass for the host's own words."""
+    text = f"Your call of {approval.tool} (approval {approval.id}) {_VERDICTS[approval.state]}."
+    if approval.decided_by:
+        text += f" It was decided by {json.to_text(approval.decided_by)}."
+    return f"{text} The reason: {json.to_text(approval.reason)}" if approval.reason else text
+
+
 def _close(
-    tx: Transaction, record: ApprovalRecord, state: ApprovalState, wake: WakeTiming | None
+    tx: Transaction, record: ApprovalRecord, verdict: Verdict, wake: WakeTiming | None
 ) -> Approval:
     """Store a decision, and a write that tells the agent of it.
 
     If the decision is to approve, the write carries the call, and the turn that reads it runs the
     call.
     """
-    approval = attrs.evolve(record.approval, state=state)
+    state, by = verdict.state, verdict.by
+    approving = queue.find(tx, record.approval.agent, f"approval:{record.approval.id}:approved")
+    approval = attrs.evolve(
+        as_of_now(tx.db, record),
+        state=state,
+        decided_by=by.name if by else None,
+        decided_at=iso_time(tx.now),
+        reason=verdict.reason,
+    )
     id, address, is_approved = approval.id, tx.address(approval.agent), state == "approved"
     body = to_json(attrs.evolve(record, approval=approval)).decode()
     sql = "UPDATE approvals SET state = ?, body = ? WHERE id = ?"
     tx.db.query(sql, ("unstarted" if is_approved else state, body, id))
-    approving = queue.find(tx, address.name, f"approval:{id}:approved")
     if approving and approving.is_unread(address.read_mark):
         queue.remove(tx, address, approving, Place.RETRACTED)
+    # The call's arguments and the reason are the only text here that may come from outside.
+    origins = record.origins if is_approved else ()
+    if by and verdict.reason and by.source.startswith(OUTSIDE_SOURCES):
+        origins += (by.source,)
     message = Message(
         "user",
-        (Text(f"Your call of {approval.tool} (approval {id}) {_VERDICTS[state]}."),),
+        (Text(_verdict_text(approval)),),
         source="approval",
         tags=(state,),
         channel=record.channel,
         hops=record.hops,
+        origins=origins,
     )
     if is_approved:
         call = ToolCall(f"call_{id}", record.call_name, approval.arguments)
@@ -120,7 +170,8 @@ class Ask(Operation[None]):
     at: float
 
     def apply(self, tx: Transaction) -> None:
-        record, approval = self.record, self.record.approval
+        approval = self.record.approval
+        record = attrs.evolve(self.record, after=tx.read_mark(approval.agent))
         tx.db.query(
             "INSERT INTO approvals (id, address, state, expires, set_at, body) "
             "VALUES (?, ?, 'pending', ?, ?, ?)",
@@ -130,23 +181,22 @@ class Ask(Operation[None]):
 
 
 @attrs.frozen
-class Decide(AddressOperation[tuple[ApprovalState, bool]]):
-    """Decide an approval. Gives the state that it is in, and whether this call set it."""
+class Decide(AddressOperation[tuple[Approval, bool]]):
+    """Decide an approval. Gives it as it then stands, and whether this call has changed it."""
 
     id: str
-    state: ApprovalState
+    verdict: Verdict
 
-    def apply(self, tx: Transaction) -> tuple[ApprovalState, bool]:
+    def apply(self, tx: Transaction) -> tuple[Approval, bool]:
         [(row_state, body)] = tx.db.query(
             "SELECT state, body FROM approvals WHERE id = ?", (self.id,)
         )
-        record = from_json(body, ApprovalRecord)
-        if row_state != "pending" and (row_state, self.state) != ("unstarted", "denied"):
-            return record.approval.state, False
-        if row_state == "pending" and tx.now >= record.expires and self.state != "expired":
-            return "expired", False
-        _close(tx, record, self.state, wake=AT_ONCE)
-        return self.state, True
+        record, state = from_json(body, ApprovalRecord), self.verdict.state
+        if row_state != "pending" and (row_state, state) != ("unstarted", "denied"):
+            return record.approval, False
+        if row_state == "pending" and tx.now >= record.expires and state != "expired":
+            return attrs.evolve(record.approval, state="expired"), False
+        return _close(tx, record, self.verdict, wake=AT_ONCE), True
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ from tarry.store import approvals, queue, subjects
 from tarry.store.address import Address
 from tarry.store.database import Database
 from tarry.store.operation import Operation
-from tarry.store.steps import Step, append
+from tarry.store.steps import Step, append, result_of
 from tarry.store.transaction import Transaction
 
 # A turn's calls are held back at most this often, so that a busy channel cannot stop them for ever.
@@ -71,7 +71,7 @@ class StartCalls(Operation[StepResult]):
                 continue
             result = results.error_result(call.id, refusal)
             step_result.entries.append(append(tx, address, turn, result))
-        return StepResult("done", address.head, step_result.view, turn, step_result.entries)
+        return result_of("done", address, turn, step_result.entries)
 
     def _hold(self, tx: Transaction, address: Address, turn: Turn) -> bool:
         """Whether to hold the calls back, because a new write for this turn is still unread."""

@@ -1,7 +1,10 @@
 """The three things that happen to a write's row: it is placed, it lands, or it is removed."""
 
+from functools import lru_cache
+
 import attrs
 
+from tarry.messages import json
 from tarry.messages.writes import Write, WriteState
 from tarry.store import alarms
 from tarry.store.address import Address
@@ -21,6 +24,11 @@ def state_of(place: int, seq: int | None, read_mark: int) -> WriteState:
     if place == Place.REPLACED:
         return "replaced"
     return "retracted" if place == Place.RETRACTED else "queued"
+
+
+@lru_cache(maxsize=256)
+def _encode(origins: tuple[str, ...]) -> str | None:
+    return json.dumps(origins).decode() if origins else None
 
 
 def add_row(
@@ -43,6 +51,7 @@ def add_row(
             wake=write.wake.group if write.wake else None,
             channel_key=write.channel_key,
             outcome=outcome,
+            origins=_encode(write.find_origins()) if place == Place.QUEUE else None,
         )
     )
 
@@ -84,6 +93,8 @@ def place(tx: Transaction, address: Address, write: Write, outcome: str | None) 
         wake_group = write.wake.group if write.wake else None
         if seq := _take_next_seq(tx, address, wake_group, write.channel_key):
             add_row(tx, write, Place.HISTORY, seq, outcome)
+            if write.origins != ():
+                address.note_origins(write.find_origins())
             return "landed"
         address.pending.blocked = True
     address.enqueue(write.size, write.at)
@@ -107,7 +118,7 @@ def land(
     queue = _new_queue(tx, address) if is_new else _stored_queue(tx, address)
     landed: list[Row] = []
     updates: list[Row] = []
-    for n, size, channel_key, at, write_id, group, outcome, body in queue:
+    for n, size, channel_key, at, write_id, group, outcome, origins, body in queue:
         budget_bytes -= size
         address.since = at
         if (landed and budget_bytes < 0) or len(landed) == LANDING_WRITES:
@@ -117,6 +128,8 @@ def land(
             address.pending.blocked = True
             break
         address.dequeue(size)
+        if origins:
+            address.note_origins(json.loads(origins))
         late = float(max(0, int(tx.now - at)))
         most_returned_bytes -= size
         if not body and most_returned_bytes >= 0:
@@ -134,7 +147,8 @@ def land(
 
 def _stored_queue(tx: Transaction, address: Address) -> list[Row]:
     return tx.entries(
-        "SELECT n, size, channel_key, at, id, wake, outcome, CASE WHEN size < ? THEN body END "
+        "SELECT n, size, channel_key, at, id, wake, outcome, origins, "
+        "CASE WHEN size < ? THEN body END "
         "FROM entries WHERE address = ? AND place = 0 ORDER BY n LIMIT ?",
         (_SMALL_BYTES, address.name, LANDING_WRITES + 1),
     )
@@ -144,8 +158,8 @@ def _new_queue(tx: Transaction, address: Address) -> list[Row]:
     """The same columns for rows that are not inserted yet, with their index in place of `n`."""
     rows = [(index, tx.new_entries[index]) for index in tx.newly_queued[address.name]]
     return [
-        (index, row.size, row.channel_key, row.at, row.id, row.wake, row.outcome, row.body)
-        for index, row in rows
+        (index, it.size, it.channel_key, it.at, it.id, it.wake, it.outcome, it.origins, it.body)
+        for index, it in rows
     ]
 
 

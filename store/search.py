@@ -1,4 +1,4 @@
-"""Searching a history for a model. Nothing past the address's read mark is ever returned."""
+"""Searching a history for a model, between the address's last reset and its read mark."""
 
 import re
 
@@ -7,6 +7,7 @@ import attrs
 from tarry.messages import documents, json
 from tarry.messages.history import Entry
 from tarry.store import reads
+from tarry.store.address import find_address
 from tarry.store.database import Database
 
 # One scan covers at most this much, so that no read takes long.
@@ -25,9 +26,10 @@ class Scanned:
     before: int  # The next scan goes back from this seq. At 1, nothing is left.
 
 
-def _read_mark(db: Database, address: str) -> int:
-    rows = db.query("SELECT read_mark FROM addresses WHERE name = ?", (address,))
-    return rows[0][0] if rows else 0
+def _reach(db: Database, address: str) -> range:
+    """The seqs that the model may look at."""
+    found = find_address(db, address)
+    return range(found.pending.view.reset + 1, found.read_mark + 1) if found else range(1, 1)
 
 
 def _pattern(word: str) -> str:
@@ -42,8 +44,11 @@ def _pattern(word: str) -> str:
 
 def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
     """Look through the next stretch of entries, going back from `before`."""
-    before = min(before, _read_mark(db, address) + 1)
-    start = max(1, before - _SCAN_ENTRIES)
+    reach = _reach(db, address)
+    before = min(before, reach.stop)
+    if before <= reach.start:
+        return Scanned(seqs=[], before=1)
+    start = max(reach.start, before - _SCAN_ENTRIES)
     stretch = "FROM entries WHERE address = ? AND seq >= ? AND seq < ? ORDER BY seq DESC"
     count = reads.count_within(db, _SCAN_BYTES, stretch, (address, start, before), _SCAN_ENTRIES)
     start = max(start, before - count)
@@ -58,6 +63,6 @@ def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
 
 
 def entry(db: Database, address: str, seq: int) -> Entry | None:
-    if not 0 < seq <= _read_mark(db, address):
+    if seq not in _reach(db, address):
         return None
     return next(iter(reads.history(db, address, seq - 1, seq)), None)

@@ -10,7 +10,7 @@ import attrs
 
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
-from tarry.messages.turns import StepResult, Turn
+from tarry.messages.turns import StepResult, StepStatus, Turn
 from tarry.store import admission, alarms, queue, spare_alarms
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
@@ -40,6 +40,11 @@ def _mark_read(tx: Transaction, address: Address) -> None:
     alarms.read_causes(address.pending.alarms, tx.now, blocked=address.pending.blocked)
 
 
+def result_of(status: StepStatus, address: Address, turn: Turn, entries: list[Entry]) -> StepResult:
+    pending = address.pending
+    return StepResult(status, address.head, pending.view, turn, entries, tuple(pending.origins))
+
+
 @attrs.frozen
 class BeginTurn(AddressOperation[StepResult]):
     """Take over an interrupted turn, or else land a batch and begin a turn if one is owed."""
@@ -58,7 +63,7 @@ class BeginTurn(AddressOperation[StepResult]):
             crashed = not turn.was_stopped
             turn.recoveries += bool(turn.running and crashed)
             turn.owner, turn.was_stopped = tx.host, False
-            return StepResult("resumed", address.head, pending.view, turn, follows_crash=crashed)
+            return attrs.evolve(result_of("resumed", address, turn, []), follows_crash=crashed)
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
         rows = _land(tx, address, self.budget_bytes, _OPENING_BYTES)
@@ -70,7 +75,7 @@ class BeginTurn(AddressOperation[StepResult]):
         pending.turn = Turn(owner=tx.host, after=address.read_mark, channel_key=pending.channel_key)
         _mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
-        return StepResult("done", address.head, pending.view, pending.turn, entries)
+        return result_of("done", address, pending.turn, entries)
 
 
 @attrs.frozen
@@ -112,7 +117,7 @@ class Step(Operation[StepResult]):
         for other in self.also:
             other.apply(tx)
         if turn.cancelled and self._has_effects():
-            return StepResult("cancelled", address.head, pending.view, turn)
+            return result_of("cancelled", address, turn, [])
         entries = [append(tx, address, turn, message) for message in self.messages]
         if view := self.view:
             pending.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
@@ -129,7 +134,7 @@ class Step(Operation[StepResult]):
                 entries += map(entry_from_row, _land(tx, address, self.budget_bytes))
                 _mark_read(tx, address)
                 turn.must_read = False
-        return StepResult(status, address.head, pending.view, turn, entries)
+        return result_of(status, address, turn, entries)
 
     def _has_effects(self) -> bool:
         """Whether the step does more than record what has happened. A cancelled turn may not."""
@@ -160,6 +165,8 @@ def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> E
             turn.recoveries = 0
     address.head += 1
     address.read_mark = address.head  # Nothing lands unread in a turn, so this skips no write.
+    if message.origins:
+        address.note_origins(message.origins)
     body = to_json(message)
     tx.new_entries.append(
         NewEntry(

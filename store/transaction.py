@@ -32,6 +32,7 @@ class NewEntry(NamedTuple):
     wake: str | None = None
     channel_key: str | None = None
     outcome: str | None = None
+    origins: str | None = None  # A queued write keeps its origins here as JSON, until it lands.
 
 
 _ENTRIES = f"entries ({', '.join(NewEntry._fields)})"

@@ -89,6 +89,7 @@ class Compaction:
         return Message("summary", tuple(map(Text, blocks))), View(
             floor=floor,
             summary=-1,
+            reset=view.reset,
             masks=masks.masks_after(view, floor),
             masked=tuple(seq for seq in view.masked if seq > floor),
             imageless=tuple(seq for seq in view.imageless if seq > floor),

@@ -70,7 +70,9 @@ class Rounds:
     def plan(self, call: ToolCall) -> PlannedCall:
         log, toolbox = self.log, self.agent.toolbox
         is_approved = call.id in log.approval_ids
-        invocation = Invocation(log.live.address, call, log.channel, log.hops, is_approved)
+        invocation = Invocation(
+            log.live.address, call, log.channel, log.hops, is_approved, log.origins
+        )
         if call.problem:
             tool = _refusing(f"The call did not run: {call.problem}")
         elif found := toolbox.find(call.name):
@@ -143,7 +145,12 @@ class Rounds:
         """The commit of the round's last result also lands what is queued."""
         log, call = self.log, planned.invocation.call
         output = await self.runner.run(planned.tool, planned.invocation, planned.may_have_run)
-        result = Message("tool", output.content, call_id=call.id, is_error=output.is_error)
+        origins = output.origins
+        if planned.tool.server and not planned.tool.atomic:  # An atomic call asks no server.
+            origins += (f"server:{planned.tool.server}",)
+        result = Message(
+            "tool", output.content, origins=origins, call_id=call.id, is_error=output.is_error
+        )
         try:
             if await log.store(result, then="think", effects=output.effects):
                 return

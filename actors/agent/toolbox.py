@@ -92,7 +92,10 @@ class Toolbox:
         hidden, only = self._config.hide_tools, self._config.only_tools
         if any(matches(entry, tool) for entry in hidden):
             return False
-        return only is None or tool in self._recall or any(matches(entry, tool) for entry in only)
+        return only is None or self.is_recall(tool) or any(matches(entry, tool) for entry in only)
+
+    def is_recall(self, tool: Tool) -> bool:
+        return tool in self._recall
 
     def find_clash(self) -> str | None:
         """Describes a name that two tools have. A server's tools are told apart by its name."""

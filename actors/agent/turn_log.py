@@ -52,6 +52,7 @@ class TurnLog:
         self.turn = opened.turn
         self.head = opened.head
         self.view = opened.view
+        self.origins = opened.origins
         self.write_ids: deque[str] = deque(maxlen=REPLY_IDS)
         self.waking_ids: deque[str] = deque(maxlen=REPLY_IDS)  # These writes asked for the turn.
         # Where the reply goes. The newest write that asks for an answer adds its message's id.
@@ -172,6 +173,7 @@ class TurnLog:
         # Results that shared a commit come back to their tasks in any order.
         if result.head >= self.head:
             self.turn, self.head, self.view = result.turn, result.head, result.view
+            self.origins = result.origins
             self._entries += result.entries
         else:
             self._entries = sorted(self._entries + result.entries, key=lambda entry: entry.seq)

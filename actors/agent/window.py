@@ -43,7 +43,9 @@ class ContextWindow:
         self.resumes_at = 0  # This is the index of the first entry after the gap.
         self.through = view.floor
         self._agent = agent
-        self._presenter = Presenter(view, self.history_budget, agent.config, hides=view.floor > 0)
+        self._presenter = Presenter(
+            view, self.history_budget, agent.config, hides=view.floor > view.reset
+        )
         self._attachments = AttachmentLimit()
         self._conversations: dict[Model, Conversation] = {}
 

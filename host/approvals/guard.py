@@ -1,15 +1,12 @@
 """Which of an agent's tools wait for a person."""
 
 import difflib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from operator import is_
 
 import attrs
 
-from tarry.plugin import Alerts, Invocation, Tool, Toolbox, ToolOutput, matches
-
-Ask = Callable[[Tool, Invocation], Awaitable[ToolOutput]]
+from tarry.plugin import Alerts, Tool, Toolbox, matches
 
 
 @attrs.define(eq=False)
@@ -23,7 +20,6 @@ class Guard:
     _agent: str
     _approve: Sequence[str]
     _toolboxes: Mapping[str, Toolbox]
-    _ask: Ask
     _alerts: Alerts
     _alerted: str | None = None  # The reason of the last alert, which is not raised twice.
     _checked: list[Sequence[Tool]] | None = None  # `_problem` is for these lists of servers' tools.
@@ -70,10 +66,5 @@ class Guard:
                 return f"agents.{self._agent}.approve: {entry!r} matches no tool. {hint}"
         return None
 
-    def apply(self, tool: Tool, invocation: Invocation) -> Tool:
-        """The middleware: a call that needs a person asks for one, and does nothing else."""
-        is_named = any(matches(entry, tool) for entry in self._approve)
-        if invocation.approved or not (is_named or self._guards_all()):
-            return tool
-        ask = partial(self._ask, tool)
-        return attrs.evolve(tool, run=ask, atomic=True, interruptible=True, line=None)
+    def is_guarded(self, tool: Tool) -> bool:
+        return any(matches(entry, tool) for entry in self._approve) or self._guards_all()

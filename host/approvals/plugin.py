@@ -1,12 +1,18 @@
 """Approvals as a plugin."""
 
+from functools import partial
+
+import attrs
 import trio
 
+from tarry.approvals.commands import approval_commands
 from tarry.approvals.guard import Guard
+from tarry.approvals.reach import Reach
 from tarry.approvals.requests import Approvals
+from tarry.approvals.trust import Trust
 from tarry.messages.errors import ConfigError
 from tarry.messages.writes import agent_of
-from tarry.plugin import Command, Finding, Invocation, Parts, PluginContext, Service, Tool
+from tarry.plugin import Finding, Invocation, Parts, PluginContext, Service, Tool
 
 
 def approvals(context: PluginContext) -> Parts:
@@ -20,22 +26,33 @@ def approvals(context: PluginContext) -> Parts:
         now=context.now,
         shared=context.shared,
     )
-    commands = [
-        Command("approval.list", requests.pending, "read", "GET /approvals", key="approvals"),
-        Command("approval.get", requests.get, "read", "GET /approvals/{id}"),
-        Command("approval.decide", requests.decide, "approve", "POST /approvals/{id}"),
-    ]
     guards = {
-        name: Guard(name, agent.approve, context.toolboxes, requests.ask, context.alerts)
+        name: Guard(name, agent.approve, context.toolboxes, context.alerts)
         for name, agent in context.config.agents.items()
         if agent.approve
     }
-    if not guards:  # What an earlier config left waiting can still be decided.
-        return Parts(commands=commands, api=requests)
+    trust = Trust(context.config.trusted_tools)
+
+    def is_guarded(agent: str, tool: Tool) -> bool:
+        return agent in guards and guards[agent].is_guarded(tool)
+
+    def is_free(agent: str, tool: Tool, source: str) -> bool:
+        return not is_guarded(agent, tool) and not trust.objectors(tool, [source])
 
     def guard_call(tool: Tool, invocation: Invocation) -> Tool:
-        guard = guards.get(agent_of(invocation.address))
-        return guard.apply(tool, invocation) if guard else tool
+        """The middleware: a call that needs a person asks for one, and does nothing else."""
+        if invocation.approved:
+            return tool
+        why = None
+        if sources := invocation.origins and trust.objectors(tool, invocation.origins):
+            why = (
+                f"this address has read text from {' and '.join(sources)}, and the tool is not "
+                "among the trusted_tools"
+            )
+        elif not is_guarded(agent_of(invocation.address), tool):
+            return tool
+        ask = partial(requests.ask, tool, why)
+        return attrs.evolve(tool, run=ask, atomic=True, interruptible=True, line=None)
 
     def validate() -> None:
         """A server may drop a tool at any time, and that must not keep the host from starting."""
@@ -46,10 +63,12 @@ def approvals(context: PluginContext) -> Parts:
 
     async def check() -> list[Finding]:
         problems = [guard.problem() for guard in guards.values() if guard.knows_all_tools]
-        return [Finding(problem) for problem in problems if problem]
+        reach = Reach(context.config, context.toolboxes, is_free)
+        return [*[Finding(problem) for problem in problems if problem], *reach.findings()]
 
     async def run() -> None:
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(trust.remember, context.reader, context.writer)
             for guard in guards.values():
                 nursery.start_soon(guard.check_once_started)
             await requests.run()
@@ -57,7 +76,7 @@ def approvals(context: PluginContext) -> Parts:
     return Parts(
         services=[Service("approvals", run)],
         middleware=[guard_call],
-        commands=commands,
+        commands=approval_commands(requests),
         validate=validate,
         check=check,
         api=requests,

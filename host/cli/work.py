@@ -1,13 +1,16 @@
 """Commands for approvals, schedules, replies that have not arrived and unrouted deliveries."""
 
+import sys
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
 from tarry.cli import FAILED, Add
-from tarry.client import Client
+from tarry.client import Client, RefusedError
 from tarry.messages import json
-from tarry.printing import progress, say_answer
+from tarry.messages.errors import TarryError
+from tarry.messages.text import spelled_out
+from tarry.printing import count, progress, say, say_answer
 
 Fields = dict[str, Any]
 
@@ -21,9 +24,11 @@ _REDELIVERED = {
 
 
 def add_commands(add: Add) -> None:
-    add("approvals", approvals)
+    add("approvals", approvals).add_argument("--all", action="store_true", help="decided ones too")
     for command in (add("approve", approve), add("deny", deny)):
         command.add_argument("id", help="as `tarry approvals` lists it")
+        command.add_argument("--reason", help="why, for the record and for the agent")
+    add("reset", reset).add_argument("address", help="an agent, or agent:key")
     add("schedules", schedules)
     add("replies", replies)
     which = add("resend", resend).add_mutually_exclusive_group(required=True)
@@ -40,27 +45,43 @@ def add_commands(add: Add) -> None:
 
 def _describe_call(approval: Fields) -> str:
     """The call is shown whole, since a person decides by it."""
-    return f"{approval['tool']} {json.lenient_dumps(approval['arguments'], ensure_ascii=False)}"
+    arguments = json.lenient_dumps(approval["arguments"], ensure_ascii=False)
+    return spelled_out(f"{approval['tool']} {arguments}")
+
+
+def _newer_writes(approval: Fields) -> str:
+    writes = count(approval["newerWrites"], "new message")
+    return f"{writes} came after the request. `tarry history` shows what has been said since."
+
+
+def _describe_approval(approval: Fields) -> str:
+    state = approval["state"]
+    if state == "pending":
+        state = f"expires {approval['expiresAt']}"
+    elif "decidedBy" in approval:
+        state += f" by {approval['decidedBy']} at {approval['decidedAt']}"
+    lines = [f"{approval['id']}  {approval['agent']}  {state}", _describe_call(approval)]
+    if "why" in approval:
+        lines.append(f"It needs a person because {approval['why']}.")
+    if "newerWrites" in approval:
+        lines.append(_newer_writes(approval))
+    if "reason" in approval:
+        lines.append(f"The reason: {' '.join(approval['reason'].split())}")
+    return "\n    ".join(lines)
 
 
 def approvals(args: Namespace) -> None:
-    """List the tool calls that wait for a person."""
-    answer = Client(args.config).call("approval.list")
-    lines = [
-        f"{each['id']}  {each['agent']}  "
-        + (
-            f"expires {each['expiresAt']}"
-            if each["state"] == "pending"
-            else "approved, not started"
-        )
-        + f"\n    {_describe_call(each)}"
-        for each in answer["approvals"]
-    ]
+    """List the tool calls that wait for a person, and approved ones that have not started."""
+    call = partial(Client(args.config).call, "approval.list")
+    answer = call(state="all") if args.all else call()
+    lines = map(_describe_approval, answer["approvals"])
     say_answer(answer, "\n".join(lines) or "Nothing waits for approval.", as_json=args.json)
 
 
 def approve(args: Namespace) -> None:
     """Let a waiting tool call run, once."""
+    if sys.stdin.isatty() and sys.stdout.isatty() and not args.json:
+        _confirm_if_overtaken(args)
     _decide(args, "approve")
 
 
@@ -70,12 +91,32 @@ def deny(args: Namespace) -> None:
 
 
 def _decide(args: Namespace, decision: str) -> None:
-    approval = Client(args.config).call("approval.decide", id=args.id, decision=decision)
-    say_answer(
-        approval,
-        f"{approval['state'].title()} for {approval['agent']}: {_describe_call(approval)}",
-        as_json=args.json,
-    )
+    # An older host would refuse a `reason`, even an empty one.
+    decide = partial(Client(args.config).call, "approval.decide", id=args.id, decision=decision)
+    approval = decide(reason=args.reason) if args.reason else decide()
+    text = f"{approval['state'].title()} for {approval['agent']}: {_describe_call(approval)}"
+    if decision == "approve" and "newerWrites" in approval:
+        text += f"\n{_newer_writes(approval)}"
+    say_answer(approval, text, as_json=args.json)
+
+
+def _confirm_if_overtaken(args: Namespace) -> None:
+    """Ask a person at a terminal whether a request still stands after newer messages."""
+    try:
+        approval = Client(args.config).call("approval.get", id=args.id)
+    except RefusedError:  # The token may not read, or the decision will name the same mistake.
+        return
+    if approval["state"] == "pending" and "newerWrites" in approval:
+        say(f"{_describe_approval(approval)}\nApprove it all the same? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise TarryError("Nothing was decided.")
+
+
+def reset(args: Namespace) -> None:
+    """Start an address afresh, with nothing earlier in its model's reach."""
+    answer = Client(args.config).call("agent.reset", address=args.address)
+    text = f"{args.address} starts afresh. Its history is kept, and the model cannot reach it."
+    say_answer(answer, text, as_json=args.json)
 
 
 def schedules(args: Namespace) -> None:

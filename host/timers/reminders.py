@@ -77,15 +77,18 @@ class Reminders:
         if len(await self._pending(invocation)) >= PER_ADDRESS:
             return ToolOutput.error(f"You have {PER_ADDRESS} reminders already. Cancel one first.")
         id = self._intake.new_id()
-        reminder = Reminder(id, address, due, text, invocation.channel, invocation.hops)
+        reminder = Reminder(
+            id, address, due, text, invocation.channel, invocation.hops, invocation.origins
+        )
         answer = f"Reminder {id} is set for {self._time_at(address, due)}."
         return ToolOutput.of(answer, timers.SetReminder(reminder, 0.0 if at else now))
 
-    async def list_reminders(self, invocation: Invocation) -> str:
+    async def list_reminders(self, invocation: Invocation) -> ToolOutput:
         """List your reminders that are still to come."""
         pending = await self._pending(invocation)
         lines = [f"{r.id} {self._time_at(r.address, r.due)} {r.text}" for r in pending]
-        return "\n".join(lines) or "You have no reminders."
+        origins = tuple({origin: None for each in pending for origin in each.origins})
+        return ToolOutput((Text("\n".join(lines) or "You have no reminders."),), origins=origins)
 
     async def cancel_reminder(self, invocation: Invocation, id: str) -> ToolOutput:
         """Cancel one of your reminders."""
@@ -133,5 +136,6 @@ class Reminders:
             tags=("late",) if late else (),
             channel=reminder.channel,
             hops=reminder.hops,
+            origins=reminder.origins,
         )
         return Write.of(address, f"reminder:{reminder.id}", self._now(), message, AT_ONCE)

@@ -36,7 +36,13 @@ def messaging_tools(host_config: Config, sender: str, intake: Intake, alerts: Al
             )
             return ToolOutput.error(f"{reason}, which is the limit. End your turn.")
         source = f"agent:{invocation.address}"
-        message = Message("user", (Text(text),), source=source, hops=invocation.hops + 1)
+        message = Message(
+            "user",
+            (Text(text),),
+            source=source,
+            hops=invocation.hops + 1,
+            origins=invocation.origins,
+        )
         try:
             write = intake.write(agent, message, id=invocation.call.id)
         except TarryError as error:

@@ -1,9 +1,12 @@
 """What the released Tarry stored opens whole, and all the work in it finishes."""
 
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
+import attrs
 import pytest
 import trio
 
@@ -106,3 +109,18 @@ async def test_a_call_that_was_approved_before_the_upgrade_can_be_stopped(
         await trio.sleep(20)
     assert (approved.agent, ran) == ("a:approved", [])
     assert audit(backend, Folder(folder)).problems == []
+
+
+async def test_a_limit_holds_for_what_was_read_before_the_upgrade(folder, autojump_clock):
+    with closing(sqlite3.connect(folder / "store.db")) as db, db:
+        db.execute(
+            "UPDATE entries SET body = json_set(body, '$.source', 'webhook:git') WHERE id = 'new'"
+        )
+    ran, backend = [], SqliteBackend(folder / "store.db")
+    platform = agent.platform(backend, folder, MemoryPoster(), "today", start=agent.WRITTEN_AT + 10)
+    git = tarry.WebhookConfig(agent="a", scheme="bearer", secret="s", trusted_tools=[])
+    config = attrs.evolve(agent.config(ran), webhooks={"git": git})
+    async with tarry.open_host(config, platform=platform) as host:
+        await host.resume()
+        await trio.sleep(20)
+        assert "webhook:git" in (await host.ask("a:edits", "/tool deploy {}")).text

@@ -20,6 +20,7 @@ from tarry.actors.ports import PostError
 from tarry.mcp import wires
 from tarry.messages.codec import from_json
 from tarry.messages.limits import POST_SECONDS
+from tarry.store.address import find_address
 from tarry.store.audit import audit
 from tarry.supervisor import addresses, restarts, services
 from tarry.testing.memory import MemoryBackend
@@ -131,6 +132,12 @@ class StoreReader:
             self._view.add(entry)
             added += [entry] if entry.seq else []
         return added
+
+
+def reset_mark(database, address):
+    """The seq up to which the address's history is out of its model's reach."""
+    found = find_address(database.real, address)
+    return found.pending.view.reset if found else 0
 
 
 def audit_problems(database):

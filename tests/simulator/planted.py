@@ -23,6 +23,7 @@ from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects
 from tarry.store.admission import Accept
 from tarry.store.cancel import CancelFile
 from tarry.store.recovery import RecoveryFile
+from tarry.store.reset import Reset
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 from tarry.supervisor.flushes.connection import StoreConnection
@@ -250,12 +251,32 @@ def leave_approved_calls_at_a_cancel(patch):
 
 @caught_by("approval", features.Approvals, features.Channels)
 def leave_channel_tools_unguarded(patch):
-    apply = Guard.apply
+    is_guarded = Guard.is_guarded
 
-    def only_others(self, tool, invocation):
-        return tool if tool.spec.name == "channel_publish" else apply(self, tool, invocation)
+    def only_others(self, tool):
+        return tool.spec.name != "channel_publish" and is_guarded(self, tool)
 
-    patch(Guard, "apply", only_others)
+    patch(Guard, "is_guarded", only_others)
+
+
+@caught_by("trust", features.Trust)
+def forget_where_text_came_from_when_it_is_passed_on(patch):
+    def only_its_own(message):
+        return (message.source,) if message.source.startswith("server:") else ()
+
+    patch(tarry.Message, "all_origins", property(only_its_own))
+
+
+@caught_by("reset", features.Trust)
+def clear_the_mark_and_keep_showing_the_text(patch):
+    apply = Reset.apply
+
+    def keep_the_floor(self, tx):
+        through, pending = apply(self, tx), tx.address(self.address).pending
+        pending.view = attrs.evolve(pending.view, floor=0) if through else pending.view
+        return through
+
+    patch(Reset, "apply", keep_the_floor)
 
 
 @caught_by("approval", features.Approvals)
@@ -263,8 +284,10 @@ def start_a_call_that_was_denied(patch):
     apply = approvals.Decide.apply
 
     def only_say_so(self, tx):
-        is_approved = approvals.find(tx.db, self.id).approval.state == "approved"
-        return (self.state, False) if is_approved else apply(self, tx)
+        approval = approvals.find(tx.db, self.id).approval
+        if approval.state == "approved":
+            return attrs.evolve(approval, state=self.verdict.state), False
+        return apply(self, tx)
 
     patch(approvals.Decide, "apply", only_say_so)
 

@@ -18,6 +18,7 @@ from tests.simulator.features.renders import Renders
 from tests.simulator.features.schedules import Schedules
 from tests.simulator.features.second_thoughts import SecondThoughts
 from tests.simulator.features.soundness import Soundness
+from tests.simulator.features.trust import Trust
 from tests.simulator.features.turns import Turns
 from tests.simulator.features.wake_rules import WakeRules
 from tests.simulator.features.workers import Workers
@@ -41,6 +42,7 @@ ALL = (
     Reminders,
     Schedules,
     Approvals,
+    Trust,
     Cancels,
     Compaction,
     Rejections,

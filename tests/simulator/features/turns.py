@@ -123,10 +123,15 @@ class Turns(Feature):
         ]
         shown = [shape(message) for message in messages if message.role != "summary"]
         # A summary stands in for the start, and a host that has lost the turn may lack the end.
-        starts = range(len(marked) - len(shown), -1, -1) if messages[0].role == "summary" else [0]
+        reset = adapter.reset_mark(self.world.machines[0].db, address)
+        is_partial = reset or messages[0].role == "summary"
+        starts = range(len(marked) - len(shown), -1, -1) if is_partial else [0]
         start = next((it for it in starts if marked[it : it + len(shown)] == shown), None)
         complaint = f"a request of {address} is not the history that a synced mark covers"
         self.check("read-is-final", start is not None, complaint)
+        if start is not None and len(self.world.machines) == 1:
+            out_of_reach = sum(e.seq <= reset and e.message.role != "summary" for e in history)
+            self.check("reset", start >= out_of_reach, f"{address} was shown what a reset took")
         self._check_still_there(address, marked)
         read = marked[: start + len(shown)] if start is not None else []
         self._read[address] = max(read, self._read[address], key=len)
