@@ -1,4 +1,7 @@
-"""The record of model calls, and each day's totals."""
+"""The record of model calls, and each day's totals for each agent and each address.
+
+An agent's totals are kept apart from those of its addresses, so they outlast an address's rows.
+"""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -19,6 +22,11 @@ _ADD = (
     "tokens = spend.tokens + excluded.tokens, usd = spend.usd + excluded.usd, "
     "unpriced_tokens = spend.unpriced_tokens + excluded.unpriced_tokens"
 )
+ADD_TO_ADDRESS = (
+    "INSERT INTO address_spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, address) DO UPDATE SET "
+    "tokens = address_spend.tokens + excluded.tokens, usd = address_spend.usd + excluded.usd, "
+    "unpriced_tokens = address_spend.unpriced_tokens + excluded.unpriced_tokens"
+)
 
 
 @attrs.define
@@ -29,9 +37,22 @@ class Totals:
     usd: float = 0.0
     unpriced_tokens: int = 0  # This many of `tokens` have no known price, so `usd` leaves them out.
 
+    def add(self, tokens: int, usd: float | None) -> None:
+        self.tokens += tokens
+        if usd is None:
+            self.unpriced_tokens += tokens
+        else:
+            self.usd += usd
+
+    @property
+    def known_usd(self) -> float | None:
+        """The cost, or None if none of the tokens has a known price."""
+        return None if 0 < self.tokens == self.unpriced_tokens else round(self.usd, 6)
+
 
 @lru_cache(maxsize=4)
-def _date(day: int) -> str:
+def date_of(day: int) -> str:
+    """The ISO date of a day that is counted from the epoch."""
     return datetime.fromtimestamp(day * DAY_SECONDS, UTC).date().isoformat()
 
 
@@ -41,12 +62,18 @@ def totals_of(db: Database, day: int) -> dict[str, Totals]:
         "SELECT agent, CAST(sum(tokens) AS BIGINT), sum(usd), CAST(sum(unpriced_tokens) AS BIGINT) "
         "FROM spend WHERE day = ? GROUP BY agent"
     )
-    return {agent: Totals(*numbers) for agent, *numbers in db.query(sql, (_date(day),))}
+    return {agent: Totals(*numbers) for agent, *numbers in db.query(sql, (date_of(day),))}
+
+
+def totals_of_address(db: Database, day: int, address: str) -> Totals:
+    sql = "SELECT tokens, usd, unpriced_tokens FROM address_spend WHERE day = ? AND address = ?"
+    rows = db.query(sql, (date_of(day), address))
+    return Totals(*rows[0]) if rows else Totals()
 
 
 @attrs.frozen
 class RecordCall(Operation[None]):
-    """Record one model call, and add it to its agent's totals for the day."""
+    """Record one model call, and add it to the day's totals of its agent and its address."""
 
     address: str
     at: float
@@ -56,6 +83,7 @@ class RecordCall(Operation[None]):
     usage: Usage
     usd: float | None
     estimated: bool  # The provider did not report all of `usage`.
+    head: int  # The history ended at this seq when the call was made.
 
     def apply(self, tx: Transaction) -> None:
         usage = self.usage
@@ -69,12 +97,13 @@ class RecordCall(Operation[None]):
             "cacheWrite": usage.cache_write_tokens,
             "usd": self.usd,
             "estimated": self.estimated,
+            "head": self.head,
         }
         tx.new_model_calls.append((self.address, self.at, json.dumps(body).decode()))
         if tokens := usage.tokens:
-            day, agent = _date(int(self.at // DAY_SECONDS)), agent_of(self.address)
+            day, agent = date_of(int(self.at // DAY_SECONDS)), agent_of(self.address)
             # Each host has its own row, so that no host waits for another's.
             host = tx.host if tx.shared else ""
-            tx.db.query(
-                _ADD, (day, agent, host, tokens, self.usd or 0.0, tokens * (self.usd is None))
-            )
+            amounts = tokens, self.usd or 0.0, tokens * (self.usd is None)
+            tx.db.query(_ADD, (day, agent, host, *amounts))
+            tx.db.query(ADD_TO_ADDRESS, (day, self.address, agent, *amounts))

@@ -13,6 +13,7 @@ from tarry.actors.agent.context.prompt import BYTES_PER_TOKEN, tokens_of
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.places import Places
 from tarry.actors.agent.router import ModelRoute
+from tarry.actors.agent.spend import Account, SpendHold
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
@@ -24,7 +25,7 @@ from tarry.messages.history import Message, Usage
 from tarry.messages.text import clean
 from tarry.store.facts import SetFact
 from tarry.store.operation import Operation
-from tarry.store.spend import RecordCall
+from tarry.store.spend import RecordCall, totals_of_address
 from tarry.store.steps import NoteStop
 
 _SUMMARY_ATTEMPTS = 3
@@ -75,6 +76,7 @@ class ModelCaller:
         self._events = events
         self._live = log.live
         self._places = Places(agent.router.share, log.live)
+        self._own_account: Account | None = None  # An address has one only if it has a cap.
         self._has_waited = False
         self._rate_refusals = 0
         self._was_too_wide = False  # The latest call was refused as one too many.
@@ -169,7 +171,7 @@ class ModelCaller:
     async def _attempt(self, request: ModelRequest) -> tuple[Message, RecordCall]:
         """Try the model, and then its fallback. A probe goes where the rejection came from."""
         untried = [self.route] if request.purpose == "probe" else list(self._router.routes)
-        await self._router.prepare(self._log)
+        await self._prepare()
         refusal: ModelError | None = None
         while True:
             route = await self._admit(request, untried)
@@ -200,6 +202,16 @@ class ModelCaller:
             finally:  # The next in line goes only once the breaker has heard of a failure.
                 self._places.give_back()
 
+    async def _prepare(self) -> None:
+        """Read from the store whatever decides if a call may be made."""
+        spend_limits, address = self._router.spend_limits, self._live.address
+        if spend_limits.caps_addresses(self._router.agent):
+            spent = await self._log.read(totals_of_address, spend_limits.today(), address)
+            before, self._own_account = self._own_account, spend_limits.address_account(address, spent)
+            if before and before.spent.tokens == spent.tokens:  # A wait repeats no alert.
+                self._own_account.alerted |= before.alerted
+        await self._router.prepare(self._log)
+
     async def _admit(self, request: ModelRequest, routes: list[ModelRoute]) -> ModelRoute:
         """Stay parked until a call may go to one of the routes, and take its places in line."""
         router, spend_limits, address = self._router, self._router.spend_limits, self._live.address
@@ -210,10 +222,9 @@ class ModelCaller:
                 if len(routes) > 1:
                     route = min(routes, key=lambda route: route.wait_seconds(address))
                 state, seconds = route.breaker.state, route.breaker.wait_seconds(address)
-                if hold := spend_limits.hold(router.agent, request.tokens, route.rates):
-                    await self._park(
-                        hold.why, hold.seconds, spend_limits.freed if hold.is_brief else None
-                    )
+                own, is_urgent = self._own_account, self._live.is_urgent
+                if hold := spend_limits.hold(router.agent, request.tokens, route.rates, own, is_urgent=is_urgent):
+                    await self._wait_for_spend(hold)
                 elif state and seconds and not passes_breaker:
                     await self._park(state.reason, seconds, router.recovered)
                 elif not self._places.take(route):
@@ -221,7 +232,7 @@ class ModelCaller:
                     await self._wait_in_line(has_other_route=len(routes) > 1)
                 elif passes_breaker or route.breaker.admit(address):
                     return route
-                await self._router.prepare(self._log)
+                await self._prepare()
         except BaseException:
             self._places.give_back()
             raise
@@ -231,6 +242,23 @@ class ModelCaller:
         self._note_wait()
         wait = places.wait_unless_paused if has_other_route else places.wait
         await self._log.park(places.why, wait)
+
+    async def _wait_for_spend(self, hold: SpendHold) -> None:
+        """Park until the hold may have ended, or an urgent write comes for the address."""
+        router, live = self._router, self._live
+        freed = router.spend_limits.freed.listen() if hold.is_brief else trio.Event()
+
+        async def wait() -> None:
+            if hold.is_own_cap:  # The cap is doing its job, so the host's health is not in doubt.
+                live.activity.parked_since = None
+            with router.spend_line.waiting_for(live.address, hold.seconds):
+                await freed.wait()
+            if not live.is_urgent:  # Of the turns that wake together, urgent ones go first.
+                await trio.lowlevel.checkpoint()
+
+        self._places.give_back()
+        self._note_wait()
+        await self._log.park(hold.why, wait)
 
     def _note_wait(self) -> None:
         """Store that a crash would now cut off no call. That holds until the next call."""
@@ -362,9 +390,9 @@ class ModelCaller:
         model, rates, live = self.route.model.name, self.route.rates, self._live
         usd, now = rates.usd(usage) if rates else None, self._router.spend_limits.now()
         record = RecordCall(
-            live.address, now, model, request.purpose, outcome, usage, usd, usage is not reported
+            live.address, now, model, request.purpose, outcome, usage, usd, usage is not reported, self._log.head
         )
-        self._router.spend_limits.add(self._router.agent, record)
+        self._router.spend_limits.add(self._router.agent, record, self._own_account)
         live.activity.tokens += usage.tokens
         return record
 

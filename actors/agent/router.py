@@ -8,6 +8,7 @@ from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.profile import ModelProfile
 from tarry.actors.agent.provider_line import ProviderLine
 from tarry.actors.agent.spend import SpendLimits
+from tarry.actors.agent.spend_line import SpendLine
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
@@ -49,6 +50,7 @@ class ModelRouter:
     routes: Sequence[ModelRoute]
     spend_limits: SpendLimits
     share: Line | None  # This holds the agent to its `max_calls_at_once`.
+    spend_line: SpendLine = attrs.Factory(SpendLine)
     recovered: Signal = attrs.Factory(Signal)  # One of the models answers again.
     is_restored: bool = False  # The breakers and profiles have been read from the store.
     _checked_day: int = 0  # On this day, the profiles have forgotten what is too old.
@@ -56,7 +58,7 @@ class ModelRouter:
     @property
     def lines(self) -> list[Line]:
         providers = [route.provider.line for route in self.routes if route.provider]
-        return [self.share, *providers] if self.share else providers
+        return [*filter(None, [self.share]), *providers, self.spend_line]
 
     async def read_profiles(self, reader: Reader) -> None:
         """For the status, read what earlier runs have learnt, without waiting for a turn."""

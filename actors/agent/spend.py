@@ -1,8 +1,10 @@
 """Today's spend, and the ceilings on it. A day is a UTC day."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, Literal
 
 import attrs
 import trio
@@ -16,30 +18,68 @@ from tarry.messages.config import Config
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.history import Usage
 from tarry.messages.prices import Rates
+from tarry.messages.writes import agent_of
 from tarry.store.spend import DAY_SECONDS, RecordCall, Totals, totals_of
 
+Unit = Literal["tokens", "usd"]
+
+WARNING_SHARE = 0.8
+RESERVE_SHARE = 0.1  # Where urgent writes are expected, this much of a ceiling is kept for them.
 _SHARED_POLL_SECONDS = 10.0
 _NOTHING = nullcontext()
 
 
+def _dollars(usd: float) -> str:
+    """An amount under a dollar has three significant digits, so that it never shows as $0.00."""
+    if not 0 < usd < 1:
+        return f"${usd:.2f}"
+    whole, _, cents = f"{usd:.{2 - math.floor(math.log10(usd))}f}".partition(".")
+    return f"${whole}.{cents.rstrip('0'):0<2}"
+
+
 @attrs.define
 class Account:
-    """The ceilings and the spend of one agent, or of the whole host."""
+    """The ceilings and today's spend of one address, of one agent, or of the whole host."""
 
-    agent: str | None
+    kind: Literal["address", "agent", "host"]
+    name: str | None  # The host has none.
     daily_tokens: int | None
     daily_usd: float | None
+    keeps_reserve: bool  # Only urgent turns may use the last part of its ceilings.
     spent: Totals = attrs.Factory(Totals)
     pending: Totals = attrs.Factory(Totals)  # The calls in flight may cost up to this.
-    alerted: bool = False
+    alerted: set[str] = attrs.Factory(set)  # These name the alerts that it has raised today.
 
-    def passed_by(self, tokens: int, usd: float) -> str | None:
-        """The ceiling that this much more would pass."""
-        if self.daily_tokens is not None and self.spent.tokens + tokens > self.daily_tokens:
-            return f"daily_tokens ({self.spent.tokens:,} of {self.daily_tokens:,} used)"
-        if self.daily_usd is not None and usd and self.spent.usd + usd > self.daily_usd:
-            return f"daily_usd (${self.spent.usd:.2f} of ${self.daily_usd:.2f} used)"
+    @property
+    def is_capped(self) -> bool:
+        return (self.daily_tokens, self.daily_usd) != (None, None)
+
+    def passed_by(self, tokens: int, usd: float, share: float) -> Unit | None:
+        """The ceiling of which this much more would pass the given share."""
+        spent = self.spent
+        if self.daily_tokens is not None and spent.tokens + tokens > share * self.daily_tokens:
+            return "tokens"
+        if self.daily_usd is not None and usd and spent.usd + usd > share * self.daily_usd:
+            return "usd"
         return None
+
+    def nearly_spent(self) -> list[Unit]:
+        """The ceilings that call for a warning."""
+        units: list[Unit] = []
+        if self.daily_tokens and self.spent.tokens >= WARNING_SHARE * self.daily_tokens:
+            units.append("tokens")
+        if self.daily_usd and self.spent.usd >= WARNING_SHARE * self.daily_usd:
+            units.append("usd")
+        return units
+
+    def describe(self, unit: Unit) -> str:
+        """A ceiling by its key in the config, and how much of it is used."""
+        key = f"daily_{unit}_per_address" if self.kind == "address" else f"daily_{unit}"
+        if unit == "tokens":
+            used = f"{self.spent.tokens:,} of {self.daily_tokens:,}"
+        else:
+            used = f"{_dollars(self.spent.usd)} of {_dollars(self.daily_usd or 0)}"
+        return f"the {self.kind}'s {key} ({used} used)"
 
 
 @attrs.frozen
@@ -49,6 +89,16 @@ class SpendHold:
     why: str
     seconds: float
     is_brief: bool  # The wait lasts only until the calls in flight have ended.
+    is_own_cap: bool = False  # It is the address's own cap that holds the call, and no other.
+
+
+def _expects_urgent_writes(config: Config, agent: str) -> bool:
+    """Whether the config has a sender that can make an urgent write to the agent."""
+    if any(hook.urgent and agent_of(hook.agent) == agent for hook in config.webhooks.values()):
+        return True
+    callers = [*config.tokens.values(), *config.servers.values()]
+    globs = [glob for each in callers if "urgent" in each.may for glob in each.agents]
+    return any(fnmatchcase(agent, glob.partition(":")[0]) for glob in globs)
 
 
 class SpendLimits:
@@ -63,13 +113,16 @@ class SpendLimits:
         self.now = now
         self._shared = shared
         self._has_read_today = False  # It is set once the store's totals have been merged.
-        self._host = Account(None, config.host.daily_tokens, config.host.daily_usd)
+        self.since_start = {name: Totals() for name in config.agents}  # This host spent these.
+        urgent = {name: _expects_urgent_writes(config, name) for name in config.agents}
+        host = config.host
+        self._host = Account("host", None, host.daily_tokens, host.daily_usd, any(urgent.values()))
         self._agents = {
-            name: Account(name, agent.daily_tokens, agent.daily_usd)
+            name: Account("agent", name, agent.daily_tokens, agent.daily_usd, urgent[name])
             for name, agent in config.agents.items()
         }
         self._capped = {
-            name: [a for a in (own, self._host) if (a.daily_tokens, a.daily_usd) != (None, None)]
+            name: [account for account in (own, self._host) if account.is_capped]
             for name, own in self._agents.items()
         }
         self._day = 0
@@ -79,7 +132,7 @@ class SpendLimits:
         if day != self._day:  # The clock may also have been put back.
             self._day, self._has_read_today = day, False
             for account in (self._host, *self._agents.values()):
-                account.spent, account.alerted = Totals(), False
+                account.spent, account.alerted = Totals(), set()
         return self._day
 
     def is_stale(self, agent: str) -> bool:
@@ -91,9 +144,9 @@ class SpendLimits:
         self.today()
         return [
             {
-                "agent": account.agent,
+                "agent": account.name,
                 "tokens": (spent := account.spent).tokens,
-                "usd": None if 0 < spent.tokens == spent.unpriced_tokens else round(spent.usd, 6),
+                "usd": spent.known_usd,
                 "unpricedTokens": spent.unpriced_tokens,
                 "dailyTokens": account.daily_tokens,
                 "dailyUsd": account.daily_usd,
@@ -117,30 +170,60 @@ class SpendLimits:
         self._has_read_today = True
         everyone = [attrs.astuple(totals) for totals in stored.values()]
         for account in (self._host, *self._agents.values()):
-            if account.agent is None:
+            if account.name is None:
                 theirs = [sum(column) for column in zip(*everyone, (0, 0.0, 0), strict=True)]
             else:
-                theirs = list(attrs.astuple(stored.get(account.agent, Totals())))
+                theirs = list(attrs.astuple(stored.get(account.name, Totals())))
             account.spent = Totals(*map(max, attrs.astuple(account.spent), theirs))
 
-    def hold(self, agent: str, tokens: int, rates: Rates | None) -> SpendHold | None:
-        """Check a request of this size against the ceilings. Reaching one raises an alert."""
-        if not self._capped[agent]:
+    def caps_addresses(self, agent: str) -> bool:
+        config = self._config.agents[agent]
+        return (config.daily_tokens_per_address, config.daily_usd_per_address) != (None, None)
+
+    def address_account(self, address: str, spent: Totals) -> Account:
+        """An account for the caller to keep. Only the store has the totals of every address."""
+        agent = agent_of(address)
+        config, keeps_reserve = self._config.agents[agent], self._agents[agent].keeps_reserve
+        caps = config.daily_tokens_per_address, config.daily_usd_per_address
+        account = Account("address", address, *caps, keeps_reserve, spent)
+        account.alerted.update(account.nearly_spent())  # The call that got it there has warned.
+        return account
+
+    def hold(
+        self, agent: str, tokens: int, rates: Rates | None, own: Account | None, *, is_urgent: bool
+    ) -> SpendHold | None:
+        """Check a request of this size against the ceilings, and the address's `own` cap.
+
+        Reaching one raises an alert.
+        """
+        if is_urgent:
+            self._agents[agent].keeps_reserve = self._host.keeps_reserve = True
+        accounts = [own, *self._capped[agent]] if own else self._capped[agent]
+        if not accounts:
             return None
         usd = rates.usd(Usage(tokens)) if rates else 0.0
-        seconds = min((self.today() + 1) * DAY_SECONDS - self.now(), CLOCK_SECONDS)
-        for account in self._capped[agent]:
-            if ceiling := account.passed_by(tokens, usd):
-                why = f"the next call would pass the {'agent' if account.agent else 'host'}'s "
-                self._alert(account, why + ceiling)
-                return SpendHold(why + ceiling, seconds, is_brief=False)
-        for account in self._capped[agent]:
-            pending = account.pending
-            if pending.tokens and account.passed_by(tokens + pending.tokens, usd + pending.usd):
+        seconds = min(self.next_day_at() - self.now(), CLOCK_SECONDS)
+        shares = [1 - RESERVE_SHARE * (each.keeps_reserve and not is_urgent) for each in accounts]
+        for account, share in zip(accounts, shares, strict=True):
+            if unit := account.passed_by(tokens, usd, 1):
+                alert, why = "ceiling", f"the next call would pass {account.describe(unit)}"
+            elif unit := account.passed_by(tokens, usd, share):
+                alert = "reserve"
+                why = f"the rest of {account.describe(unit)} is kept for urgent writes"
+            else:
+                continue
+            self._alert_held(account, alert, why)
+            return SpendHold(why, seconds, is_brief=False, is_own_cap=account is own)
+        for account, share in zip(accounts, shares, strict=True):
+            more = account.pending
+            if more.tokens and account.passed_by(tokens + more.tokens, usd + more.usd, share):
                 return SpendHold(
                     "calls in flight may use up the daily ceiling", seconds, is_brief=True
                 )
         return None
+
+    def next_day_at(self) -> float:
+        return (self.today() + 1) * DAY_SECONDS
 
     def reserve(
         self, agent: str, input_tokens: int, output_tokens: int, rates: Rates | None
@@ -164,22 +247,34 @@ class SpendLimits:
                 account.pending.usd -= usd
             self.freed.notify()
 
-    def add(self, agent: str, call: RecordCall) -> None:
+    def add(self, agent: str, call: RecordCall, own: Account | None) -> None:
+        """Count a call that has ended. `own` is its address's account, if that has a cap."""
         self.today()
         tokens = call.usage.tokens
-        for spent in (self._agents[agent].spent, self._host.spent):
-            spent.tokens += tokens
-            if call.usd is None:
-                spent.unpriced_tokens += tokens
-            else:
-                spent.usd += call.usd
+        for totals in (self._agents[agent].spent, self._host.spent, self.since_start[agent]):
+            totals.add(tokens, call.usd)
+        for account in self._capped[agent]:
+            self._warn(account)
+        if own:
+            own.spent.add(tokens, call.usd)
+            self._warn(own)
 
-    def _alert(self, account: Account, why: str) -> None:
-        if not account.alerted:
-            account.alerted = True
+    def _warn(self, account: Account) -> None:
+        for unit in account.nearly_spent():
+            if unit not in account.alerted:
+                account.alerted.add(unit)
+                self._alerts.alert(
+                    "spend-warning",
+                    f"Spend has reached {WARNING_SHARE:.0%} of {account.describe(unit)}.",
+                    agent=account.name,
+                )
+
+    def _alert_held(self, account: Account, name: str, why: str) -> None:
+        if name not in account.alerted:
+            account.alerted.add(name)
             self._alerts.alert(
                 "spend-ceiling",
                 f"Work is held, as {why}. It goes on at 00:00 UTC, or after a restart with a "
                 "higher ceiling.",
-                agent=account.agent,
+                agent=account.name,
             )

@@ -3,10 +3,12 @@
 import pytest
 import trio
 
-from tarry import AgentConfig, ConfigError, HostConfig
+from tarry import AgentConfig, Config, ConfigError, HostConfig
 from tarry.messages.config.agent import Price
+from tarry.messages.config.token import TokenConfig
 from tarry.messages.history import Usage
 from tarry.models import prices
+from tarry.testing import open_test_host
 from tests.models.conftest import alerts, state
 from tests.models.fakes import Call, Say
 
@@ -58,7 +60,7 @@ async def test_a_ceiling_holds_work_across_a_restart_until_the_next_day(
         for n in range(10):
             await host.send(f"a:{n}", "Heartbeat", id="1")
             await trio.sleep(1)
-        assert alerts(host) == ["spend-ceiling"] and "daily_" in state(host, "a:9").why
+        assert alerts(host) == ["spend-warning", "spend-ceiling"] and "daily_" in state(host, "a:9").why
         assert (await host.quiesce(timeout=1)).drained
         await host.resume()
     async with openai.host(**ceiling) as host:
@@ -129,3 +131,80 @@ async def test_a_listed_model_is_priced_with_no_config(openai, autojump_clock):
     async with openai.host(model="openai:gpt-4o") as host:
         await host.ask("a", "Hello")
         assert host.status().spend[0]["usd"] > 0
+
+
+async def send_each(host, addresses):
+    for address in addresses:
+        await host.send(address, "Hello")
+        await trio.sleep(1)
+
+
+async def test_each_ceiling_warns_once_a_day_at_four_fifths(openai, autojump_clock):
+    openai.fake.default = THOUSAND
+    async with openai.host(daily_tokens=10_000) as host:
+        await send_each(host, ["a"] * 7)
+        assert alerts(host) == []
+        await send_each(host, ["a"] * 3)
+        (warning,) = host.status().alerts
+        assert warning.kind == "spend-warning" and "8,000 of 10,000" in warning.reason
+        assert len(openai.fake.requests) == 10  # With no urgent sender, no reserve is kept.
+        await trio.sleep(86_400)
+        await send_each(host, ["a"] * 8)
+        assert alerts(host) == ["spend-warning"] * 2
+
+
+@pytest.mark.parametrize("ceiling", ["daily_tokens", "daily_tokens_per_address"])
+async def test_an_urgent_write_frees_its_turn_to_use_the_reserve(openai, autojump_clock, ceiling):
+    openai.fake.default = THOUSAND
+    async with openai.host(**{ceiling: 20_000}) as host:
+        await host.ask("a", "Page", urgent=True)
+        await send_each(host, ["a"] * 18)
+        assert len(openai.fake.requests) == 18 and state(host).state == "parked"
+        with trio.fail_after(1):
+            assert (await host.ask("a", "Page", urgent=True)).text == "Done."
+        await host.send("a", "Page", urgent=True)
+        await trio.sleep(60)
+        assert len(openai.fake.requests) == 20  # The ceiling holds for urgent turns too.
+
+
+@pytest.mark.parametrize(("reaches", "calls"), [("a:*", 9), ("b:*", 10)])
+async def test_a_token_that_may_be_urgent_has_a_reserve_kept(
+    openai, autojump_clock, reaches, calls
+):
+    openai.fake.default = THOUSAND
+    token = TokenConfig(secret="s" * 40, may=["send", "urgent"], agents=[reaches])
+    agents = {"a": openai.agent(daily_tokens=10_000), "b": openai.agent()}
+    config = Config(
+        host=HostConfig(alert_webhook="http://alerts.test/"), agents=agents, tokens={"t": token}
+    )
+    async with open_test_host(config, openai.store) as host:
+        await send_each(host, ["a"] * 12)
+    assert len(openai.fake.requests) == calls
+
+
+@pytest.mark.parametrize(
+    "cap",
+    [
+        {"daily_tokens_per_address": 2_000},
+        {"daily_usd_per_address": 2.0, "price_per_million": DOLLAR_A_CALL},
+    ],
+)
+async def test_an_addresss_cap_holds_that_address_alone(openai, autojump_clock, cap):
+    openai.fake.default = THOUSAND
+    async with openai.host(**cap) as host:
+        await send_each(host, ["a:stranger"] * 3)
+        await trio.sleep(600)
+        assert alerts(host) == ["spend-warning", "spend-ceiling"] and host.problems() == []
+        assert "per_address" in state(host, "a:stranger").why
+        assert (await host.ask("a:other", "Hello")).text == "Done."
+    async with openai.host(**cap) as host:
+        await trio.sleep(HOURS_TO_MIDNIGHT * 3_600 - 100)
+        assert len(openai.fake.requests) == 3
+        await trio.sleep(200)
+        assert len(openai.fake.requests) == 4
+
+
+async def test_a_tiny_ceiling_is_not_shown_as_nothing(openai, autojump_clock):
+    async with openai.host(daily_usd=0.00025, price_per_million=DOLLAR_A_CALL) as host:
+        await send_each(host, ["a"])
+        assert "$0.00 of $0.00025 used" in state(host).why
