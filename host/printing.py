@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tarry.messages import json
+from tarry.messages.money import dollars
 from tarry.messages.text import printable
 
 
@@ -81,6 +82,12 @@ def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def cost(usd: float | None, unpriced_tokens: int = 0) -> str:
+    if usd is None:
+        return "price unknown"
+    return f"at least {dollars(usd)}" if unpriced_tokens else dollars(usd)
 
 
 def duration(seconds: float) -> str:

@@ -61,7 +61,7 @@ def _size(row: Row) -> tuple[float, int]:
 
 
 def _ranges(grant: Grant) -> Iterator[tuple[str, str]]:
-    """Ranges that do not overlap, and that hold every address of the grant. They include both ends."""
+    """The first and last names of separate ranges that hold every address of the grant."""
     ranges = [
         (prefix, prefix if prefix == glob else prefix + _LAST_CHARACTER)
         for glob, prefix in zip(grant.globs, grant.prefixes, strict=True)

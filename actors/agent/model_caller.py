@@ -207,7 +207,10 @@ class ModelCaller:
         spend_limits, address = self._router.spend_limits, self._live.address
         if spend_limits.caps_addresses(self._router.agent):
             spent = await self._log.read(totals_of_address, spend_limits.today(), address)
-            before, self._own_account = self._own_account, spend_limits.address_account(address, spent)
+            before, self._own_account = (
+                self._own_account,
+                spend_limits.address_account(address, spent),
+            )
             if before and before.spent.tokens == spent.tokens:  # A wait repeats no alert.
                 self._own_account.alerted |= before.alerted
         await self._router.prepare(self._log)
@@ -223,7 +226,9 @@ class ModelCaller:
                     route = min(routes, key=lambda route: route.wait_seconds(address))
                 state, seconds = route.breaker.state, route.breaker.wait_seconds(address)
                 own, is_urgent = self._own_account, self._live.is_urgent
-                if hold := spend_limits.hold(router.agent, request.tokens, route.rates, own, is_urgent=is_urgent):
+                if hold := spend_limits.hold(
+                    router.agent, request.tokens, route.rates, own, is_urgent=is_urgent
+                ):
                     await self._wait_for_spend(hold)
                 elif state and seconds and not passes_breaker:
                     await self._park(state.reason, seconds, router.recovered)
@@ -390,7 +395,15 @@ class ModelCaller:
         model, rates, live = self.route.model.name, self.route.rates, self._live
         usd, now = rates.usd(usage) if rates else None, self._router.spend_limits.now()
         record = RecordCall(
-            live.address, now, model, request.purpose, outcome, usage, usd, usage is not reported, self._log.head
+            live.address,
+            now,
+            model,
+            request.purpose,
+            outcome,
+            usage,
+            usd,
+            usage is not reported,
+            self._log.head,
         )
         self._router.spend_limits.add(self._router.agent, record, self._own_account)
         live.activity.tokens += usage.tokens

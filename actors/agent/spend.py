@@ -1,6 +1,5 @@
 """Today's spend, and the ceilings on it. A day is a UTC day."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fnmatch import fnmatchcase
@@ -15,8 +14,11 @@ from tarry.actors.reader import Reader
 from tarry.actors.runtime.retry import retrying
 from tarry.actors.signals import CLOCK_SECONDS
 from tarry.messages.config import Config
+from tarry.messages.config.server import ServerConfig
+from tarry.messages.config.token import TokenConfig
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.history import Usage
+from tarry.messages.money import dollars
 from tarry.messages.prices import Rates
 from tarry.messages.writes import agent_of
 from tarry.store.spend import DAY_SECONDS, RecordCall, Totals, totals_of
@@ -27,14 +29,6 @@ WARNING_SHARE = 0.8
 RESERVE_SHARE = 0.1  # Where urgent writes are expected, this much of a ceiling is kept for them.
 _SHARED_POLL_SECONDS = 10.0
 _NOTHING = nullcontext()
-
-
-def _dollars(usd: float) -> str:
-    """An amount under a dollar has three significant digits, so that it never shows as $0.00."""
-    if not 0 < usd < 1:
-        return f"${usd:.2f}"
-    whole, _, cents = f"{usd:.{2 - math.floor(math.log10(usd))}f}".partition(".")
-    return f"${whole}.{cents.rstrip('0'):0<2}"
 
 
 @attrs.define
@@ -78,7 +72,7 @@ class Account:
         if unit == "tokens":
             used = f"{self.spent.tokens:,} of {self.daily_tokens:,}"
         else:
-            used = f"{_dollars(self.spent.usd)} of {_dollars(self.daily_usd or 0)}"
+            used = f"{dollars(self.spent.usd)} of {dollars(self.daily_usd or 0)}"
         return f"the {self.kind}'s {key} ({used} used)"
 
 
@@ -96,7 +90,7 @@ def _expects_urgent_writes(config: Config, agent: str) -> bool:
     """Whether the config has a sender that can make an urgent write to the agent."""
     if any(hook.urgent and agent_of(hook.agent) == agent for hook in config.webhooks.values()):
         return True
-    callers = [*config.tokens.values(), *config.servers.values()]
+    callers: list[TokenConfig | ServerConfig] = [*config.tokens.values(), *config.servers.values()]
     globs = [glob for each in callers if "urgent" in each.may for glob in each.agents]
     return any(fnmatchcase(agent, glob.partition(":")[0]) for glob in globs)
 

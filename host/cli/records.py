@@ -1,4 +1,4 @@
-"""Commands that read the store itself, whether or not a host is running."""
+"""Commands that read the host's records. All but `spend` work with no host running."""
 
 from argparse import Namespace
 from contextlib import closing
@@ -6,30 +6,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tarry.cli import FAILED, Add
-from tarry.cli.messages import describe_entry
-from tarry.client import Client
-from tarry.config.file import find_data_dir, read_host_key
+from tarry.cli.receipts import say_trace
+from tarry.client import Client, RefusedError
+from tarry.config.file import find_data_dir, read_host_key, read_toml
 from tarry.messages.errors import NotFoundError, StoreUnavailableError, TarryError
 from tarry.messages.text import clean
-from tarry.printing import count, duration, progress, say, say_answer, say_json
-from tarry.process.access import NoHostError
+from tarry.printing import cost, count, progress, say, say_answer, say_json, say_table
 
 if TYPE_CHECKING:
     from tarry.store.database import Backend
 
-_FATES = {
-    "held": "It is in the host's memory only, and was not acknowledged.",
-    "queued": "It is on disk, and waits to land.",
-    "landed": "No model has read it yet.",
-    "replaced": "Its sender replaced it before any model read it.",
-    "retracted": "Its sender retracted it before any model read it.",
-}
+_HOST_SECONDS = 10.0  # After this long, a receipt is read from the store instead.
 
 
 def add_commands(add: Add) -> None:
     command = add("receipt", receipt)
-    command.add_argument("address")
-    command.add_argument("id", help="the write's id")
+    command.add_argument("address", nargs="?", help="needed only if several writes have the id")
+    command.add_argument("id", help="the write's id, or the id that a sender gave its delivery")
+    command = add("spend", spend)
+    command.add_argument("--by", choices=["day", "agent", "address"], default="agent")
+    command.add_argument("--since", metavar="DAY", help="the first UTC day, such as 2027-01-31")
+    command.add_argument("--until", metavar="DAY", help="the last UTC day")
+    command.add_argument("--limit", type=int, default=100, metavar="N", help="at most N rows")
     add("audit", audit)
     add("backup", backup).add_argument("path", type=Path, help="a new folder")
 
@@ -44,59 +42,65 @@ def open_backend(config_file: Path) -> "Backend":
 
 
 def receipt(args: Namespace) -> None:
-    """Follow one write, from its acceptance to the reply."""
-    problem: TarryError = NotFoundError(f"{args.address} has no write with the id {args.id!r}.")
-    try:
-        trace = _read_trace(args)
-    except StoreUnavailableError as error:
-        trace, problem = None, error
-    try:  # Only the host knows of a write that has not reached the store.
-        write = {"address": args.address, "id": args.id}
-        trace = trace or Client(args.config).call("message.receipt", **write)
-    except NoHostError:
-        raise problem from None
+    """Follow a write or a delivery to its model calls, approvals, cost and reply."""
+    trace = _find_trace(args)
     if args.json:
         say_json(trace)
     else:
-        _say_trace(trace)
+        say_trace(trace)
 
 
-def _read_trace(args: Namespace) -> dict[str, Any] | None:
-    from tarry.api.bodies import plain_entry
-    from tarry.messages.codec import to_plain
+def _find_trace(args: Namespace) -> Any:
+    """A running host is asked first, since only it knows why a turn waits."""
+    client, write = Client(args.config), {"address": args.address, "id": args.id}
+    try:
+        return client.call("message.trace", seconds=_HOST_SECONDS, **write)
+    except TarryError as error:
+        code = error.answer.get("code") if isinstance(error, RefusedError) else None
+        if code in ("forbidden", "conflict") or (code == "not_found" and not args.address):
+            raise
+    if code == "not_found":  # A host of the first release has only this command.
+        return client.call("message.receipt", **write)
+    try:
+        return _read_trace(args)
+    except (NotFoundError, StoreUnavailableError):
+        if code != "store_unavailable" or not args.address:
+            raise
+    return client.call("message.receipt", **write)  # It knows the writes that are not stored yet.
+
+
+def _read_trace(args: Namespace) -> dict[str, Any]:
+    from tarry.api.traces import read_trace
+    from tarry.messages.access import OWNER
     from tarry.store.store import Store
-    from tarry.store.trace import trace_write
 
+    tables = read_toml(args.config).get("webhooks")
+    webhooks = list(tables) if isinstance(tables, dict) else []
+    id, address = clean(args.id), args.address and clean(args.address)
     with closing(Store(open_backend(args.config), "receipt")) as store:
-        trace = store.read(lambda db: trace_write(db, clean(args.address), clean(args.id)))
-    if trace is None:
-        return None
-    fields = to_plain(trace)
-    steps = [plain_entry(step) for step in trace.steps]
-    return {**fields.pop("receipt"), **fields, "write": plain_entry(trace.write), "steps": steps}
+        found = store.read(lambda db: read_trace(db, id, webhooks, address, OWNER))
+    if isinstance(found, TarryError):
+        raise found
+    return found
 
 
-def _say_trace(trace: dict[str, Any]) -> None:
-    say(f"Write {trace['id']} to {trace['agent']}: {trace['state']}.")
-    if write := trace.get("write"):
-        say(f"Accepted at {write['at']} from {write.get('source', 'api')}.")
-        if write["seq"]:
-            late = duration(write.get("lateSeconds", 0))
-            say(f"Landed as entry {write['seq']}, after {late} in the queue.")
-        say(describe_entry(write))
-    for step in trace.get("steps", ()):
-        say(describe_entry(step))
-        if usage := step.get("usage"):
-            tokens = usage.get("inputTokens", 0), usage.get("outputTokens", 0)
-            say("        (model call: {:,} tokens in, {:,} out)".format(*tokens))
-    if left_out := trace.get("stepsLeftOut"):
-        say(f"And {count(left_out, 'more step')}. `tarry history` has them.")
-    if "ending" in trace:
-        say(f"Reply: {trace['reply']}" if trace["reply"] else f"No reply: {trace['ending']}.")
-    else:
-        say(_FATES.get(trace["state"], "The turn that read it has not ended."))
-    if trace.get("delivery"):
-        say(f"The reply is not delivered yet: {trace['delivery']}.")
+def spend(args: Namespace) -> None:
+    """List what was spent each day: in all, by agent or by address."""
+    which = {"by": args.by, "since": args.since, "until": args.until, "limit": args.limit}
+    answer = Client(args.config).call("spend.list", **which)
+    if args.json:
+        say_json(answer)
+        return
+    keys = dict.fromkeys(["day", args.by])
+    rows = [
+        (*(row[key] for key in keys), f"{row['tokens']:,}", cost(row["usd"], row["unpricedTokens"]))
+        for row in answer["spend"]
+    ]
+    say_table("Spend", [*(key.capitalize() for key in keys), "Tokens", "Cost"], rows)
+    if not rows:
+        say("Nothing was spent.")
+    elif len(rows) == args.limit:
+        say(f"These are the first {count(len(rows), 'row')}. For more, raise --limit.")
 
 
 def audit(args: Namespace) -> int:

@@ -60,7 +60,10 @@ async def test_a_ceiling_holds_work_across_a_restart_until_the_next_day(
         for n in range(10):
             await host.send(f"a:{n}", "Heartbeat", id="1")
             await trio.sleep(1)
-        assert alerts(host) == ["spend-warning", "spend-ceiling"] and "daily_" in state(host, "a:9").why
+        assert (
+            alerts(host) == ["spend-warning", "spend-ceiling"]
+            and "daily_" in state(host, "a:9").why
+        )
         assert (await host.quiesce(timeout=1)).drained
         await host.resume()
     async with openai.host(**ceiling) as host:
@@ -198,7 +201,7 @@ async def test_an_addresss_cap_holds_that_address_alone(openai, autojump_clock, 
         assert "per_address" in state(host, "a:stranger").why
         assert (await host.ask("a:other", "Hello")).text == "Done."
     async with openai.host(**cap) as host:
-        await trio.sleep(HOURS_TO_MIDNIGHT * 3_600 - 100)
+        await trio.sleep_until(HOURS_TO_MIDNIGHT * 3_600 - 100)
         assert len(openai.fake.requests) == 3
         await trio.sleep(200)
         assert len(openai.fake.requests) == 4
