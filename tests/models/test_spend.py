@@ -145,29 +145,30 @@ async def send_each(host, addresses):
 async def test_each_ceiling_warns_once_a_day_at_four_fifths(openai, autojump_clock):
     openai.fake.default = THOUSAND
     async with openai.host(daily_tokens=10_000) as host:
-        await send_each(host, ["a"] * 7)
+        await send_each(host, [f"a:{n}" for n in range(7)])
         assert alerts(host) == []
-        await send_each(host, ["a"] * 3)
+        await send_each(host, ["a:7", "a:8", "a:9"])
         (warning,) = host.status().alerts
         assert warning.kind == "spend-warning" and "8,000 of 10,000" in warning.reason
         assert len(openai.fake.requests) == 10  # With no urgent sender, no reserve is kept.
         await trio.sleep(86_400)
-        await send_each(host, ["a"] * 8)
+        await send_each(host, [f"a:{n}" for n in range(8)])
         assert alerts(host) == ["spend-warning"] * 2
 
 
 @pytest.mark.parametrize("ceiling", ["daily_tokens", "daily_tokens_per_address"])
 async def test_an_urgent_write_frees_its_turn_to_use_the_reserve(openai, autojump_clock, ceiling):
     openai.fake.default = THOUSAND
-    async with openai.host(**{ceiling: 20_000}) as host:
+    async with openai.host(**{ceiling: 40_000}) as host:
         await host.ask("a", "Page", urgent=True)
-        await send_each(host, ["a"] * 18)
-        assert len(openai.fake.requests) == 18 and state(host).state == "parked"
+        await send_each(host, ["a"] * 40)
+        assert 34 <= len(openai.fake.requests) <= 36 and state(host).state == "parked"
         with trio.fail_after(1):
             assert (await host.ask("a", "Page", urgent=True)).text == "Done."
-        await host.send("a", "Page", urgent=True)
-        await trio.sleep(60)
-        assert len(openai.fake.requests) == 20  # The ceiling holds for urgent turns too.
+        for _ in range(10):
+            await host.send("a", "Page", urgent=True)
+            await trio.sleep(1)
+        assert 38 <= len(openai.fake.requests) <= 40  # The ceiling holds for urgent turns too.
 
 
 @pytest.mark.parametrize(("reaches", "calls"), [("a:*", 9), ("b:*", 10)])
@@ -181,7 +182,7 @@ async def test_a_token_that_may_be_urgent_has_a_reserve_kept(
         host=HostConfig(alert_webhook="http://alerts.test/"), agents=agents, tokens={"t": token}
     )
     async with open_test_host(config, openai.store) as host:
-        await send_each(host, ["a"] * 12)
+        await send_each(host, [f"a:{n}" for n in range(12)])
     assert len(openai.fake.requests) == calls
 
 

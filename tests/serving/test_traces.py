@@ -35,9 +35,13 @@ async def roll_back(version: str) -> str:
 
 def open_host(store=None, **keys):
     agent = api.AgentConfig(
-        model="offline", tools=[roll_back], needs_approval=["roll_back"], price_per_million=PRICE, **keys
+        model="offline",
+        tools=[roll_back],
+        approve=["roll_back"],
+        price_per_million=PRICE,
+        **keys,
     )
-    hooks = {"git": WebhookConfig(agent="a", secret="s" * 32)}
+    hooks = {"git": WebhookConfig(agent="a", scheme="github", secret="s" * 32)}
     return open_test_host(api.Config(agents={"a": agent, "b": agent}, webhooks=hooks), store)
 
 
@@ -75,7 +79,9 @@ async def test_a_trace_follows_a_delivery_through_its_approval(autojump_clock, c
         await host.ask("a:1", "A later turn")
         trace = await host.command("message.trace", id="d-1")
         assert trace == await host.command("message.trace", id="d-1", address="a:1")
-    assert [(each["id"], each["state"]) for each in trace["approvals"]] == [(approval.id, "approved")]
+    assert [(each["id"], each["state"]) for each in trace["approvals"]] == [
+        (approval.id, "approved")
+    ]
     assert "rolled back to 7" in trace["laterTurns"][0]["reply"]
     assert trace["cost"]["tokens"] == spent and trace["cost"]["usd"] == pytest.approx(spent / 1_000)
     say_trace(trace)
