@@ -4,16 +4,22 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 from itertools import count
 
 import pytest
 import trio
 
 import tarry as api
+from tarry.cli.records import open_backend
+from tarry.messages.access import OWNER, Grant
 from tarry.messages.writes import Write
 from tarry.store import recovery, schema
 from tarry.store.audit import audit
+from tarry.store.spend_lists import listed
 from tarry.store.sqlite import SqliteBackend
+from tarry.store.store import Store
+from tarry.store.waiting import Waiting, count_waiting
 from tests.processes import OFFLINE, wait_until
 from tests.serving.conftest import make_host
 from tests.serving.helpers import start_long_turn, write_ids
@@ -198,3 +204,24 @@ def test_a_migration_that_fails_changes_nothing(folder, monkeypatch):
         newer.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["DROP TABLE entries; FAIL"]])
         backend.connect(write=True)
     assert audit(backend).ok
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_receipt_spend_and_metrics_need_no_address(store, request, tmp_path, tarry):
+    line = f'store = "{request.getfixturevalue("postgres_url")}"\n' if store == "postgres" else ""
+    hook = '[webhooks.git]\nagent = "oncall"\nscheme = "github"\nsecret = "' + "s" * 32 + '"\n'
+    with make_host(tmp_path, f"{line}{OFFLINE}\n{hook}") as host:
+        host.send("oncall:é", "hello", id="webhook:git:d-1", wait=True)
+        from_host = tarry(tmp_path, "receipt", "d-1", "--json").json
+        assert "oncall:é" in tarry(tmp_path, "spend", "--by", "address").out
+        (day,) = tarry(tmp_path, "spend", "--by", "day", "--json").json["spend"]
+        assert day["tokens"] == from_host["cost"]["tokens"] > 0
+        assert tarry(tmp_path, "spend", "--since", "yesterday").status == 1
+        for unknown in (["never"], ["oncall", "never"]):
+            assert "'never'" in tarry(tmp_path, "receipt", *unknown).err
+    assert tarry(tmp_path, "receipt", "d-1", "--json").json == from_host
+    with closing(Store(open_backend(tmp_path / "tarry.toml"), "test")) as opened:
+        for grant in (OWNER, Grant.of("desk", "token:desk", ["read"], ["oncall:*"])):
+            assert opened.read(partial(count_waiting, grant=grant, now=0)) == Waiting(0, 0, 0, None)
+            everything = partial(listed, grant=grant, by="day", since="0", until="9", limit=9)
+            assert [row.tokens for row in opened.read(everything)] == [day["tokens"]]
