@@ -76,12 +76,19 @@ class Alerts:
         agent: str | None = None,
         data: dict[str, Any] | None = None,
         urgent: bool = False,
+        is_page: bool = False,
     ) -> None:
-        """Raise an alert, without waiting. An urgent one ignores the webhook's cooldown."""
+        """Raise an alert, without waiting. An urgent one ignores the webhook's cooldown.
+
+        A page is always logged, and is not posted from here, since the pager does that.
+        """
         alert = Alert(iso_time(self._platform.now()), agent, kind, clean(reason), data or {})
         key = GroupKey.of(alert)
         self._keep_latest(alert)
         self._events.publish("ops:alert", alert)
+        if is_page:
+            self._log(alert)
+            return
         self._log_or_withhold(key, alert)
         if self._webhook:
             self._post_or_withhold(key, alert, urgent=urgent)

@@ -11,8 +11,9 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import Message
+from tarry.messages.pages import Page
 from tarry.messages.writes import Keyed, Receipt, Write, WriteState
-from tarry.store import alarms, audience, coalescing, queue, repeats, subjects
+from tarry.store import alarms, audience, coalescing, pages, queue, repeats, subjects
 from tarry.store.address import Address
 from tarry.store.operation import AddressOperation, Operation
 from tarry.store.schema import Place
@@ -62,7 +63,7 @@ def _admit_or_hold(tx: Transaction, index: int, write: Write) -> None:
         tx.over_cap.setdefault(write.address, []).append(index)
     elif behind_held and write.keyed and not write.keyed.notice and not receipt.duplicate:
         tx.overtaken.add(write.address)
-        _displace_held(tx, write.address, write.keyed)
+        _displace_held(tx, write, write.keyed)
 
 
 def _admit(
@@ -77,6 +78,8 @@ def _admit(
     receipt = receipt or _admit_new(tx, address, write, cap_bytes, behind_held)
     if receipt and write.state and not receipt.duplicate:
         repeats.note_state(tx, write, write.state)
+    if write.is_urgent and receipt and not receipt.duplicate and receipt.state != "retracted":
+        pages.watch(tx, Page.of(write))
     if receipt and write.id in tx.known_ids:
         tx.known_ids[write.id].add(write.address)
     return receipt
@@ -164,6 +167,9 @@ def _admit_keyed(
         alarms.add_cause(tx.alarms_for(address, write.wake.group), write.wake, tx.now)
     for row in displaced:
         queue.remove(tx, address, row, Place.RETRACTED if keyed.retract else Place.REPLACED)
+    if not keyed.retract:
+        for old in decision.displaced:
+            pages.hand_over(tx, address.name, old, write.id)
 
     outcome = to_json(decision.answer).decode()
     state: WriteState
@@ -179,9 +185,9 @@ def _admit_keyed(
     )
 
 
-def _displace_held(tx: Transaction, address: str, keyed: Keyed) -> None:
+def _displace_held(tx: Transaction, write: Write, keyed: Keyed) -> None:
     """Drop the held writes of a subject, now that a newer write of it has overtaken them."""
-    place = Place.RETRACTED if keyed.retract else Place.REPLACED
+    address, place = write.address, Place.RETRACTED if keyed.retract else Place.REPLACED
     for index in list(tx.over_cap[address]):
         held = tx.batch.writes[index]
         if held.keyed and held.keyed.subject == keyed.subject:
@@ -189,6 +195,9 @@ def _displace_held(tx: Transaction, address: str, keyed: Keyed) -> None:
             if not queue.find(tx, address, held.id):
                 queue.add_row(tx, held, place)
                 tx.known_ids[held.id].add(address)
+                if held.is_urgent and not keyed.retract:
+                    pages.watch(tx, Page.of(held))
+                    pages.hand_over(tx, address, held.id, write.id)
             state = queue.state_of(place, seq=None, read_mark=0)
             tx.receipts[index] = Receipt(held.id, address, state, durable=True, duplicate=False)
 

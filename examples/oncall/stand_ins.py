@@ -7,7 +7,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 
-SECRETS = {"GITHUB_SECRET": "github-example", "ALERTMANAGER_TOKEN": "alertmanager-example"}
+SECRETS = {
+    "GITHUB_SECRET": "github-example",
+    "ALERTMANAGER_TOKEN": "alertmanager-example",
+    "HELPDESK_TOKEN": "helpdesk-example-0123456789abcdef",
+    "ADA_TOKEN": "ada-example-0123456789abcdef012345",
+}
 
 
 def _post(url, body, headers):

@@ -90,7 +90,8 @@ async def open_host(
 
 async def _boot(wiring: Wiring, platform: Platform) -> None:
     folder = platform.folder
-    await platform.start_job(wiring.disk.recovery_log.load).wait_result()
+    for page in await platform.start_job(wiring.disk.recovery_log.load).wait_result():
+        wiring.watchlist.add(page)
     try:
         make_folder = partial(folder.disk.make_folder, folder.recovery_file.parent)
         await platform.start_job(make_folder).wait_result()

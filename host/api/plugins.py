@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
+from tarry.actors.pages.line import destination_of
+from tarry.actors.pages.watchlist import Watchlist
 from tarry.api.parts_check import find_mistake
 from tarry.approvals.plugin import approvals
 from tarry.mcp.plugin import servers
@@ -15,14 +18,20 @@ from tarry.webhooks.plugin import webhooks
 ENTRY_POINTS = "tarry.plugins"
 
 
-def find_plugins(config: Config, given: Mapping[str, Plugin]) -> dict[str, Plugin]:
+def find_plugins(
+    config: Config, given: Mapping[str, Plugin], watchlist: Watchlist
+) -> dict[str, Plugin]:
     """Find the plugins, in the order in which their middleware applies. Raises `ConfigError`.
 
     An installed package runs only if the config names it, so installing one changes no host.
     """
-    built_in = {
+    built_in: dict[str, Plugin] = {
         "servers": servers,
-        "webhooks": webhooks,
+        "webhooks": partial(
+            webhooks,
+            send_page=watchlist.add,
+            can_page=lambda address: bool(destination_of(config, address)),
+        ),
         "schedules": schedules,
         "reminders": reminders,
     }

@@ -29,6 +29,9 @@ from tarry.actors.host_mode.record import RecordKeeper
 from tarry.actors.intake import Intake
 from tarry.actors.mailbox import Mailbox
 from tarry.actors.outbox.actor import Outbox
+from tarry.actors.pages.pager import Pager
+from tarry.actors.pages.reasons import Reasons
+from tarry.actors.pages.watchlist import Watchlist
 from tarry.actors.platform import Platform
 from tarry.actors.ports import ChannelSink
 from tarry.actors.reader import Reader
@@ -42,6 +45,7 @@ from tarry.api.replies import Replies
 from tarry.commands.table import checked
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
+from tarry.messages.history import Reply
 from tarry.messages.protocol.agent import AgentMessage
 from tarry.messages.protocol.coalescer import CoalescerMessage
 from tarry.messages.protocol.store import StoreMessage
@@ -77,6 +81,7 @@ class Wiring:
         alerts = self.alerts = Alerts(platform, events, config.host.alert_webhook)
         signals = self._signals = Signals(now, shared=shared)
         self.intake = Intake(config, platform, gate)
+        self.watchlist = Watchlist(now)
 
         # These parts write to disk, and read from it.
         self.store = Store(platform.backend, platform.run_id)
@@ -89,6 +94,7 @@ class Wiring:
             alerts,
             on_work=lambda address: self.addresses.wake(address),
             on_signal=signals.notify,
+            watchlist=self.watchlist,
         )
         writer = self.writer = Writer(disk.mailbox, disk)
         reader = self.reader = Reader(self.store, platform.start_job)
@@ -105,7 +111,7 @@ class Wiring:
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
         self.plugins = {
             name: make_parts(plugin, self._context(name, toolboxes))
-            for name, plugin in find_plugins(config, plugins).items()
+            for name, plugin in find_plugins(config, plugins, self.watchlist).items()
         }
         parts = list(self.plugins.values())
         sinks.update(_by_name("a sink", [item for each in parts for item in each.sinks.items()]))
@@ -222,6 +228,7 @@ class Wiring:
             Service("flushes", self.flushes.run, self.disk.mailbox, essential=True),
             Service("cancels", self.canceller.run, essential=True),
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
+            Service("pages", self._run_pager),
             Service("replies", self.replies.run),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
@@ -248,6 +255,20 @@ class Wiring:
             verdicts=self.verdicts,
             now=self.platform.now,
         ).run(self.mode.mailbox)
+
+    async def _run_pager(self) -> None:
+        await Pager(
+            config=self.config,
+            platform=self.platform,
+            watchlist=self.watchlist,
+            reasons=Reasons(self.agents, self.gate, self.disk, self.platform.now),
+            secrets=self.secrets,
+            writer=self.writer,
+            reader=self.reader,
+            disk=self.disk,
+            signals=self._signals,
+            alerts=self.alerts,
+        ).run()
 
     async def _run_providers(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -287,12 +308,16 @@ class Wiring:
             new_runner=partial(self._new_runner, agent, inference),
             gate=self.gate,
             disk=self.disk,
-            announce=self.replies.announce,
+            announce=self._announce,
             listeners=self._turn_listeners,
         )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agent_actor.run, agent_inbox)
             await store_actor.run(store_inbox)
+
+    def _announce(self, reply: Reply) -> None:
+        self.replies.announce(reply)
+        self.watchlist.note_reply(reply)
 
     def _new_runner(
         self, agent: AgentDefinition, inference: Inference, live: LiveTurn, opened: StepResult

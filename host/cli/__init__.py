@@ -22,6 +22,7 @@ _MODULES = (
     "mode",
     "records",
     "work",
+    "trial",
     "call",
     "copy",
 )

@@ -43,6 +43,26 @@ def load_config(path: str | PathLike[str] = "tarry.toml") -> Config:
     return attrs.evolve(config, folder=path.absolute().parent)
 
 
+def load_webhook(path: Path, name: str) -> Config:
+    """Read one webhook without its secret, and of the agents only their names.
+
+    So no variable needs to be set but those in the webhook's other keys.
+    """
+    table = read_toml(path)
+    webhooks, agents = table.get("webhooks", {}), table.get("agents", {})
+    if isinstance(webhooks, dict):
+        if name not in webhooks:
+            known = ", ".join(webhooks) or "none"
+            raise ConfigError(f"{path}: there is no webhook {name!r}. The webhooks are: {known}.")
+        webhook = webhooks[name]
+        # Every scheme takes this secret, since it is base64.
+        webhooks = {name: webhook | {"secret": "none"} if isinstance(webhook, dict) else webhook}
+    if isinstance(agents, dict):
+        agents = {agent: {"model": "offline"} for agent in agents}
+    with naming(path):
+        return _read_table({"agents": agents, "webhooks": webhooks}, Config, where="")
+
+
 def read_loaded_table(table: Mapping[str, Any], cls: type[T], *, where: str) -> T:
     """`_read_table` for a table of a `Config`, whose variables have been filled in already."""
 

@@ -1,4 +1,7 @@
-"""The commands for unrouted deliveries. Unlike `/hooks/`, they need the host's token."""
+"""The commands for unrouted deliveries. Unlike `/hooks/`, they need a token.
+
+Such a delivery has no address yet, so the token must cover every address.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -2,10 +2,9 @@
 
 `filter` and `address` decide who may reach an agent, and in which history. If one fails, no guess
 is safe, and the delivery gets no write. The other templates only shape a delivery that was let in,
-so one that fails counts as unset.
+so one that fails counts as unset. An `urgent` that fails counts as true.
 """
 
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -13,8 +12,10 @@ import attrs
 
 from tarry.messages import limits
 from tarry.messages.config.triggers import WebhookConfig
+from tarry.messages.deliveries import NAME_CHARS, as_key, digest
 from tarry.messages.errors import TooLargeError
 from tarry.messages.history import Message, Text
+from tarry.messages.pages import KEPT_CHARS
 from tarry.messages.text import clean
 from tarry.messages.writes import Keyed, LatestState, Write, agent_of
 from tarry.plugin import Intake, subject_name
@@ -24,20 +25,8 @@ from tarry.webhooks.bodies import alert_group, read_body
 T = TypeVar("T")
 
 REPEAT_SECONDS = 3_600.0  # For this long, an unchanged group of alerts is no news.
-_TEMPLATE_KEYS = ("filter", "address", "coalesce_key", "text", "delivery_id")
-_NAME_CHARS = 128
+_TEMPLATE_KEYS = ("filter", "address", "coalesce_key", "text", "delivery_id", "urgent")
 _PROBLEM_CHARS = 300
-_PREVIEW_CHARS = 200
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _as_key(name: str) -> str:
-    """The name itself, or its digest if it is too long or too odd to be an id or a key."""
-    is_plain = len(name) <= _NAME_CHARS and name.isascii() and name.isprintable()
-    return name if is_plain else digest(clean(name).encode())
 
 
 @attrs.frozen
@@ -46,11 +35,15 @@ class Routed:
 
     write: Write
     failures: Mapping[str, str]
+    delivery_id: str | None
+    coalesce_key: str | None
 
 
 @attrs.frozen
 class Filtered:
     """The filter leaves the delivery out."""
+
+    delivery_id: str | None
 
 
 @attrs.frozen
@@ -60,7 +53,7 @@ class Unroutable:
     key: str
     error: str
     delivery_id: str | None  # It is None if the sender gave no id.
-    preview: str  # This is the start of the body's text.
+    text: str  # This is the start of the delivery's text.
 
 
 @attrs.define
@@ -96,7 +89,7 @@ class DeliveryRouter:
         self._source = f"webhook:{name}"
         self._templates = {}
         for key in _TEMPLATE_KEYS:
-            if (source := getattr(config, key)) is not None:
+            if isinstance(source := getattr(config, key), str):
                 # Jinja is slow to import, and many webhooks have no template.
                 from tarry.webhooks.templates import compile_template
 
@@ -106,39 +99,43 @@ class DeliveryRouter:
         """Route a delivery whose headers are named in lower case. Raises `InvalidInputError`."""
         config, source = self._config, self._source
         body = read_body(headers, data)
-        event = clean(schemes.event_name(config, headers, body.value))[:_NAME_CHARS]
+        event = clean(schemes.event_name(config, headers, body.value))[:NAME_CHARS]
         proofs = schemes.PROOF_HEADERS[config.scheme]
         shown = {k: v for k, v in headers.items() if k not in proofs}
         variables = {"body": body.value, "headers": shown, "event": event}
         rendering = _Rendering(self._templates, variables)
-        if rendering.render("filter", bool) is False:
-            return Filtered()
-        address = rendering.render("address", self._address) or config.agent
+        is_filtered = rendering.render("filter", bool) is False
         rendered_id = rendering.render("delivery_id", str.strip)
         given_id = rendered_id or schemes.delivery_id(config, headers, body.value)
+        if is_filtered:
+            return Filtered(given_id)
+        address = rendering.render("address", self._address) or config.agent
         for guard in ("filter", "address"):
             if guard in rendering.failures:
                 return Unroutable(
-                    guard, rendering.failures[guard], given_id, body.text[:_PREVIEW_CHARS]
+                    guard, rendering.failures[guard], given_id, body.text[:KEPT_CHARS]
                 )
         text = rendering.render("text", _checked_text) or body.text
         key = rendering.render("coalesce_key", str.strip)
+        urgent = config.may_be_urgent and rendering.render("urgent", bool) is not False
         # If any template failed, the delivery may not be what its key says, so it replaces nothing.
         keyed = None
         if key and not rendering.failures:
-            keyed = Keyed(subject_name(source, _as_key(key)), initial=True)
+            keyed = Keyed(subject_name(source, as_key(key)), initial=True)
         tags = tuple(filter(None, [event, "template-failed" if rendering.failures else ""]))
         sender = f"{self._name} ({event})" if event else self._name
         message = Message("user", (Text(text),), sender, source, tags)
-        write_id = f"{source}:{_as_key(given_id)}" if given_id else None
-        write = self._intake.write(address, message, id=write_id, policy=config.wake, keyed=keyed)
+        write_id = f"{source}:{as_key(given_id)}" if given_id else None
+        write = self._intake.write(
+            address, message, id=write_id, urgent=urgent, policy=config.wake, keyed=keyed
+        )
         if not given_id and (group := alert_group(body.value)):
             group_key = f"{source}:{digest(group.key.encode())}"
             state = LatestState(group_key, digest(group.state), REPEAT_SECONDS)
             # The state shows a retry for what it is, as an id would. So the write may be kept in
             # memory while the store is down, with no risk of storing it twice.
             write = attrs.evolve(write, state=state, keep=True)
-        return Routed(write, rendering.failures)
+        return Routed(write, rendering.failures, given_id, key if keyed else None)
 
     def _address(self, rendered: str) -> str:
         """Make and check an address. A payload may pick the instance, but never the agent."""

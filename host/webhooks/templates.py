@@ -119,7 +119,7 @@ def compile_template(webhook: str, key: str, source: str) -> Template:
     """Compile the template under `key` in a webhook's config, or raise `ConfigError`."""
     where = f"webhooks.{webhook}.{key}"
     try:
-        if key == "filter":
+        if key in ("filter", "urgent"):
             source = source.strip().removeprefix("{{").removesuffix("}}")
             template: Template = _FILTERS.compile_expression(source)
             source = f"{{{{ {source} }}}}"

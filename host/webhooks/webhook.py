@@ -10,23 +10,34 @@ import trio
 
 from tarry.messages.codec import iso_time, to_json
 from tarry.messages.config.triggers import WebhookConfig
-from tarry.messages.deliveries import Redelivery, StoredRequest, Unrouted, UnroutedReceipt
+from tarry.messages.deliveries import (
+    FilteredDelivery,
+    Redelivery,
+    StoredRequest,
+    Unrouted,
+    UnroutedReceipt,
+    as_key,
+    digest,
+)
 from tarry.messages.errors import (
     InvalidInputError,
     NotDurableError,
     StoreUnavailableError,
     TooLargeError,
 )
+from tarry.messages.pages import Page
 from tarry.messages.writes import Receipt, agent_of
 from tarry.plugin import Alerts, Intake, Writer
 from tarry.store.unrouted import Keep
 from tarry.webhooks import schemes
 from tarry.webhooks.bodies import GZIP_START, gunzip
+from tarry.webhooks.filtered import FilteredLog
 from tarry.webhooks.line import DeliveryLine
-from tarry.webhooks.routing import DeliveryRouter, Filtered, Routed, Unroutable, digest
+from tarry.webhooks.routing import DeliveryRouter, Filtered, Routed, Unroutable
 from tarry.webhooks.unrouted import UnroutedDeliveries
 
 _ALERT_SECONDS = 15 * 60
+_PREVIEW_CHARS = 200
 _ID_CHARS = 16  # An unrouted delivery's id is short, because people type it.
 
 
@@ -46,6 +57,8 @@ class Webhook:
         writer: Writer,
         alerts: Alerts,
         line: DeliveryLine,
+        filtered: FilteredLog,
+        send_page: Callable[[Page], None],
         now: Callable[[], float],
     ) -> None:
         self.name = name
@@ -56,6 +69,8 @@ class Webhook:
         self._writer = writer
         self._alerts = alerts
         self._line = line
+        self._filtered = filtered
+        self._send_page = send_page  # It takes a page that the store does not have.
         self._now = now
         self._quiet_until: dict[str, float] = {}
 
@@ -70,6 +85,13 @@ class Webhook:
 
         Raises `UnauthorizedError`, `InvalidInputError`, `OverloadedError` or `NotDurableError`.
         """
+        outcome = await self.take(headers, body)
+        return None if isinstance(outcome, FilteredDelivery) else outcome
+
+    async def take(
+        self, headers: Mapping[str, str], body: bytes
+    ) -> Receipt | UnroutedReceipt | FilteredDelivery:
+        """`receive`, for a caller that wants the id of a filtered delivery too."""
         headers = {name.lower(): value for name, value in headers.items()}
         self.check_headers(headers)
         if len(body) > (limit := self.config.max_body_bytes):
@@ -83,8 +105,10 @@ class Webhook:
         with self._line.room_for(len(body)):
             outcome = await self._line.read(len(body), partial(self._router.route, headers, body))
             match outcome:
-                case Filtered():
-                    return None
+                case Filtered(delivery_id):
+                    id = as_key(delivery_id) if delivery_id else self._intake.new_id()
+                    await self._filtered.note(self.name, id)
+                    return FilteredDelivery(self.name, id, iso_time(self._now()))
                 case Routed():
                     return await self._accept(outcome)
                 case Unroutable():
@@ -113,6 +137,7 @@ class Webhook:
                 return Redelivery(id, "failed", problem=problem)
             case Filtered():
                 await self._unrouted.release(delivery)
+                await self._filtered.note(self.name, as_key(outcome.delivery_id or id))
                 return Redelivery(id, "filtered")
             case Routed():
                 # The write keeps the time when the delivery came. It loses its coalescing key,
@@ -159,10 +184,10 @@ class Webhook:
         try:
             outcome = await self._writer.commit_soon(keep)
         except StoreUnavailableError:
-            raise self._refusal(keep.delivery, "the store is unavailable") from None
+            raise self._refusal(keep, "the store is unavailable", body) from None
         if outcome == "full":
             why = "too many wait already (`tarry deliveries` lists them)"
-            raise self._refusal(keep.delivery, why)
+            raise self._refusal(keep, why, body)
         self._alert(
             failure.key,
             f"{problem}. The delivery is kept as {id}, and no agent has seen it. Mend the config, "
@@ -180,11 +205,26 @@ class Webhook:
         # An id may be unique only within an address, which is unknown, so the body counts too.
         id = digest(to_json([self.name, ascii(name)]) + body)[:_ID_CHARS]
         problem = self._describe_failure(failure.key, failure.error)
-        delivery = Unrouted(id, self.name, iso_time(request.at), problem, failure.preview)
-        return Keep(delivery, to_json(request).decode())
+        delivery = Unrouted(
+            id, self.name, iso_time(request.at), problem, failure.text[:_PREVIEW_CHARS]
+        )
+        page = None
+        # The body is not what the templates expect, so what `urgent` makes of it is no guide.
+        if self.config.may_be_urgent:
+            why = f"a template failed, so it is kept as the unrouted delivery {id}: {problem}"
+            page = Page(
+                self.config.agent, id, f"webhook:{self.name}", request.at, failure.text, why
+            )
+        return Keep(delivery, to_json(request).decode(), failure.delivery_id, page)
 
-    def _refusal(self, delivery: Unrouted, why: str) -> NotDurableError:
+    def _refusal(self, keep: Keep, why: str, body: bytes) -> NotDurableError:
         """Raise an alert for an unrouted delivery that cannot be kept, and make the 503 for it."""
+        delivery = keep.delivery
+        if keep.page:
+            # A sender that gives no id retries with the same body, and that is paged once.
+            id = delivery.id if keep.delivery_id else digest(body)[:_ID_CHARS]
+            fate = f"a template failed, and the delivery was refused as {why}: {delivery.problem}"
+            self._send_page(attrs.evolve(keep.page, id=id, problem=fate))
         reason = f"{delivery.problem}. The delivery was refused with 503, because {why}."
         self._alert("refused", reason, delivery.id)
         problem = f"it cannot be routed, and {why}"
@@ -205,7 +245,8 @@ class Webhook:
 
     def _alert_on_failures(self, failures: Mapping[str, str], receipt: Receipt) -> None:
         for key, error in failures.items():
-            fate = f"The delivery went to {receipt.agent} without it."
+            how = "as an urgent one" if key == "urgent" else "without it"
+            fate = f"The delivery went to {receipt.agent} {how}."
             self._alert(key, f"{self._describe_failure(key, error)}. {fate}", receipt.id)
 
     def _alert(self, key: str, reason: str, id: str) -> None:

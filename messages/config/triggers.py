@@ -47,8 +47,14 @@ class WebhookConfig:
     def __attrs_post_init__(self) -> None:
         if not self.key:
             raise ConfigError("secret must not be empty")
+        if isinstance(self.urgent, str) and not self.urgent.strip():
+            raise ConfigError("urgent must be true, false or an expression, and is empty")
         if not 0 < self.max_body_bytes <= REQUEST_BYTES:
             raise ConfigError(f"max_body_bytes must be from 1 to {REQUEST_BYTES}")
+
+    @property
+    def may_be_urgent(self) -> bool:
+        return self.urgent is not False
 
     @property
     def key(self) -> bytes:

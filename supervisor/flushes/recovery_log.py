@@ -13,6 +13,7 @@ import attrs
 from tarry.actors.alerts import Alerts
 from tarry.actors.runtime.jobs import Job, StartJob
 from tarry.messages.errors import BootError
+from tarry.messages.pages import Page
 from tarry.messages.writes import Write
 from tarry.store.folder import Folder
 from tarry.store.recovery import RecoveryFile, encode
@@ -77,9 +78,14 @@ class RecoveryLog:
     def append_in_flight(self) -> Job[Any] | None:
         return self._job if self._job and not self._job.done else None
 
-    def load(self) -> None:
-        """Check the whole file at boot, a block at a time. Blocks, and may raise `BootError`."""
-        self._known = self._scan()
+    def load(self) -> list[Page]:
+        """Check the whole file at boot, a block at a time, and give its urgent writes' pages.
+
+        Blocks, and may raise `BootError`.
+        """
+        pages: list[Page] = []
+        self._known = self._scan(on_urgent=lambda write: pages.append(Page.of(write)))
+        return pages
 
     async def append(self, writes: Sequence[Write]) -> None:
         """Raises `OSError` unless the writes are on disk."""
@@ -165,12 +171,14 @@ class RecoveryLog:
             )
         return self._known
 
-    def _scan(self) -> _Contents:
+    def _scan(self, on_urgent: Callable[[Write], None] | None = None) -> _Contents:
         found, disk, path = _Contents(), self.file.disk, self.file.path
         try:
             for write, end in self.file.read():
                 found.end = end
                 found.tally([write], 1)
+                if write.is_urgent and on_urgent:
+                    on_urgent(write)
             size = min(found.end, _TAIL_BYTES)
             found.tail, found.untidy = disk.read(path, found.end - size, size), True
             # The last run may have died between an append and its sync.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from tarry.actors.alerts import Alerts
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.mailbox import Mailbox, Signal
+from tarry.actors.pages.watchlist import Watchlist
 from tarry.actors.platform import Platform
 from tarry.messages.config import HostConfig
 from tarry.messages.errors import HostStoppedError
@@ -33,9 +34,11 @@ class FlushState:
         *,
         on_work: Callable[[str], None],
         on_signal: Callable[[str], None],
+        watchlist: Watchlist,
     ) -> None:
         self.mailbox: Mailbox[FlushMessage] = Mailbox()
         self.held = HeldWrites()
+        self.watchlist = watchlist  # It is told of each urgent write, before any disk is.
         self.answered = Signal()
         self._queues = QueueStates(on_work, on_signal)
         self.pending = PendingRequests(self._queues)

@@ -18,6 +18,7 @@ from tarry.actors.host_mode.gate import Gate
 from tarry.actors.mailbox import ReplyTo, Signal
 from tarry.actors.runtime.retry import retrying
 from tarry.messages.errors import BootError, StoreRejectedError
+from tarry.messages.pages import Page
 from tarry.messages.protocol.flushes import (
     AcceptWrite,
     Commit,
@@ -100,7 +101,9 @@ class FlushSupervisor:
             case AcceptWrite():
                 pending.accepts.append(message)
                 self._accepts_received += 1
-                if message.write.wake is AT_ONCE:
+                if message.write.is_urgent:
+                    self._state.watchlist.add(Page.of(message.write))
+                elif message.write.wake is AT_ONCE:
                     self._on_waking_write(message.write.address)
             case Commit():
                 (pending.urgent_commits if message.urgent else pending.commits).append(message)

@@ -1,0 +1,101 @@
+"""Where pages go, and posting them there until they arrive."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+import trio
+
+from tarry.actors.mailbox import Signal
+from tarry.actors.outbox.formats import is_discord
+from tarry.actors.pages.wording import Post, next_post
+from tarry.actors.platform import Platform
+from tarry.actors.ports import PostError
+from tarry.actors.runtime.retry import backoff_seconds
+from tarry.messages.config import Config
+from tarry.messages.secrets import Secrets
+from tarry.messages.writes import agent_of
+from tarry.store.pages import DuePage
+
+logger = logging.getLogger("tarry.pages")
+
+LONG_POST_CHARS = 30_000  # Slack cuts a message at 40,000.
+_DISCORD_CHARS = 2_000
+_GAP_SECONDS = 1.0  # Slack takes about one post a second. Meanwhile, pages gather for the next.
+_LONGEST_WAIT_SECONDS = 30.0
+
+
+@attrs.frozen
+class Destination:
+    """A webhook that takes pages."""
+
+    url: str = attrs.field(repr=False)
+
+    @property
+    def most_chars(self) -> int:
+        return _DISCORD_CHARS if is_discord(self.url) else LONG_POST_CHARS
+
+    async def send(self, post: Post, platform: Platform) -> None:
+        """Make one attempt. Raises `PostError`."""
+        names = "".join(each.page.name for each in post.pages)
+        headers = {"Idempotency-Key": f"page_{hashlib.sha256(names.encode()).hexdigest()[:32]}"}
+        await platform.poster.post(self.url, post.webhook_body(platform.now()), headers)
+
+
+def destination_of(config: Config, address: str) -> Destination | None:
+    """Where an address's pages go, if anywhere. This is the only place that chooses."""
+    agent = config.agents.get(agent_of(address))
+    url = (agent and agent.page_to) or config.host.alert_webhook
+    return Destination(url) if url else None
+
+
+class PageLine:
+    """Owns the pages that wait for one destination. It has no limit, and never gives up."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        platform: Platform,
+        secrets: Secrets,
+        on_arrived: Callable[[Sequence[DuePage]], None],
+    ) -> None:
+        self._destination = destination
+        self._platform = platform
+        self._secrets = secrets
+        self._on_arrived = on_arrived
+        self._waiting: dict[str, DuePage] = {}
+        self._added = Signal()
+
+    def add(self, pages: Iterable[DuePage]) -> None:
+        self._waiting.update({each.page.name: each for each in pages})
+        self._added.notify()
+
+    async def run(self) -> None:
+        failures, most_chars = 0, self._destination.most_chars
+        while True:
+            while not self._waiting:
+                most_chars = self._destination.most_chars
+                await self._added.wait()
+            post = next_post(self._waiting.values(), most_chars, self._secrets)
+            try:
+                await self._destination.send(post, self._platform)
+            except PostError as error:
+                failures += 1
+                logger.warning("Could not post a page, and will try again: %s", error)
+                if error.status in (400, 413, 422):
+                    # The post may be too long, or one page in it may never be taken.
+                    most_chars //= 2
+                    self._remove(post)
+                    self.add(post.pages)
+                seconds = backoff_seconds(failures, _GAP_SECONDS, _LONGEST_WAIT_SECONDS)
+                await trio.sleep(max(seconds, error.retry_after_seconds or 0.0))
+            else:
+                failures = 0
+                self._remove(post)
+                self._on_arrived(post.pages)
+                await trio.sleep(_GAP_SECONDS)
+
+    def _remove(self, post: Post) -> None:
+        for each in post.pages:
+            del self._waiting[each.page.name]
