@@ -14,10 +14,11 @@ import attrs
 import trio
 
 from tarry.messages import json
+from tarry.messages.access import OWNER, Grant
 from tarry.messages.codec import to_plain
 from tarry.messages.errors import OverloadedError
 from tarry.messages.limits import MIB
-from tarry.messages.status import Event
+from tarry.messages.status import Alert, Event, HostMode
 
 MOST_WATCHERS = 20_000
 MOST_WATCHERS_OF_ALL = 2_000  # So many of the watchers may name no address.
@@ -27,6 +28,8 @@ _SWEEP_BYTES = MIB
 _BATCH_BYTES = 64 << 10
 _CROWD = 16  # With more watchers than this of the same events, each rests between its batches.
 _REST_SECONDS_A_WATCHER = 0.0002
+
+_Interest = tuple[tuple[str, ...], Grant | None]
 
 
 @attrs.frozen
@@ -51,6 +54,13 @@ def _encode(data: object) -> bytes:
 def _gap(count: int) -> EncodedEvent:
     data = {"count": count}
     return EncodedEvent(Event("events:dropped", data), json.dumps(data))
+
+
+def _is_seen_by(grant: Grant, data: object, address: str | None) -> bool:
+    """Whether a limited grant gets an event. One with no address may be about any of them."""
+    if isinstance(data, Alert):
+        return data.is_seen_by(grant)
+    return grant.covers(address) if address else isinstance(data, HostMode)
 
 
 class Watcher:
@@ -135,8 +145,9 @@ class Events:
 
     def __init__(self) -> None:
         self.watchers: set[Watcher] = set()
-        # The watchers are filed by their address or None, and then by their patterns.
-        self._by_address: dict[str | None, dict[tuple[str, ...], set[Watcher]]] = {}
+        # The watchers are filed by their address or None, and then by their patterns and by
+        # their grant if that is limited to some addresses.
+        self._by_address: dict[str | None, dict[_Interest, set[Watcher]]] = {}
         self._watchers_of_all = 0
         self._position = 0
         self._swept_position = 0
@@ -146,22 +157,33 @@ class Events:
             return
         encoded = None
         for watched in (None, address) if address else self._by_address:
-            for patterns, peers in self._by_address.get(watched, {}).items():
-                if not patterns or any(fnmatchcase(name, each) for each in patterns):
-                    encoded = encoded or self._encode_next(name, data)
-                    for watcher in peers:
-                        watcher.deliver(encoded)
+            for (patterns, grant), peers in self._by_address.get(watched, {}).items():
+                if patterns and not any(fnmatchcase(name, each) for each in patterns):
+                    continue
+                if grant and not _is_seen_by(grant, data, address):
+                    continue
+                if grant and isinstance(data, HostMode):
+                    shown = self._encode_next(name, data.seen_by(grant))
+                else:
+                    shown = encoded = encoded or self._encode_next(name, data)
+                for watcher in peers:
+                    watcher.deliver(shown)
 
     @contextmanager
-    def watch(self, *patterns: str, address: str | None = None) -> Iterator[Watcher]:
+    def watch(
+        self, *patterns: str, address: str | None = None, grant: Grant = OWNER
+    ) -> Iterator[Watcher]:
         """Watch the events whose names match a glob. `address` leaves out other addresses'.
 
-        Raises `OverloadedError` if the host has as many watchers as it takes.
+        Raises `OverloadedError` if the host has as many watchers as it takes, and
+        `ForbiddenError` if the grant may not read.
         """
         address = address or None
+        grant.require("read", address)
         self._check_room(address)
+        interest = patterns, None if grant.covers_all else grant
         by_patterns = self._by_address.setdefault(address, {})
-        peers = by_patterns.setdefault(patterns, set())
+        peers = by_patterns.setdefault(interest, set())
         watcher = Watcher(peers)
         peers.add(watcher)
         self.watchers.add(watcher)
@@ -173,7 +195,7 @@ class Events:
             self.watchers.discard(watcher)
             peers.remove(watcher)
             if not peers:
-                del by_patterns[patterns]
+                del by_patterns[interest]
             if not by_patterns:
                 del self._by_address[address]
 

@@ -128,6 +128,7 @@ class Intake:
         source: str = "api",
         channel: Channel | None = None,
         keep: bool = False,
+        id_prefix: str = "",
     ) -> Write:
         content = _content(draft)
         keyed = _keyed(draft.coalesce, source, empty=not content) if draft.coalesce else None
@@ -144,6 +145,7 @@ class Intake:
             urgent=draft.urgent,
             keyed=keyed,
             keep=keep,
+            id_prefix=id_prefix,
         )
 
     def write(
@@ -157,17 +159,18 @@ class Intake:
         policy: WakePolicy = "always",
         keyed: Keyed | None = None,
         keep: bool = False,
+        id_prefix: str = "",
     ) -> Write:
         """`wake` overrides the rules. The source's `policy` comes before the agent's own.
 
         If no disk takes the write, it is held in memory only if `keep` is set or if the sender's
-        retry could not double it.
+        retry could not double it. A write with no `id` gets a new one that starts with `id_prefix`.
         """
         agent = self.agent(address)
         if id is not None:
             _check_name("id", id, limits.ID_CHARS)
         keep = keep or id is not None or bool(keyed and keyed.retract)
-        id = id or self.new_id()
+        id = id or id_prefix + self.new_id()
         body = to_json(message)
         if len(body) > limits.WRITE_BYTES:
             limit = limits.WRITE_BYTES

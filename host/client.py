@@ -40,7 +40,10 @@ class RefusedError(TarryError):
 
     def __init__(self, answer: dict[str, Any]) -> None:
         if answer.get("code") == "unauthorized":
-            answer["error"] = "The host refused the token. Set TARRY_TOKEN as it is for the host."
+            answer["error"] = (
+                "The host refused the token. Set TARRY_TOKEN as it is for the host, "
+"or to a secret in [tokens]."
+            )
         super().__init__(answer["error"])
         self.answer = answer
 

@@ -38,6 +38,7 @@ from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
 from tarry.commands.command import Caller, Command, WithStatus, documented
 from tarry.config.load import read_loaded_table
+from tarry.messages.access import Grant
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
@@ -53,6 +54,7 @@ __all__ = [
     "Command",
     "Events",
     "Finding",
+    "Grant",
     "Hook",
     "Intake",
     "Invocation",

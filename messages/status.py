@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import attrs
 
+from tarry.messages.access import Grant
+
 
 @attrs.frozen
 class HostMode:
@@ -18,6 +20,10 @@ class HostMode:
     reason: str | None = None
     since: str | None = None  # ISO 8601.
     unabandonable: tuple[str, ...] = attrs.field(default=(), metadata={"always": True})
+    quiesced_by: str | None = None  # This is the name of the token or the server that asked.
+
+    def seen_by(self, grant: Grant) -> "HostMode":
+        return attrs.evolve(self, unabandonable=tuple(filter(grant.covers, self.unabandonable)))
 
 
 @attrs.frozen
@@ -27,6 +33,7 @@ class ModeRecord:
     quiesced: bool
     reason: str | None = None
     since: str | None = None
+    by: str | None = None
 
 
 @attrs.frozen
@@ -38,6 +45,12 @@ class Alert:
     kind: str
     reason: str
     data: dict[str, Any]
+
+    def is_seen_by(self, grant: Grant) -> bool:
+        """An alert about a whole agent may name any of its addresses."""
+        if self.agent is None:
+            return grant.covers_all
+        return grant.covers(self.agent) if ":" in self.agent else grant.covers_agent(self.agent)
 
 
 @attrs.frozen

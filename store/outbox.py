@@ -14,10 +14,12 @@ from hashlib import blake2b
 import attrs
 
 from tarry.messages import json
+from tarry.messages.access import OWNER, Grant
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.work import DeliveryState, Outgoing
 from tarry.messages.writes import agent_of
 from tarry.store import leases
+from tarry.store.covered import covered_rows
 from tarry.store.database import Database
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
@@ -83,8 +85,17 @@ def free_lines(db: Database, host: str, *, shared: bool) -> dict[str, bool]:
     return {line: line in owners for line in lines if owners.get(line) not in alive}
 
 
-def undelivered(db: Database, limit: int) -> list[tuple[DeliveryState, Outgoing]]:
+def undelivered(
+    db: Database, limit: int, grant: Grant = OWNER
+) -> list[tuple[DeliveryState, Outgoing]]:
     """The replies in the outbox. Failed ones come first, and within a state the oldest do."""
+    if not grant.covers_all:
+        select = "SELECT state, n, id, address FROM outbox WHERE"
+        # Ordering by an expression keeps the database on the index of addresses.
+        rows = sorted(covered_rows(db, grant, select, "state || '', n", limit))[:limit]
+        ids = [row[2] for row in rows]
+        bodies: dict[str, str] = dict(db.query_in("SELECT id, body FROM outbox WHERE id IN ?", ids))
+        return [(state, from_json(bodies[id], Outgoing)) for state, _, id, _ in rows]
     first = "SELECT n FROM outbox ORDER BY state, n LIMIT ?"
     sql = f"SELECT state, body FROM outbox WHERE n IN ({first}) ORDER BY state, n"
     return [(state, from_json(body, Outgoing)) for state, body in db.query(sql, (limit,))]
@@ -98,7 +109,15 @@ def backlog(db: Database) -> tuple[int, float]:
     return (count, from_json(rows[0][0], Outgoing).at) if rows else (0, 0.0)
 
 
-def failed_ids(db: Database) -> list[str]:
+def address_of(db: Database, id: str) -> str | None:
+    rows = db.query("SELECT address FROM outbox WHERE id = ?", (id,))
+    return rows[0][0] if rows else None
+
+
+def failed_ids(db: Database, grant: Grant = OWNER) -> list[str]:
+    if not grant.covers_all:
+        select = "SELECT n, id, address FROM outbox WHERE state = 'failed' AND"
+        return [id for _, id, _ in sorted(covered_rows(db, grant, select, "n", None))]
     return [id for (id,) in db.query("SELECT id FROM outbox WHERE state = 'failed' ORDER BY n")]
 
 
@@ -114,9 +133,9 @@ class Post(Operation[None]):
     def apply(self, tx: Transaction) -> None:
         item, line = self.item, line_of(self.item)
         tx.db.query(
-            "INSERT INTO outbox (id, line, state, body) VALUES (?, ?, 'waiting', ?) "
+            "INSERT INTO outbox (id, line, state, address, body) VALUES (?, ?, 'waiting', ?, ?) "
             "ON CONFLICT (id) DO NOTHING",
-            (item.id, line, to_json(item).decode()),
+            (item.id, line, item.agent, to_json(item).decode()),
         )
         tx.signals.add(f"{SIGNAL} {line}")
 

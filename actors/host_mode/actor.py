@@ -100,7 +100,9 @@ class HostModeActor:
                 await self._keeper.restore()
             else:
                 reason = clean(request.reason) if request.reason else None
-                record = ModeRecord(quiesced=True, reason=reason, since=iso_time(self._now()))
+                record = ModeRecord(
+                    quiesced=True, reason=reason, since=iso_time(self._now()), by=request.by
+                )
                 await self._keeper.change(record)
                 self._move_gate(quiesced=True)
                 logger.info("Quiesced: %s", reason or "no reason given")

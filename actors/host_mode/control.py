@@ -6,6 +6,7 @@ from tarry.actors.host_mode.gate import Gate
 from tarry.actors.host_mode.record import RecordKeeper
 from tarry.actors.mailbox import Mailbox, ReplyTo
 from tarry.actors.writer import DiskView
+from tarry.messages.access import OWNER
 from tarry.messages.errors import HostStoppedError
 from tarry.messages.protocol.host_mode import HostModeMessage, Quiesce, Resume
 from tarry.messages.status import HostMode
@@ -34,14 +35,17 @@ class ModeControl:
             reason=record.reason if gate.quiesced else None,
             since=record.since if gate.quiesced else None,
             unabandonable=tuple(turn.address for turn in running if turn.unabandonable),
+            quiesced_by=record.by if gate.quiesced else None,
         )
 
     async def wait_serving(self) -> None:
         await self._gate.wait_open()
 
-    async def quiesce(self, reason: str | None, timeout_seconds: float, abandon: bool) -> HostMode:
+    async def quiesce(
+        self, reason: str | None, timeout_seconds: float, abandon: bool, by: str = OWNER.name
+    ) -> HostMode:
         reply_to: ReplyTo[HostMode] = ReplyTo()
-        self.mailbox.send(Quiesce(reason, timeout_seconds, abandon, reply_to))
+        self.mailbox.send(Quiesce(reason, timeout_seconds, abandon, reply_to, by))
         return await reply_to.wait()
 
     async def resume(self, force: bool) -> HostMode:

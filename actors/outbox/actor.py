@@ -23,6 +23,7 @@ from tarry.actors.runtime.nurseries import until
 from tarry.actors.service import StopRequest
 from tarry.actors.signals import Signals
 from tarry.actors.writer import Writer
+from tarry.messages.access import OWNER, Grant
 from tarry.messages.codec import iso_time
 from tarry.messages.config import Config
 from tarry.messages.errors import NotFoundError
@@ -84,7 +85,7 @@ class Outbox:
         """The replies that wait, as they were counted about a second ago."""
         return self._backlog.statistics()
 
-    async def undelivered(self) -> list[Undelivered]:
+    async def undelivered(self, *, grant: Grant = OWNER) -> list[Undelivered]:
         """Up to 1,000 replies that have not arrived, the failed ones first."""
         return [
             Undelivered(
@@ -96,15 +97,25 @@ class Outbox:
                 iso_time(item.at),
                 item.error,
             )
-            for state, item in await self._reader.read(outbox.undelivered, LISTED)
+            for state, item in await self._reader.read(outbox.undelivered, LISTED, grant)
         ]
 
-    async def resend(self, id: str | None = None) -> int:
+    async def address_of(self, id: str) -> str | None:
+        """The address that an undelivered reply is from, if there is one with that id."""
+        return await self._reader.read(outbox.address_of, id) if id.isprintable() else None
+
+    async def _is_within(self, grant: Grant, id: str) -> bool:
+        if grant.covers_all:
+            return id.isprintable()
+        address = await self.address_of(id)
+        return address is not None and grant.covers(address)
+
+    async def resend(self, id: str | None = None, *, grant: Grant = OWNER) -> int:
         """Send a failed reply again under its old key, or all of them. Returns how many."""
         if id is None:
-            ids = await self._reader.read(outbox.failed_ids)
+            ids = await self._reader.read(outbox.failed_ids, grant)
         else:
-            ids = [id] if id.isprintable() else []
+            ids = [id] if await self._is_within(grant, id) else []
         count = 0
         for start in range(0, len(ids), _RESENT_AT_ONCE):
             resend = outbox.Resend(ids[start : start + _RESENT_AT_ONCE])
@@ -113,9 +124,10 @@ class Outbox:
             raise NotFoundError(f"No failed reply has the id {id!r}.")
         return count
 
-    async def discard(self, id: str) -> None:
+    async def discard(self, id: str, *, grant: Grant = OWNER) -> None:
         """Give up on a reply, and let those behind it go. It stays in the history."""
-        if not id.isprintable() or not await self._writer.commit_soon(outbox.Discard(id)):
+        is_within = await self._is_within(grant, id)
+        if not is_within or not await self._writer.commit_soon(outbox.Discard(id)):
             raise NotFoundError(f"No undelivered reply has the id {id!r}.")
 
     async def run(self) -> None:

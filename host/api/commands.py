@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import attrs
 import trio
 
 from tarry.actors.runtime.nurseries import until
+from tarry.api import write_ids
 from tarry.api.address_commands import address_commands
 from tarry.api.bodies import Address, MessageBody, plain_entry
 from tarry.api.host import Host
 from tarry.api.record_commands import record_commands
+from tarry.commands.actions import MOST_LISTED
 from tarry.commands.command import Caller, Command, Later, WithStatus, documented
 from tarry.commands.mode import mode_commands
 from tarry.messages import limits
+from tarry.messages.access import Grant
+from tarry.messages.actions import Action
 from tarry.messages.errors import ConflictError, ContentDiffersError, NotDurableError
 from tarry.messages.history import Entry, Reply
 from tarry.messages.status import LineStatus, Status
@@ -25,6 +30,7 @@ _UNWATCHED_SECONDS = 0.25
 
 Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0, exclusiveMaximum=1 << 62)]
 PageSize = Annotated[int, documented("How many entries.", minimum=1, maximum=limits.HISTORY_PAGE)]
+ActionCount = Annotated[int, documented("How many actions.", minimum=1, maximum=MOST_LISTED)]
 
 
 class SendParams(MessageBody, kw_only=True):
@@ -57,12 +63,14 @@ def host_commands(host: Host) -> list[Command]:
         """Send a message, and answer once it is on disk or, with `wait`, once it has its reply."""
         # The WebSocket and `/commands/` come here. HTTP's own route has `Routes.send` instead.
         draft = params.draft()
-        (pending,) = await host.submit(params.address, [draft])
+        (pending,) = await host.submit(params.address, [draft], caller.grant)
 
         async def acknowledge() -> WithStatus[Receipt]:
             receipts = [await pending.wait()]
             if not receipts[0].durable:
                 raise NotDurableError(receipts[0])
+            if receipts[0].duplicate:
+                await write_ids.check_own(host.wiring.reader, receipts, caller.grant)
             status = await add_replies(host, receipts, [draft], caller) if params.wait else 202
             return WithStatus(receipts[0], status)
 
@@ -90,35 +98,44 @@ def host_commands(host: Host) -> list[Command]:
 
         If the result is true, no tool starts and no reply leaves. If not, nothing was running.
         """
-        return await host.cancel(address)
+        host.wiring.intake.agent(address)
+        return await host.wiring.canceller.cancel(address)
 
-    async def status(addresses: int = 50) -> Status:
+    async def status(caller: Caller, addresses: int = 50) -> Status:
         """Show the mode, counters, the busiest addresses, servers, spend, hosts and alerts."""
-        return host.status(addresses)
+        return host.status(addresses, grant=caller.grant)
+
+    async def actions(
+        caller: Caller, before: str | None = None, limit: ActionCount = 100
+    ) -> list[Action]:
+        """List what operators have done, newest first. `before` is the id of an action."""
+        return await host.action_log.newest(caller.grant, before, limit)
 
     async def health() -> WithStatus[Health]:
         """Say whether work is moving. The status is 503 if it is not."""
         report = health_of(host)
         return WithStatus(report, 200 if report.ok else 503)
 
-    async def undelivered() -> list[Undelivered]:
+    async def undelivered(caller: Caller) -> list[Undelivered]:
         """List up to 1,000 replies that have not arrived, the failed ones first."""
-        return await outbox.undelivered()
+        return await outbox.undelivered(grant=caller.grant)
 
-    async def resend(id: str) -> int:
+    async def resend(caller: Caller, id: str) -> int:
         """Send a failed reply again, with no new model call."""
-        return await outbox.resend(id)
+        return await outbox.resend(id, grant=caller.grant)
 
-    async def resend_all() -> int:
+    async def resend_all(caller: Caller) -> int:
         """Send every failed reply again."""
-        return await outbox.resend()
+        return await outbox.resend(grant=caller.grant)
 
-    async def discard(id: str) -> bool:
+    async def discard(caller: Caller, id: str) -> bool:
         """Give up on an undelivered reply, and let those behind it go."""
-        await outbox.discard(id)
+        await outbox.discard(id, grant=caller.grant)
         return True
 
     agent = "/agents/{address}"
+    scoped = partial(Command, checks_addresses=True)
+    of_reply = partial(scoped, address_of=outbox.address_of)
     return [
         Command(
             "message.send",
@@ -143,12 +160,13 @@ def host_commands(host: Host) -> list[Command]:
         *address_commands(host),
         *record_commands(host),
         *mode_commands(host.wiring.mode),
-        Command("host.status", status, "read", "GET /status"),
+        scoped("host.status", status, "read", "GET /status"),
+        scoped("action.list", actions, "read", "GET /actions", key="actions"),
         Command("host.health", health, None, "GET /health", statuses=(200, 503)),
-        Command("reply.list", undelivered, "read", "GET /replies", key="replies"),
-        Command("reply.resend", resend, "manage", "POST /replies/{id}/resend", key="resent"),
-        Command("reply.resend_all", resend_all, "manage", "POST /replies/resend", key="resent"),
-        Command("reply.discard", discard, "manage", "POST /replies/{id}/discard", key="discarded"),
+        scoped("reply.list", undelivered, "read", "GET /replies", key="replies"),
+        of_reply("reply.resend", resend, "manage", "POST /replies/{id}/resend", key="resent"),
+        scoped("reply.resend_all", resend_all, "manage", "POST /replies/resend", key="resent"),
+        of_reply("reply.discard", discard, "manage", "POST /replies/{id}/discard", key="discarded"),
     ]
 
 
@@ -165,21 +183,23 @@ async def add_replies(
             return 200
     async with until(caller.closing, caller.gone):
         for index, receipt in enumerate(receipts):
-            receipts[index] = await _with_reply(host, receipt, drafts[index])
+            receipts[index] = await _with_reply(host, receipt, drafts[index], caller.grant)
         return 200
     return 202
 
 
-async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None) -> Receipt:
+async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None, grant: Grant) -> Receipt:
     """The receipt once it has its reply, or once it is replaced or retracted and will get none."""
     try:
         if draft:
-            reply = await host.reply_to(receipt, draft)
+            reply = await host.reply_to(receipt, draft, grant)
         else:
             reply = await host.wait_for_reply(receipt.agent, receipt.id)
     except ContentDiffersError:
         raise
     except ConflictError:
+        if draft:
+            await write_ids.check_own(host.wiring.reader, [receipt], grant)
         return attrs.evolve(receipt, state=(await host.receipt(receipt.agent, receipt.id)).state)
     return _answered(receipt, reply)
 

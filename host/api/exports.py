@@ -4,6 +4,7 @@ from tarry.actors.ports import Invocation, ModelError
 from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import load_config
+from tarry.messages.actions import Action
 from tarry.messages.config import Config, HostConfig, TokenConfig
 from tarry.messages.config.agent import AgentConfig, Price
 from tarry.messages.config.server import CoalescingConfig, ServerConfig
@@ -34,6 +35,7 @@ from tarry.messages.writes import Coalesce, Draft, Receipt
 from tarry.tools.marks import SchemaTool, idempotent, on_asyncio
 
 __all__ = [
+    "Action",
     "AgentConfig",
     "Alert",
     "Approval",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +12,23 @@ import trio
 from tarry.actors.events import Watcher
 from tarry.actors.mailbox import ReplyTo
 from tarry.actors.outbox.actor import Outbox
-from tarry.api import installation
-from tarry.api.status import StatusReader
+from tarry.api import installation, write_ids
+from tarry.api.status import StatusReader, narrowed
 from tarry.api.wiring import Wiring
 from tarry.approvals.requests import Approvals
+from tarry.commands.actions import ActionLog
 from tarry.commands.command import Caller, Command
 from tarry.commands.table import CommandTable
 from tarry.mcp.servers import McpServers
 from tarry.messages import limits
+from tarry.messages.access import OWNER, Grant
+from tarry.messages.actions import Action
 from tarry.messages.errors import (
     ContentDiffersError,
     InvalidInputError,
     NotDurableError,
     TooLargeError,
+    UnknownAgentError,
 )
 from tarry.messages.history import Block, Entry, Reply
 from tarry.messages.status import ActorStatus, Counters, HostMode, LineStatus, Status
@@ -66,7 +71,11 @@ class Host:
             wiring.addresses.line_statistics,
         )
         self._started = trio.current_time()
-        self.commands = CommandTable([*own_commands(self), *wiring.commands])
+        self.action_log = ActionLog(
+            wiring.writer, wiring.reader, wiring.disk, wiring.intake.new_id, wiring.platform.now
+        )
+        self.commands = CommandTable([*own_commands(self), *wiring.commands], self.action_log)
+        self.features.servers.commands.extend(self.commands)
 
     async def command(self, name: str, /, **parameters: object) -> Any:
         """Run one of the host's or a plugin's commands, and return what its function returns.
@@ -108,18 +117,26 @@ class Host:
         """Send in order. If any draft is invalid, none is sent. Check each receipt's `durable`."""
         return [await receipt.wait() for receipt in await self.submit(address, drafts)]
 
-    async def submit(self, address: str, drafts: Sequence[Draft]) -> list[ReplyTo[Receipt]]:
-        """Fix the order of writes now, and wait for their receipts later."""
+    async def submit(
+        self, address: str, drafts: Sequence[Draft], grant: Grant = OWNER
+    ) -> list[ReplyTo[Receipt]]:
+        """Fix the order of writes now, and wait for their receipts later.
+
+        The writes have the grant's source. Its right to send there has been checked already.
+        """
         intake = self.wiring.intake
         await self.wiring.writer.wait_for_room()
         intake.check_open()
-        intake.agent(address)
+        try:
+            intake.agent(address)
+        except UnknownAgentError as error:
+            raise grant.without_hint(error) from None
         if len(drafts) > limits.WRITES_PER_REQUEST:
             raise TooLargeError(f"a list may hold up to {limits.WRITES_PER_REQUEST} messages")
         writes = []
         for index, draft in enumerate(drafts):
             try:
-                writes.append(self._make_write(address, draft))
+                writes.append(self._make_write(address, draft, grant))
             except InvalidInputError as error:
                 raise type(error)(f"[{index}]: {error}") if len(drafts) > 1 else error from None
         return [self.wiring.writer.submit(write) for write in writes]
@@ -180,7 +197,7 @@ class Host:
             return await self.wiring.replies.wait(address, receipt.id, just_sent=True)
         return await self.reply_to(receipt, Draft(text, content))
 
-    async def reply_to(self, receipt: Receipt, draft: Draft) -> Reply:
+    async def reply_to(self, receipt: Receipt, draft: Draft, grant: Grant = OWNER) -> Reply:
         """Wait for the reply to a draft that was sent, and never take that to other content."""
         differs = receipt.content_differs
         if not differs:
@@ -190,6 +207,7 @@ class Host:
                     receipt.agent, attrs.evolve(draft, id=receipt.id)
                 )
                 differs = await self.wiring.reader.read(reads.content_differs, write)
+                await write_ids.check_own(self.wiring.reader, [receipt], grant)
         if differs:
             raise ContentDiffersError(receipt.id)
         return reply
@@ -227,7 +245,8 @@ class Host:
         stop. Raises `StoreUnavailableError` if the store is away and that cannot be promised.
         """
         self.wiring.intake.agent(address)
-        return await self.wiring.canceller.cancel(address)
+        work = partial(self.wiring.canceller.cancel, address)
+        return await self.action_log.run(work, OWNER, "agent.cancel", address)
 
     async def quiesce(
         self, reason: str | None = None, timeout: float = 120.0, abandon: bool = False
@@ -237,11 +256,17 @@ class Host:
         Waits up to `timeout` seconds for live turns. Raises `QuiesceBlockedError` if writes are
         in memory only, unless `abandon` is set, which also cancels the turns that outlast the wait.
         """
-        return await self.wiring.mode.quiesce(reason, timeout, abandon)
+        work = partial(self.wiring.mode.quiesce, reason, timeout, abandon)
+        return await self.action_log.run(work, OWNER, "host.quiesce")
 
     async def resume(self, force: bool = False) -> HostMode:
         """Serve again. Without `force`, raises `ResumeBlockedError` if an agent cannot run."""
-        return await self.wiring.mode.resume(force)
+        work = partial(self.wiring.mode.resume, force)
+        return await self.action_log.run(work, OWNER, "host.resume")
+
+    async def actions(self, *, before: str | None = None, limit: int = 100) -> list[Action]:
+        """What operators have done, newest first. `before` is the id of an action."""
+        return await self.action_log.newest(OWNER, before, limit)
 
     def host_mode(self) -> HostMode:
         return self.wiring.mode.current()
@@ -259,14 +284,16 @@ class Host:
         lines = [*self.wiring.line_statistics(), *self._status.parked_lines()]
         return sorted(lines, key=lambda line: -line.waiting)
 
-    def status(self, most_addresses: int = 50) -> Status:
-        wiring, disk, active = self.wiring, self.wiring.disk, self._status.active_addresses()
-        return Status(
+    def status(self, most_addresses: int = 50, *, grant: Grant = OWNER) -> Status:
+        wiring, disk, active = self.wiring, self.wiring.disk, self._status.active_addresses(grant)
+        status = Status(
             host_mode=self.host_mode(),
             uptime_seconds=round(trio.current_time() - self._started, 3),
             store_available=disk.store_available,
             problems=tuple(self.problems()),
-            oldest_wait_seconds=self.oldest_wait_seconds(),
+            oldest_wait_seconds=self._status.oldest_wait_seconds(
+                None if grant.covers_all else active
+            ),
             agents=tuple(self.config.agents),
             active_addresses=len(active),
             addresses=tuple(self._status.busiest(active, most_addresses)),
@@ -289,14 +316,27 @@ class Host:
             version=installation.VERSION,
             location=installation.LOCATION,
         )
+        return status if grant.covers_all else narrowed(status, grant)
 
     def events(self, *names: str, address: str | None = None) -> AbstractContextManager[Watcher]:
         """`with host.events("turn:*") as events: async for event in events: ...`"""
         return self.wiring.events.watch(*names, address=address)
 
-    def _make_write(self, address: str, draft: Draft, *, keep: bool = False) -> Write:
+    def _make_write(
+        self, address: str, draft: Draft, grant: Grant = OWNER, *, keep: bool = False
+    ) -> Write:
         """Check a draft, and note the caller's context variables for the tools of its turn."""
-        write = self.wiring.intake.from_draft(address, draft, keep=keep)
+        if draft.urgent:
+            grant.require("urgent")
+        wiring, source = self.wiring, grant.source
+        if source != OWNER.source and isinstance(draft.id, str):
+            write_ids.check_id_is_free(
+                draft.id, grant, wiring.platform.run_id, wiring.cluster.hosts
+            )
+        id_prefix = "" if source == OWNER.source else f"{source}:"
+        write = wiring.intake.from_draft(
+            address, draft, source=source, keep=keep, id_prefix=id_prefix
+        )
         if write.wake and (senders := self.wiring.agents[agent_of(address)].senders):
             senders.remember(address, write.id)
         return write

@@ -8,13 +8,36 @@ import attrs
 import trio
 
 from tarry.actors.host_mode.gate import Activity, Gate
+from tarry.messages.access import Grant
 from tarry.messages.config import Config
-from tarry.messages.status import AddressStatus, LineStatus
+from tarry.messages.status import AddressStatus, LineStatus, Status
 from tarry.messages.writes import agent_of
 from tarry.supervisor.addresses import AwakeAddress
 from tarry.supervisor.flushes.state import FlushState
 
 STALL_SECONDS = 60.0  # A host is unhealthy once a turn has been parked for longer than this.
+
+
+def narrowed(status: Status, grant: Grant) -> Status:
+    """A status of the grant's addresses, with nothing of other agents or of the machine."""
+    return Status(
+        host_mode=status.host_mode.seen_by(grant),
+        uptime_seconds=status.uptime_seconds,
+        store_available=status.store_available,
+        problems=status.problems,
+        oldest_wait_seconds=status.oldest_wait_seconds,
+        agents=tuple(filter(grant.reaches_agent, status.agents)),
+        active_addresses=status.active_addresses,
+        addresses=status.addresses,
+        counters=status.counters,
+        actors=(),
+        alerts=tuple(alert for alert in status.alerts if alert.is_seen_by(grant)),
+        servers=(),
+        spend=tuple(each for each in status.spend if grant.covers_agent(each["agent"])),
+        hosts=(),
+        models=tuple(each for each in status.models if grant.covers_agent(each.agent)),
+        version=status.version,
+    )
 
 
 @attrs.frozen
@@ -29,9 +52,10 @@ class StatusReader:
     now: Callable[[], float]
     awake_lines: Callable[[], list[LineStatus]]
 
-    def active_addresses(self) -> set[str]:
+    def active_addresses(self, grant: Grant) -> set[str]:
         disk = self.disk
-        return {*self.awake, *disk.queues, *disk.held.addresses, *disk.recovery_log.counts}
+        active = {*self.awake, *disk.queues, *disk.held.addresses, *disk.recovery_log.counts}
+        return active if grant.covers_all else set(grant.only_covered(active))
 
     def busiest(self, names: set[str], most: int) -> list[AddressStatus]:
         def load(address: str) -> tuple[int, bool, int, float, str]:
@@ -46,9 +70,10 @@ class StatusReader:
 
         return [self._describe(name) for name in heapq.nlargest(most, names, key=load)]
 
-    def oldest_wait_seconds(self) -> float:
-        now = self.now()
-        oldest = min((each.since for each in self.disk.queues.values() if each.queued), default=now)
+    def oldest_wait_seconds(self, among: Set[str] | None = None) -> float:
+        now, by_name = self.now(), self.disk.queues
+        queues = by_name.values() if among is None else filter(None, map(by_name.get, among))
+        oldest = min((each.since for each in queues if each.queued), default=now)
         return round(max(0.0, now - oldest), 3)
 
     def parked_lines(self) -> list[LineStatus]:

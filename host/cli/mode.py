@@ -46,7 +46,8 @@ def describe_mode(mode: dict[str, Any]) -> str:
     if mode["quiesced"]:
         reason = f" ({mode['reason']})" if mode.get("reason") else ""
         safe = "Safe to restart." if mode["safeToRestart"] else "NOT safe to restart."
-        lines = [f"Quiesced since {mode.get('since')}{reason}. {safe}"]
+        by = f" by {mode['quiescedBy']}" if mode.get("quiescedBy") else ""
+        lines = [f"Quiesced since {mode.get('since')}{by}{reason}. {safe}"]
     turns, writes = count(mode["activeTurns"], "live turn"), count(mode["deferredWrites"], "write")
     lines.append(f"{turns}, {writes} queued.")
     if held := mode["heldWrites"]:
@@ -60,6 +61,8 @@ def describe_mode(mode: dict[str, Any]) -> str:
 def describe_installation(status: dict[str, Any]) -> str:
     if "version" not in status:
         return "an older Tarry, which does not tell its version"
+    if "location" not in status:  # A token that is limited to some addresses is not told.
+        return f"Tarry {status['version']}"
     return f"Tarry {status['version']} from {status['location']}"
 
 

@@ -1,4 +1,4 @@
-"""`tarry status`."""
+"""`tarry status` and `tarry actions`."""
 
 import re
 from argparse import Namespace
@@ -16,6 +16,23 @@ _ALERTS_SHOWN = 5
 def add_commands(add: Add) -> None:
     about = "how many addresses to list, the busiest first (default: 20)"
     add("status", status).add_argument("--addresses", type=int, default=20, metavar="N", help=about)
+    command = add("actions", actions)
+    about = "how many to list (default: 100)"
+    command.add_argument("--limit", type=int, default=100, metavar="N", help=about)
+    command.add_argument("--before", metavar="ID", help="list those older than this one")
+
+
+def actions(args: Namespace) -> None:
+    """List what operators have done, and who did it, newest first."""
+    answer = Client(args.config).call("action.list", limit=args.limit, before=args.before)
+    if args.json:
+        say_json(answer)
+    elif answer["actions"]:
+        columns = ["at", "by", "command", "address", "target", "outcome", "id"]
+        rows = ([each.get(key, "") for key in columns] for each in answer["actions"])
+        say_table("Actions", columns, rows)
+    else:
+        say("No action has been recorded.")
 
 
 def status(args: Namespace) -> None:

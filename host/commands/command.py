@@ -2,11 +2,13 @@
 
 The function's signature is all that is known of its parameters and its result. Each way of
 reaching a host checks its input against that signature, and the OpenAPI document describes it.
+Each also comes through `Command.bind`, which checks the caller's grant and records an action.
 """
 
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
@@ -14,9 +16,15 @@ import attrs
 import msgspec
 import trio
 
+from tarry.commands.actions import ActionLog
 from tarry.messages.access import OWNER, Grant, Right
 from tarry.messages.codec import to_plain
-from tarry.messages.errors import ConfigError, InvalidInputError
+from tarry.messages.errors import (
+    ConfigError,
+    InvalidInputError,
+    StoreUnavailableError,
+    UnknownAgentError,
+)
 
 T = TypeVar("T")
 
@@ -25,6 +33,7 @@ Later = Callable[[], Awaitable[T]]
 _NAME = re.compile(r"[a-z][\w-]*(\.[\w-]+)*", re.ASCII)
 _ROUTE = re.compile(r"(GET|POST|PUT|PATCH|DELETE) /[\w-]+(/([\w.-]+|\{\w+\}))*", re.ASCII)
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
+_RECORDED = ("approve", "manage", "operate")  # A command that needs one of these is an action.
 
 
 class Params(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
@@ -70,6 +79,13 @@ class WithStatus(Generic[T]):
     status: int
 
 
+async def _without_hint(work: Later[T], grant: Grant) -> T:
+    try:
+        return await work()
+    except UnknownAgentError as error:
+        raise grant.without_hint(error) from None
+
+
 @attrs.frozen(eq=False)
 class Command:
     """One row of the table. `handler` is an async function with typed parameters and a docstring.
@@ -79,7 +95,7 @@ class Command:
 
     name: str
     handler: Callable[..., Awaitable[Any]]
-    right: Right | None = "operate"  # Only `host.health` needs none.
+    right: Right | None  # Only `host.health` needs none.
     route: str | None = None  # Such as "GET /notes/{id}", where `id` is a parameter.
     key: str | None = attrs.field(default=None, kw_only=True)  # JSON has the result under this key.
     encode: Callable[[Any], Any] = attrs.field(default=to_plain, kw_only=True)
@@ -87,6 +103,14 @@ class Command:
     # The handler shows and changes only what `Caller.grant` covers. Without this, a command that
     # takes no `address` is refused to a caller that is limited to some addresses.
     checks_addresses: bool = attrs.field(default=False, kw_only=True)
+    # These parameters, if the handler has them, are addresses that the grant must cover.
+    address_params: tuple[str, ...] = attrs.field(default=("address",), kw_only=True)
+    # This finds the address that the parameter `id` belongs to, for the record of the action.
+    address_of: Callable[[str], Awaitable[str | None]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    # A host's table gives each of its commands this.
+    actions: ActionLog | None = attrs.field(default=None, kw_only=True)
     # The handler does only what must keep the order of a connection's requests, and returns the
     # rest of its work as a `Later`.
     in_order: bool = attrs.field(default=False, kw_only=True)
@@ -143,17 +167,65 @@ class Command:
     def _caller_name(self) -> str | None:
         return next((name for name, kind in self.types.items() if kind is Caller), None)
 
+    @cached_property
+    def _address_params(self) -> list[str]:
+        names = {field.name for field in self.fields.values()}
+        return [name for name in self.address_params if name in names]
+
+    def admit(self, grant: Grant, address: str | None = None) -> None:
+        """Make those checks of the grant that need no body. Raises `ForbiddenError`."""
+        if self.right:
+            grant.require(self.right, address)
+            if not (self._address_params or self.checks_addresses):
+                grant.require_all_addresses(self.name)
+
+    def _authorize(self, grant: Grant, argument: Callable[[str], Any]) -> None:
+        self.admit(grant)
+        if grant.covers_all or not self.right:
+            return
+        for value in map(argument, self._address_params):
+            if isinstance(value, str):
+                grant.require(self.right, value)
+            elif not self.checks_addresses:  # A command may take no address to mean every one.
+                grant.require_all_addresses(f"{self.name} without an address")
+
     async def begin(self, fields: Mapping[str, Any], caller: Caller) -> Later[Any]:
         """Check the parameters and do what must keep its order. Returns the rest of the work."""
+        self.admit(caller.grant)  # A caller without the right is not told what else is wrong.
         params = convert(fields, self.params)
         arguments = {"params": params} if self._takes_class else msgspec.structs.asdict(params)
         work = self.bind(arguments, caller)
         return await work() if self.in_order else work
 
     def bind(self, arguments: dict[str, Any], caller: Caller) -> Later[Any]:
+        """The work, if the caller's grant allows it. Raises `ForbiddenError`."""
+
+        def argument(name: str) -> Any:
+            if self._takes_class:
+                return getattr(arguments["params"], name, None)
+            return arguments.get(name)
+
+        grant = caller.grant
+        self._authorize(grant, argument)
         if self._caller_name:
             arguments[self._caller_name] = caller
-        return partial(self.handler, **arguments)
+        work: Later[Any] = partial(self.handler, **arguments)
+        if not grant.covers_all:
+            work = partial(_without_hint, work, grant)
+        if self.actions and self.right in _RECORDED:
+            address = next(map(argument, self._address_params), None)
+            work = partial(self._record, self.actions, work, grant, address, argument("id"))
+        return work
+
+    async def _record(
+        self, actions: ActionLog, work: Later[T], grant: Grant, address: object, id: object
+    ) -> T:
+        if self.address_of and isinstance(id, str):
+            with suppress(StoreUnavailableError):
+                address = await self.address_of(id)
+            if isinstance(address, str) and not grant.covers(address):
+                address = None
+        return await actions.run(work, grant, self.name, address, id)
 
     async def finish(self, work: Later[Any]) -> tuple[Any, int]:
         """The result, and its status in HTTP."""
@@ -188,5 +260,7 @@ class Command:
         for name in in_path:
             if name not in self.fields or in_path.count(name) > 1:
                 return f"{{{name}}} in its route must be one of its parameters, in camelCase, once"
+        if self.address_params not in (("address",), tuple(self._address_params)):
+            return "each of its address_params must be one of its parameters"
         msgspec.json.schema(self.params)
         return None

@@ -1,4 +1,4 @@
-"""The three commands for the host's mode. They are all that an MCPL server can be allowed."""
+"""The three commands for the host's mode. `allow_host_commands` gives a server these alone."""
 
 from typing import Annotated
 
@@ -15,9 +15,9 @@ DrainMs = Annotated[float, documented("How long to wait for turns.", minimum=0, 
 
 
 def mode_commands(control: ModeControl) -> list[Command]:
-    async def mode() -> HostMode:
+    async def mode(caller: Caller) -> HostMode:
         """Say whether the host is quiesced, and whether it is safe to restart."""
-        return control.current()
+        return control.current().seen_by(caller.grant)
 
     async def quiesce(
         caller: Caller,
@@ -30,7 +30,7 @@ def mode_commands(control: ModeControl) -> list[Command]:
         It waits up to `timeoutMs` for live turns. `abandon` cancels those that outlast the wait.
         """
         async with until(caller.closing):
-            return await control.quiesce(reason, timeout_ms / 1000, abandon)
+            return await control.quiesce(reason, timeout_ms / 1000, abandon, caller.grant.name)
         raise HostStoppedError("The host is stopping. Check its mode when it is back.")
 
     async def resume(force: bool = False) -> HostMode:
@@ -38,7 +38,7 @@ def mode_commands(control: ModeControl) -> list[Command]:
         return await control.resume(force)
 
     return [
-        Command("host.mode", mode, "read", "GET /hostmode"),
+        Command("host.mode", mode, "read", "GET /hostmode", checks_addresses=True),
         Command("host.quiesce", quiesce, "operate", "POST /quiesce"),
         Command("host.resume", resume, "operate", "POST /resume"),
     ]

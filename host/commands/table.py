@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import attrs
+
+from tarry.commands.actions import ActionLog
 from tarry.commands.command import PATH_PARAMETER, Command
 from tarry.messages.errors import ConfigError, InvalidInputError
 
 # These first words are Tarry's, so that a later version can add commands and break no plugin.
-RESERVED_NAMES = frozenset({"agent", "host", "message", "reply"})
+RESERVED_NAMES = frozenset({"action", "agent", "host", "message", "reply"})
 RESERVED_PATHS = frozenset(
-    {"agents", "commands", "events", "health", "hooks", "hostmode", "metrics"}
+    {"actions", "agents", "commands", "events", "health", "hooks", "hostmode", "metrics"}
     | {"quiesce", "replies", "restart", "resume", "status", "v1", "ws"}
 )
 
@@ -16,8 +19,12 @@ RESERVED_PATHS = frozenset(
 class CommandTable:
     """Finds a command by its name. It keeps their order, in which HTTP tries their routes."""
 
-    def __init__(self, commands: Iterable[Command]) -> None:
-        self._by_name = {command.name: command for command in commands}
+    def __init__(self, commands: Iterable[Command] = (), actions: ActionLog | None = None) -> None:
+        self._by_name = {each.name: attrs.evolve(each, actions=actions) for each in commands}
+
+    def extend(self, other: "CommandTable") -> None:
+        """This is for a table that had to be made before its commands were."""
+        self._by_name |= other._by_name
 
     def __iter__(self) -> Iterator[Command]:
         return iter(self._by_name.values())

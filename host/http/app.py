@@ -1,6 +1,5 @@
 """What every route has in common: the token, and paths that may hold anything."""
 
-import hmac
 import re
 from collections.abc import Awaitable, Sequence
 from urllib.parse import unquote
@@ -10,6 +9,7 @@ from tarry.http.connection import Handler
 from tarry.http.parsing import HttpError
 from tarry.http.request import Request
 from tarry.http.responses import Response
+from tarry.http.tokens import Tokens
 
 WEBSOCKET = "WEBSOCKET"  # A route takes a WebSocket's handshake as if it had this method.
 
@@ -33,15 +33,17 @@ def _routable(raw_path: str) -> str:
 class App:
     """The routes of one port, behind the check of the token. The first that fits is taken."""
 
-    def __init__(self, routes: Sequence[Route], token: str) -> None:
+    def __init__(self, routes: Sequence[Route], tokens: Tokens) -> None:
         self._routes = routes
-        self._token = token.encode()
+        self._tokens = tokens
 
     def answer(self, request: Request) -> Awaitable[Response | None]:
         path, method, headers = request.path, request.head.method, request.head.headers
         if is_escaped := "%" in path:
             path = _routable(path)
-        if not (self._has_token(headers) or path == "/health" or path.startswith("/hooks/")):
+        if grant := self._tokens.find(headers):
+            request.grant = grant
+        elif path != "/health" and not path.startswith("/hooks/"):
             problem = "Send the host's token as `Authorization: Bearer` or `x-admin-token`."
             raise HttpError(401, problem, b"www-authenticate: Bearer\r\n")
         if b"upgrade" in headers and request.wants_websocket:
@@ -59,11 +61,3 @@ class App:
             if WEBSOCKET not in route.methods and route.match(path):
                 raise HttpError(405, headers=f"allow: {', '.join(route.methods)}\r\n".encode())
         raise HttpError(404)
-
-    def _has_token(self, headers: dict[bytes, bytes]) -> bool:
-        """Where a request comes from counts for nothing: behind a proxy, all come from loopback."""
-        given = headers.get(b"authorization", b"")
-        if given[:7].lower() == b"bearer " and hmac.compare_digest(given[7:].strip(), self._token):
-            return True
-        given = headers.get(b"x-admin-token", b"")
-        return bool(given) and hmac.compare_digest(given, self._token)

@@ -131,7 +131,11 @@ def _other_paths() -> dict[str, Schema]:
     stream = ok("text/event-stream", {})
     return {
         "/events": {"get": operation("Stream the host's events.", "read", stream, *narrowing)},
-        "/ws": {"get": operation("Open the WebSocket.", "read", upgraded, *narrowing)},
+        "/ws": {
+            "get": operation(
+                "Open the WebSocket. Only its events need the right.", "read", upgraded, *narrowing
+            )
+        },
         "/metrics": {
             "get": operation("Give metrics for Prometheus.", "metrics", ok("text/plain", _TEXT))
         },

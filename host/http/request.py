@@ -14,6 +14,7 @@ from tarry.http.outgoing import open_send_buffer
 from tarry.http.parsing import HEAD_BYTES, ChunkedBody, Head, HttpError
 from tarry.http.responses import CLOSE, Response, first_lines
 from tarry.messages import limits
+from tarry.messages.access import NOBODY
 from tarry.messages.errors import TooLargeError
 
 _MOST_BYTES_PER_BYTE = 6  # A chunk of one byte takes this many to send.
@@ -22,11 +23,21 @@ _MOST_BYTES_PER_BYTE = 6  # A chunk of one byte takes this many to send.
 class Request:
     """Owns the part of a connection's input that is one request's body."""
 
-    __slots__ = ("head", "is_answered", "left", "link", "path", "path_params", "query_string")
+    __slots__ = (
+        "grant",
+        "head",
+        "is_answered",
+        "left",
+        "link",
+        "path",
+        "path_params",
+        "query_string",
+    )
 
     def __init__(self, head: Head, link: Link) -> None:
         self.head = head
         self.link = link
+        self.grant = NOBODY  # The check of the token replaces this.
         self.path, _, self.query_string = head.target.decode().partition("?")
         self.path_params: dict[str, str] = {}
         self.left = head.length  # So much of the body is unread. None is an unknown amount.

@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from tarry.actors.runtime.nurseries import until
+from tarry.api import write_ids
 from tarry.api.bodies import MessageBody
 from tarry.api.commands import add_replies
 from tarry.api.host import Host
@@ -24,7 +25,6 @@ from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
-from tarry.messages.access import OWNER
 from tarry.messages.errors import InvalidInputError, NotDurableError
 from tarry.messages.text import parse_json
 
@@ -71,7 +71,8 @@ class Routes:
         self._capacity = capacity
         health = HealthCheck(host, capacity).command()
         own = [health if each.name == health.name else each for each in host.commands]
-        self._commands = CommandTable([*own, *extra])
+        self._commands = CommandTable([*own, *extra], host.action_log)
+        self._send = self._commands.find("message.send")
 
     def table(self) -> list[Route]:
         by_path: dict[str, dict[str, Command]] = {}
@@ -98,6 +99,7 @@ class Routes:
         """A command with no options ignores the query, to which a monitor may add anything."""
         command = by_method.get(request.head.method) or by_method["GET"]  # HEAD is taken as GET.
         in_path = request.path_params
+        command.admit(request.grant, in_path.get("address"))
         fields = await _read_fields(request) if len(command.fields) > len(in_path) else {}
         for name in in_path:
             if fields.get(name) is not None:
@@ -109,6 +111,7 @@ class Routes:
 
     async def by_name(self, request: Request) -> Response:
         command = self._commands.find(request.path_params["name"])
+        command.admit(request.grant)
         return await self._answer(command, await _read_fields(request), request)
 
     async def _answer(self, command: Command, fields: dict[str, Any], request: Request) -> Response:
@@ -116,10 +119,12 @@ class Routes:
         return wire.plain_response(command.to_json(result), status)
 
     def _caller(self, request: Request) -> Caller:
-        return Caller(self._closing.wait, request.link.wait_while_there_is_room)
+        return Caller(self._closing.wait, request.link.wait_while_there_is_room, request.grant)
 
     async def send(self, request: Request) -> Response:
         """`message.send` at its own route, where the body is a message or a list of them."""
+        address, grant = request.path_params["address"], request.grant
+        self._send.admit(grant, address)
         body = wire.decode(await request.body(), _MESSAGES)
         wait = request.query_string and _asks_to_wait(request.query_string)
         is_list = isinstance(body, list)
@@ -129,7 +134,7 @@ class Routes:
             drafts = [body.draft()]
         del body
         receipts, status = [], 202
-        submitted = await self._host.submit(request.path_params["address"], drafts)
+        submitted = await self._host.submit(address, drafts, grant)
         if not wait:
             drafts.clear()  # As strings, the texts can take four times the bytes of the request.
         for pending in submitted:
@@ -138,20 +143,27 @@ class Routes:
                 if not is_list:
                     raise NotDurableError(receipt)
                 status = 503
+        if repeats := [receipt for receipt in receipts if receipt.duplicate]:
+            await write_ids.check_own(self._host.wiring.reader, repeats, grant)
         if wait and status == 202:
             status = await add_replies(self._host, receipts, drafts, self._caller(request))
         return wire.json_response(receipts if is_list else receipts[0], status)
 
     async def openapi(self, request: Request) -> Response:
+        request.grant.require("read")
         return wire.plain_response(document(self._commands), 200)
 
     async def metrics(self, request: Request) -> Response:
+        request.grant.require("metrics")
         metrics = await trio.to_thread.run_sync(import_module, "tarry.http.metrics")
-        response: Response = await metrics.scrape(self._host, self._capacity.statistics(), OWNER)
+        response: Response = await metrics.scrape(
+            self._host, self._capacity.statistics(), request.grant
+        )
         return response
 
     async def events(self, request: Request) -> Response | None:
         """`GET /events`: the host's events, until the client leaves or the host closes."""
+        request.grant.require("read")
         params = convert(await _read_fields(request), wire.EventParams)
         if request.head.method == "HEAD":
             return Response(200, b"", _EVENT_HEADERS)
@@ -163,7 +175,8 @@ class Routes:
                 with trio.move_on_after(_HEARTBEAT_SECONDS):
                     await self._closing.wait()
 
-        with self._host.events(*params.patterns, address=params.address) as events:
+        watch = self._host.wiring.events.watch
+        with watch(*params.patterns, address=params.address, grant=request.grant) as events:
             async with (
                 request.stream(_EVENT_HEADERS) as write,
                 until(beat, request.link.wait_for_hang_up),

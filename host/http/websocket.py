@@ -1,5 +1,6 @@
 """The WebSocket: requests that run side by side, their responses, and the host's events."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from tarry.commands.table import CommandTable
 from tarry.http import wire
 from tarry.http.frames import WebSocket, open_websocket
 from tarry.http.request import Request
+from tarry.messages.access import Grant
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean_json
 
@@ -49,26 +51,34 @@ def _with_address(command: Command, params: dict[str, Any]) -> dict[str, Any]:
 async def serve_websocket(
     host: Host, commands: CommandTable, closing: trio.Event, request: Request
 ) -> None:
-    params = convert(dict(request.query), wire.EventParams)
-    with host.events(*params.patterns, address=params.address) as events:
+    """Any token may open one. Without "read" it gets no events, and is refused if it names some."""
+    params, grant = convert(dict(request.query), wire.EventParams), request.grant
+    with ExitStack() as stack:
+        events = None
+        if "read" in grant.rights or params.patterns not in ([], ["none"]):
+            watch = host.wiring.events.watch(*params.patterns, address=params.address, grant=grant)
+            events = stack.enter_context(watch)
         async with open_websocket(request) as socket:
-            await WebSocketSession(commands, socket, closing).run(events)
+            await WebSocketSession(commands, socket, closing, grant).run(events)
 
 
 class WebSocketSession:
     """One client's socket. It owns the requests that have been read and are not answered yet."""
 
-    def __init__(self, commands: CommandTable, socket: WebSocket, closing: trio.Event) -> None:
+    def __init__(
+        self, commands: CommandTable, socket: WebSocket, closing: trio.Event, grant: Grant
+    ) -> None:
         self._commands = commands
         self._socket = socket
         self._closing = closing
-        self._caller = Caller(closing.wait)  # A client that leaves cancels its requests.
+        # A client that leaves cancels its requests.
+        self._caller = Caller(closing.wait, grant=grant)
         self._in_flight = trio.Semaphore(REQUESTS_IN_FLIGHT)
 
-    async def run(self, events: Watcher) -> None:
+    async def run(self, events: Watcher | None) -> None:
         """When the host closes, each request that was read is answered before the socket ends."""
         async with (
-            until(partial(self._pass_on, events)),
+            until(partial(self._pass_on, events) if events else trio.sleep_forever),
             trio.open_nursery() as nursery,
             until(self._closing.wait),
         ):
@@ -107,6 +117,7 @@ class WebSocketSession:
         if request.type != "request" or not isinstance(name, str) or type(params) is not dict:
             raise InvalidInputError('a frame must be {"type": "request", id, command, params}')
         command = self._commands.find(name)
+        command.admit(self._caller.grant)
         return command, await command.begin(_with_address(command, params), self._caller)
 
     async def _answer(self, id: object, size: int, command: Command, work: Later[Any]) -> None:

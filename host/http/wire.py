@@ -24,6 +24,7 @@ _JSON_AND_RETRY = JSON + b"retry-after: 1\r\n"
 STATUSES = {
     "invalid_input": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "unknown_agent": 404,
     "conflict": 409,

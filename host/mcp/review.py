@@ -84,6 +84,8 @@ class Review:
         config = self.config
         if config.over_http and config.allow_host_commands:
             yield self._no_effect("allow_host_commands", self._why_no_mcpl)
+        if config.over_http and config.may:
+            yield self._no_effect("may", self._why_no_mcpl)
         if not config.granted:
             yield from self._review_missing_grant()
         elif not self._has_mcpl:

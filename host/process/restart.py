@@ -19,7 +19,7 @@ import attrs
 import trio
 
 from tarry.api.host import Host
-from tarry.commands.command import Command, WithStatus
+from tarry.commands.command import Caller, Command, WithStatus
 from tarry.commands.mode import DRAIN_MS, DrainMs
 from tarry.http.port import Port
 from tarry.messages import json
@@ -126,7 +126,11 @@ class Restarter:
         return Command("host.restart", self._restart, "operate", "POST /restart", statuses=(202,))
 
     async def _restart(
-        self, timeout_ms: DrainMs = DRAIN_MS, abandon: bool = False, upgrade: str | None = None
+        self,
+        caller: Caller,
+        timeout_ms: DrainMs = DRAIN_MS,
+        abandon: bool = False,
+        upgrade: str | None = None,
     ) -> WithStatus[RestartPlan]:
         """Replace the process, refusing no request. The answer comes as the restart begins.
 
@@ -140,7 +144,7 @@ class Restarter:
             data_dir = self._host.config.data_dir
             installation = None if upgrade is None else take_offer(data_dir, upgrade)
             await self._check_config(installation)
-            resume = await self._quiesce(timeout_ms, abandon)
+            resume = await self._quiesce(timeout_ms, abandon, caller.grant.name)
         except BaseException:
             self._is_restarting = False
             raise
@@ -181,26 +185,26 @@ class Restarter:
         if report["problems"] and not self._host.host_mode().quiesced:
             raise self._blocked(f"the new host could not resume. {' '.join(report['problems'])}")
 
-    async def _quiesce(self, timeout_ms: float, abandon: bool) -> bool:
+    async def _quiesce(self, timeout_ms: float, abandon: bool, by: str) -> bool:
         """Quiesce until a restart is safe, and return whether the host was serving.
 
         If a restart does not become safe, this puts the host back in its earlier mode, and raises.
         """
-        host = self._host
-        was_serving = not host.host_mode().quiesced
+        control = self._host.wiring.mode  # The restart is the action, and these are its steps.
+        was_serving = not control.current().quiesced
         try:
-            mode = await host.quiesce("restart", timeout_ms / 1000)
+            mode = await control.quiesce("restart", timeout_ms / 1000, abandon=False, by=by)
             if abandon and mode.quiesced and mode.active_turns:
-                mode = await host.quiesce("restart", timeout=0, abandon=True)
+                mode = await control.quiesce("restart", timeout_seconds=0, abandon=True, by=by)
         except trio.Cancelled:  # The caller has left, so nobody would ever resume the host.
             if was_serving:
                 with trio.move_on_after(_RESUME_SECONDS, shield=True), suppress(TarryError):
-                    await host.resume(force=True)
+                    await control.resume(force=True)
             raise
         if mode.safe_to_restart:
             return was_serving
         if was_serving:
-            await host.resume(force=True)
+            await control.resume(force=True)
         self._check_nothing_is_held()
         if mode.unabandonable:
             stuck = ", ".join(mode.unabandonable)

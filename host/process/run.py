@@ -24,6 +24,7 @@ from tarry.http.capacity import Capacity, connections_allowed
 from tarry.http.port import Port
 from tarry.http.routes import Routes
 from tarry.http.server import HttpServer
+from tarry.http.tokens import Tokens, check_owner_token
 from tarry.messages import json
 from tarry.messages.config import Config
 from tarry.messages.errors import TarryError
@@ -45,6 +46,8 @@ Show = Callable[[Host], Awaitable[object]]
 
 def run(config: Config, config_file: Path, hide: Callable[[str], None], show: Show | None) -> None:
     """Serve until a signal comes, or `show` returns. `hide` keeps a secret out of the log."""
+    with naming(config_file):
+        check_owner_token(config, access.read_token(config.data_dir))
     _allow_many_connections()
     gc.freeze()  # Imported objects live for ever, so the garbage collector need not walk them.
     handover = Handover.take()
@@ -157,9 +160,9 @@ class HostProcess:
 
         The ports keep the connections that are still open.
         """
-        tables = self._route_tables(host)
+        tables, tokens = self._route_tables(host), Tokens(self._config, token)
         servers = [
-            HttpServer(App(tables[key], token).answer, port, self._capacity)
+            HttpServer(App(tables[key], tokens).answer, port, self._capacity)
             for key, port in self._ports.items()
         ]
         async with trio.open_nursery() as nursery:
@@ -202,7 +205,7 @@ class HostProcess:
 
     async def _resume(self, host: Host) -> None:
         try:
-            await host.resume()
+            await host.wiring.mode.resume(force=False)  # The restart was the action.
         except (TarryError, OSError) as error:
             _alert_restart_failed(host, f"The host is still quiesced after its restart. {error}")
 

@@ -1,7 +1,7 @@
 """Schedules and reminders as plugins."""
 
 from tarry.messages.work import Upcoming
-from tarry.plugin import Command, Parts, PluginContext, Service
+from tarry.plugin import Caller, Command, Parts, PluginContext, Service
 from tarry.timers.reminders import Reminders
 from tarry.timers.schedules import Schedule
 
@@ -15,11 +15,24 @@ def schedules(context: PluginContext) -> Parts:
             name, config, context.intake, context.writer, context.reader, context.mode, context.now
         )
 
-    async def upcoming() -> list[Upcoming]:
+    async def upcoming(caller: Caller) -> list[Upcoming]:
         """List the schedules, each with its next run."""
-        return [await schedule.report() for schedule in by_name.values()]
+        return [
+            await by_name[name].report()
+            for name, config in context.config.schedules.items()
+            if caller.grant.covers(config.agent)
+        ]
 
-    commands = [Command("schedule.list", upcoming, "read", "GET /schedules", key="schedules")]
+    commands = [
+        Command(
+            "schedule.list",
+            upcoming,
+            "read",
+            "GET /schedules",
+            key="schedules",
+            checks_addresses=True,
+        )
+    ]
     services = [Service(f"schedule:{name}", schedule.run) for name, schedule in by_name.items()]
     return Parts(services=services, commands=commands, api=by_name)
 

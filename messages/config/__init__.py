@@ -3,12 +3,14 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
+from tarry.messages.access import OWNER
 from tarry.messages.config.agent import AgentConfig
 from tarry.messages.config.server import ServerConfig
 from tarry.messages.config.token import TokenConfig
@@ -113,6 +115,22 @@ class Config:
             for name, trigger in getattr(self, table).items():
                 _check_known(f"{table}.{name}.agent", "agent", agent_of(trigger.agent), self.agents)
         self._check_tool_workers()
+        self._check_tokens()
+
+    def _check_tokens(self) -> None:
+        names_by_secret: dict[str, str] = {}
+        for name, token in self.tokens.items():
+            if not re.fullmatch(r"[\w.@-]{1,64}", name):
+                rule = "up to 64 letters, digits, dots, hyphens, underscores and @"
+                raise ConfigError(f"tokens: the name {name!r} must be made of {rule}")
+            if name.lower() == OWNER.name:
+                raise ConfigError(
+                    f"tokens.{name}: records give that name to the host's own token. Choose another"
+                )
+            if (first := names_by_secret.setdefault(token.secret, name)) != name:
+                raise ConfigError(
+                    f"tokens.{first} and tokens.{name} have the same secret. Give each its own"
+                )
 
     def _check_tool_workers(self) -> None:
         tools = [tool for agent in self.agents.values() for tool in agent.tools]

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
-from tarry.messages.access import Right
+from tarry.messages.access import Right, check_globs
 from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
@@ -117,6 +117,12 @@ class ServerConfig:
             raise ConfigError("headers must not hold line breaks or other control characters")
         if not 0 < self.start_seconds < float("inf"):
             raise ConfigError("start_seconds must be a number above 0")
+        check_globs(self.agents)
+        if "*" not in self.agents and not self.may:
+            raise ConfigError(
+                "agents limits the rights in may, which is empty. To give an agent this server, "
+                "list it in that agent's servers"
+            )
         for pattern in self.grant:
             if not any(_covers(pattern, path) for path in (*CAPABILITIES, "tools")):
                 choices = ", ".join((*CAPABILITIES[:6], "channels.*"))

@@ -3,6 +3,7 @@
 import attrs
 
 from tarry.messages import limits
+from tarry.messages.access import OWNER
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.protocol import Answer
 from tarry.messages.status import HostMode
@@ -21,6 +22,7 @@ class Quiesce:
     timeout_seconds: float
     abandon: bool = attrs.field(validator=_check_flag)
     reply_to: Answer[HostMode]
+    by: str = OWNER.name
 
     def __attrs_post_init__(self) -> None:
         reason, seconds = self.reason or "", self.timeout_seconds

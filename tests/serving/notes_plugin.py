@@ -75,8 +75,8 @@ def notes(context):
             Command("notes.get", get, "read", "GET /notes/{noteId}"),
             Command("notes.forget", forget, "manage", "DELETE /notes/{noteId}"),
             Command("notes.search", search, "read", "GET /notes"),
-            Command("notes.count", count),
-            Command("notes.misbehave", misbehave),
+            Command("notes.count", count, "operate"),
+            Command("notes.misbehave", misbehave, "operate"),
         ],
         routes={"notes": hook},
     )

@@ -10,6 +10,7 @@ from rich.text import Text
 from tarry.console.state import Pulse, State
 from tarry.console.view import parts
 from tarry.console.view.parts import plain
+from tarry.messages.access import OWNER
 from tarry.messages.status import HostMode, Status
 from tarry.printing import count
 
@@ -42,6 +43,8 @@ def mode_line(state: State, width: int) -> Text:
     if mode.quiesced:
         left.append(f"{parts.age_of(mode.since or '', state.now)} ", "dim")
         left.append(plain(mode.reason or ""), "yellow")
+        if mode.quiesced_by and mode.quiesced_by != OWNER.name:
+            left.append(f" by {plain(mode.quiesced_by)}", "dim")
     else:
         left.append(f"up {parts.age(status.uptime_seconds)}", "dim")
     right = Text.assemble(

@@ -16,12 +16,12 @@ import trio
 from tarry.mcp import rpc
 from tarry.mcp.mcpl import schemas
 from tarry.mcp.mcpl.admission import Admission, Admitted
-from tarry.mcp.mcpl.commands import run_command
+from tarry.mcp.mcpl.commands import ServerCommands
 from tarry.mcp.mcpl.policy import Policy, RefusalError, log_refusal
 from tarry.mcp.rpc import Json, RpcError, RpcRequest
 from tarry.messages.errors import InvalidInputError, TarryError
 from tarry.messages.text import clean_json
-from tarry.plugin import ModeControl, Writer
+from tarry.plugin import Writer
 
 if TYPE_CHECKING:
     from tarry.mcp.frames import FrameRouter
@@ -52,8 +52,9 @@ class RequestHandler:
     _frames: "FrameRouter"
     _nursery: trio.Nursery
     _writer: Writer
-    _mode: ModeControl
+    _commands: ServerCommands
     _commands_running: int = 0
+    _last_begun: trio.Event | None = None  # Each command begins after the one before it has.
 
     async def register_channels_early(self, offered: Policy) -> None:
         """Answer only the requests that register channels, until this is cancelled.
@@ -132,17 +133,21 @@ class RequestHandler:
     def _start_command(self, request: RpcRequest, params: object) -> None:
         """Run a command in a task. A quiesce may take minutes, and events must go on meanwhile."""
 
-        async def run() -> None:
-            self._answer(request, await run_command(self._mode, params))
+        async def run(earlier: trio.Event | None, begun: trio.Event) -> None:
+            if earlier:
+                await earlier.wait()
+            self._answer(request, await self._commands.run(params, begun))
             self._commands_running -= 1
 
-        if not self._session.policy.config.allow_host_commands:
+        config = self._session.policy.config
+        if not (config.allow_host_commands or config.may):
             message, line = "host commands are denied", "allow_host_commands = true"
             raise RefusalError(rpc.CAPABILITY_DENIED, message, line, capability="hostCommands")
         if self._commands_running == _COMMANDS_AT_ONCE:
             raise RpcError(rpc.UNAVAILABLE, f"{_COMMANDS_AT_ONCE} host commands are running")
         self._commands_running += 1
-        self._nursery.start_soon(run)
+        earlier, self._last_begun = self._last_begun, trio.Event()
+        self._nursery.start_soon(run, earlier, self._last_begun)
 
     def _answer(self, request: RpcRequest, result: Json) -> None:
         if request.id is not None:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from tarry.mcp.mcpl.admission import Admission
+from tarry.mcp.mcpl.commands import ServerCommands
 from tarry.mcp.mcpl.policy import LEGACY_LINE, Policy, log_refusal
 from tarry.mcp.mcpl.requests import RequestHandler
 from tarry.mcp.rpc import Json, RpcError, ServerError
 from tarry.mcp.server import McpServer
-from tarry.plugin import ModeControl, Writer, until
+from tarry.plugin import Writer, until
 
 if TYPE_CHECKING:
     from tarry.mcp.connection import McpConnection
@@ -27,13 +28,13 @@ class McplSession:
     """Owns the policy that is in force for one server, across its connections."""
 
     def __init__(
-        self, server: McpServer, admission: Admission, writer: Writer, mode: ModeControl
+        self, server: McpServer, admission: Admission, writer: Writer, commands: ServerCommands
     ) -> None:
         self.server = server
         self.admission = admission
         self.agents, self.channels = admission.agents, admission.channels
         self._writer = writer
-        self._mode = mode
+        self._commands = commands
         # The policy outlasts a lost connection. The next one agrees on its own before it admits
         # any event.
         self.policy = Policy.presumed(server.config)
@@ -56,7 +57,7 @@ class McplSession:
         self.channels.confirmed.clear()
         async with trio.open_nursery() as nursery:
             handler = RequestHandler(
-                self, self.admission, connection.frames, nursery, self._writer, self._mode
+                self, self.admission, connection.frames, nursery, self._writer, self._commands
             )
             match connection.capabilities:
                 case {"experimental": {"mcpl": dict(manifest)}}:

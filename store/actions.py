@@ -1,0 +1,50 @@
+"""The record of operators' actions. Rows are only ever added."""
+
+import attrs
+
+from tarry.messages.access import Grant
+from tarry.messages.actions import Action
+from tarry.messages.codec import from_json, to_json
+from tarry.messages.errors import NotFoundError
+from tarry.store.covered import covered_rows
+from tarry.store.database import Database
+from tarry.store.operation import Operation
+from tarry.store.transaction import Transaction
+
+
+@attrs.frozen
+class RecordAction(Operation[None]):
+    """Add an action to the record."""
+
+    action: Action
+
+    def apply(self, tx: Transaction) -> None:
+        tx.db.query(
+            "INSERT INTO actions (id, address, body) VALUES (?, ?, ?) ON CONFLICT (id) DO NOTHING",
+            (self.action.id, self.action.address, to_json(self.action).decode()),
+        )
+
+
+def newest(db: Database, grant: Grant, before: str | None, limit: int) -> list[Action]:
+    """The actions at the grant's addresses, newest first, from behind the one with that id."""
+    end = 1 << 62 if before is None else _number_of(db, grant, before)
+    if grant.covers_all:
+        rows = db.query(
+            "SELECT body FROM actions WHERE n < ? ORDER BY n DESC LIMIT ?", (end, limit)
+        )
+    else:
+        # The "+ 0" keeps the database on the index of addresses.
+        select = f"SELECT n, id, address FROM actions WHERE n + 0 < {end:d} AND"
+        found = sorted(covered_rows(db, grant, select, "n + 0 DESC", limit), reverse=True)
+        ids = [id for _, id, _ in found[:limit]]
+        bodies: dict[str, str] = dict(db.query_in("SELECT id, body FROM actions WHERE id IN ?", ids))
+        rows = [(bodies[id],) for id in ids]
+    return [from_json(body, Action) for (body,) in rows]
+
+
+def _number_of(db: Database, grant: Grant, id: str) -> int:
+    sql = "SELECT n, address FROM actions WHERE id = ?"
+    for n, address in db.query(sql, (id,)) if id.isprintable() else ():
+        if grant.covers_all or (address and grant.covers(address)):
+            return int(n)
+    raise NotFoundError(f"No action has the id {id!r}.")
