@@ -42,7 +42,7 @@ class RefusedError(TarryError):
         if answer.get("code") == "unauthorized":
             answer["error"] = (
                 "The host refused the token. Set TARRY_TOKEN as it is for the host, "
-"or to a secret in [tokens]."
+                "or to a secret in [tokens]."
             )
         super().__init__(answer["error"])
         self.answer = answer

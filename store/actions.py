@@ -37,7 +37,9 @@ def newest(db: Database, grant: Grant, before: str | None, limit: int) -> list[A
         select = f"SELECT n, id, address FROM actions WHERE n + 0 < {end:d} AND"
         found = sorted(covered_rows(db, grant, select, "n + 0 DESC", limit), reverse=True)
         ids = [id for _, id, _ in found[:limit]]
-        bodies: dict[str, str] = dict(db.query_in("SELECT id, body FROM actions WHERE id IN ?", ids))
+        bodies: dict[str, str] = dict(
+            db.query_in("SELECT id, body FROM actions WHERE id IN ?", ids)
+        )
         rows = [(bodies[id],) for id in ids]
     return [from_json(body, Action) for (body,) in rows]
 

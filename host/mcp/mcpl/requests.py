@@ -134,7 +134,7 @@ class RequestHandler:
         """Run a command in a task. A quiesce may take minutes, and events must go on meanwhile."""
 
         async def run(earlier: trio.Event | None, begun: trio.Event) -> None:
-            if earlier:
+            if earlier is not None:
                 await earlier.wait()
             self._answer(request, await self._commands.run(params, begun))
             self._commands_running -= 1

@@ -1,0 +1,25 @@
+"""What the walks through the command table share."""
+
+# These rights are promised, so a change to one has to be made here too.
+TABLE = {
+    "message.send": "send",
+    "message.receipt": "read",
+    "agent.history": "read",
+    "agent.cancel": "manage",
+    "approval.decide": "approve",
+    "action.list": "read",
+    "reply.discard": "manage",
+    "host.quiesce": "operate",
+    "host.resume": "operate",
+    "host.health": None,
+}
+# These commands are refused to a caller that is limited to some addresses.
+WHOLE_HOST = {"host.quiesce", "host.resume", "host.restart"}
+
+
+def parameters_for(name, keys, address):
+    """A caller that has the right is refused a negative timeout, so the host goes on serving."""
+    values = {"address": address, "id": "absent", "decision": "deny", "timeoutMs": -1}
+    if name == "message.send":
+        return {"address": address, "text": "Hi", "wake": False}
+    return {key: value for key, value in values.items() if key in keys}
