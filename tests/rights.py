@@ -13,8 +13,15 @@ TABLE = {
     "host.resume": "operate",
     "host.health": None,
 }
-# These commands are refused to a caller that is limited to some addresses.
-WHOLE_HOST = {"host.quiesce", "host.resume", "host.restart"}
+
+
+def for_the_whole_host(commands):
+    """The names of the commands that are refused to a caller that is limited to some addresses."""
+    return {"host.quiesce", "host.resume", "host.restart"} | {
+        each.name
+        for each in commands
+        if each.right and "address" not in each.fields and not each.checks_addresses
+    }
 
 
 def parameters_for(name, keys, address):

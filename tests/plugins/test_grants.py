@@ -78,16 +78,22 @@ async def test_alerts_and_events_of_other_addresses_are_left_out(autojump_clock)
                 host.wiring.alerts.alert("kind", "why", agent=agent)
             assert (await anext(watcher)).data.agent == "a:1"
         assert [it.agent for it in host.status(grant=limited).alerts] == ["a:1"]
-        assert [it.agent for it in host.status(grant=grant("a", "a:*")).alerts] == ["a", "a:2", "a:1"]
+        assert [it.agent for it in host.status(grant=grant("a", "a:*")).alerts] == [
+            "a",
+            "a:2",
+            "a:1",
+        ]
 
 
 async def test_an_action_is_stored_once_the_store_is_back(autojump_clock):
     store = MemoryStore()
     async with open_test_host(CONFIG, store) as host:
-        store.backend.fault = "down"
+        store.backend.db.query("PRAGMA query_only = 1")
         await host.send("a", "Hi")
         assert not host.status().store_available
         assert (await host.quiesce()).quiesced_by == "owner"
-        store.backend.fault = None
+        store.backend.db.query("PRAGMA query_only = 0")
         await trio.sleep(60)
-        assert [(it.command, it.outcome) for it in await host.actions()] == [("host.quiesce", "done")]
+        assert [(it.command, it.outcome) for it in await host.actions()] == [
+            ("host.quiesce", "done")
+        ]

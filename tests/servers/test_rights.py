@@ -4,7 +4,7 @@ import pytest
 
 from tarry.messages.access import RIGHTS
 from tarry.testing import open_test_host
-from tests.rights import WHOLE_HOST, parameters_for
+from tests.rights import for_the_whole_host, parameters_for
 
 
 async def command(server, name, /, **params):
@@ -25,7 +25,9 @@ async def test_each_command_keeps_to_the_servers_addresses(server, autojump_cloc
         for each in host.commands:
             for address in ("a:own", "a:other"):
                 params = parameters_for(each.name, each.fields, address)
-                is_refused = params.get("address") == "a:other" or each.name in WHOLE_HOST
+                is_refused = params.get("address") == "a:other" or each.name in for_the_whole_host(
+                    host.commands
+                )
                 answer = await command(server, each.name, **params)
                 assert (answer.get("code") == "forbidden") == is_refused, each.name
         assert (await command(server, "quiesce"))["code"] == "forbidden"
@@ -37,4 +39,6 @@ async def test_what_a_server_does_has_its_name(server, autojump_clock):
         assert sent["result"]["reply"] and (await host.history("a"))[0].message.source == "server:s"
         assert (await command(server, "quiesce"))["hostMode"]["quiescedBy"] == "server:s"
         assert (await command(server, "agent.history", address="a"))["code"] == "forbidden"
-        assert [(it.by, it.command) for it in await host.actions()] == [("server:s", "host.quiesce")]
+        assert [(it.by, it.command) for it in await host.actions()] == [
+            ("server:s", "host.quiesce")
+        ]

@@ -183,7 +183,8 @@ async def test_two_hooks_cannot_have_one_name():
 
 async def test_no_plugin_can_take_a_name_or_a_path_of_the_hosts_own():
     async with open_test_host(CONFIG) as host:
-        own = set(host.commands) - set(host.wiring.commands)
+        of_plugins = {command.name for command in host.wiring.commands}
+        own = [command for command in host.commands if command.name not in of_plugins]
     assert own and {command.name.split(".")[0] for command in own} <= RESERVED_NAMES
     assert {command.path.split("/")[1] for command in own} <= RESERVED_PATHS
 

@@ -8,10 +8,12 @@ from urllib.parse import quote, urlencode
 import pytest
 from trio_websocket import ConnectionRejected, open_websocket_url
 
+from tarry import Config
 from tarry.commands.command import PATH_PARAMETER
 from tarry.messages.access import RIGHTS
+from tarry.testing import open_test_host
 from tests.processes import HostProcess, run_tarry, wait_until
-from tests.rights import TABLE, WHOLE_HOST, parameters_for
+from tests.rights import TABLE, for_the_whole_host, parameters_for
 from tests.serving.helpers import Socket, socket_address
 
 TOKENS = {
@@ -68,6 +70,9 @@ async def test_each_command_needs_its_right_on_each_interface(host, tarry, monke
     ]
     assert {each["operationId"] for _, _, each in table} >= {*TABLE, "host.restart"}
 
+    async with open_test_host(Config()) as twin:
+        whole_host = for_the_whole_host(twin.commands)
+
     def by_route(method, path, params):
         rest = dict(params)
         path = PATH_PARAMETER.sub(lambda found: quote(rest.pop(found[1], "absent")), path)
@@ -83,10 +88,11 @@ async def test_each_command_needs_its_right_on_each_interface(host, tarry, monke
                 params = parameters_for(name, keys, address)
                 is_refused = right is not None and right not in may
                 if token == "limited":
-                    is_refused = params.get("address") == "payroll:1" or name in WHOLE_HOST
+                    is_refused = params.get("address") == "payroll:1" or name in whole_host
                 pairs = (f"{key}:={json.dumps(value)}" for key, value in params.items())
-                answers = by_route(method, path, params), host.post(
-                    f"/commands/{name}", params, headers=headers
+                answers = (
+                    by_route(method, path, params),
+                    host.post(f"/commands/{name}", params, headers=headers),
                 )
                 seen = [answer.status == 403 for answer in answers]
                 seen.append((await ws.call(name, **params)).get("code") == "forbidden")
@@ -133,7 +139,9 @@ async def test_an_urgent_write_needs_its_own_right(host):
 def test_a_token_gets_its_own_reply_and_no_one_elses(host):
     host.send("support:ids", "Hi", id="owners", wait=True)
     for _ in range(2):
-        assert send(host, "desk", "support:ids", "?wait=true", id="mine", sender="api").body["reply"]
+        assert send(host, "desk", "support:ids", "?wait=true", id="mine", sender="api").body[
+            "reply"
+        ]
     sources = [each["source"] for each in host.history("support:ids") if "writeId" in each]
     assert sources == ["api", "token:desk"]
     by_name = {"address": "support:ids", "text": "Hi", "id": "owners", "wait": True}
@@ -203,7 +211,7 @@ def test_actions_have_their_authors_and_outlast_a_kill(tmp_path):
         (token_table("a", ["send"], value="s3cret"), "at least 16"),
         (token_table("a", ["send"], value="s3cret-with-an-ümlaut"), "ASCII"),
         (token_table("a", ["write"]), '"urgent"'),
-        (token_table("a", ["send"], glob=""), "globs"),
+        (token_table("desk", ["send"], glob=""), "globs"),
         (token_table("owner", ["send"]), "host's own token"),
         (token_table('"a:b"', ["send"], value="s3cret" * 3), "must be made of"),
         ("".join(token_table(name, ["send"], value="s3cret" * 3) for name in "ab"), "same secret"),
