@@ -62,7 +62,8 @@ async def lists(folder):
             action = Action(f"a{n}", "", "owner", "agent.cancel", "done", f"oncall:{n}")
             host.wiring.writer.commit_nowait(RecordAction(action))
             (receipt,) = await host.submit(f"oncall:{n}", [tarry.Draft("Hi")])
-        await receipt.wait()
+            if n % 1_000 == 999:
+                await receipt.wait()
     fill_outbox(config.data_dir)
 
     async def milliseconds(command, grant):
@@ -75,6 +76,8 @@ async def lists(folder):
 
     figures = []
     async with tarry.open_host(config) as host:
+        while host.status(0).active_addresses < ADDRESSES:
+            await trio.sleep(0.2)
         for name in ("host.status", "reply.list", "action.list"):
             command = host.commands.find(name)
             owner = await milliseconds(command, OWNER)

@@ -33,15 +33,24 @@ def newest(db: Database, grant: Grant, before: str | None, limit: int) -> list[A
             "SELECT body FROM actions WHERE n < ? ORDER BY n DESC LIMIT ?", (end, limit)
         )
     else:
-        # The "+ 0" keeps the database on the index of addresses.
-        select = f"SELECT n, id, address FROM actions WHERE n + 0 < {end:d} AND"
-        found = sorted(covered_rows(db, grant, select, "n + 0 DESC", limit), reverse=True)
-        ids = [id for _, id, _ in found[:limit]]
+        ids = _covered_ids(db, grant, end, limit)
         bodies: dict[str, str] = dict(
             db.query_in("SELECT id, body FROM actions WHERE id IN ?", ids)
         )
         rows = [(bodies[id],) for id in ids]
     return [from_json(body, Action) for (body,) in rows]
+
+
+def _covered_ids(db: Database, grant: Grant, end: int, limit: int) -> list[str]:
+    """A grant with many addresses finds enough among the latest actions, and needs no sort."""
+    latest = "SELECT id, address FROM actions WHERE n < ? ORDER BY n DESC LIMIT ?"
+    ids = [id for id, it in db.query(latest, (end, 10 * limit)) if it and grant.covers(it)]
+    if len(ids) < limit:
+        # The "+ 0" keeps the database on the index of addresses.
+        select = f"SELECT n, id, address FROM actions WHERE n + 0 < {end:d} AND"
+        found = covered_rows(db, grant, select, "n + 0 DESC", limit)
+        ids = [id for _, id, _ in sorted(found, reverse=True)]
+    return ids[:limit]
 
 
 def _number_of(db: Database, grant: Grant, id: str) -> int:

@@ -52,7 +52,7 @@ async def test_lists_are_filtered_before_their_limit(autojump_clock, monkeypatch
     monkeypatch.setattr(actor, "LISTED", 2)
     others, own = ["a:1", "a:X_1", "a:xx1"], ["b:x_1", "b:x_2"]
     async with open_test_host(CONFIG) as host:
-        for address in [*others, *own, *others]:
+        for address in [*others, *own, *others * 7]:
             await host.cancel(address)
             await host.wiring.writer.commit(Post(Outgoing(f"r {address}", address, "Hi", 0)))
         await trio.sleep(60)
