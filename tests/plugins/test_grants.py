@@ -1,9 +1,18 @@
 """What a grant that is limited to some addresses can reach, in plugins, lists and events."""
 
+import attrs
 import pytest
 import trio
 
-from tarry import AgentConfig, Config, ConfigError, ForbiddenError, NotFoundError
+from tarry import (
+    AgentConfig,
+    Config,
+    ConfigError,
+    ForbiddenError,
+    HostConfig,
+    NotFoundError,
+    open_host,
+)
 from tarry.actors.outbox import actor
 from tarry.messages.access import RIGHTS, Grant
 from tarry.messages.work import Outgoing
@@ -97,3 +106,16 @@ async def test_an_action_is_stored_once_the_store_is_back(autojump_clock):
         assert [(it.command, it.outcome) for it in await host.actions()] == [
             ("host.quiesce", "done")
         ]
+
+
+async def test_limited_lists_on_postgres(postgres_url, tmp_path):
+    config = attrs.evolve(CONFIG, host=HostConfig(store=postgres_url), folder=tmp_path)
+    async with open_host(config) as host:
+        for address in ("b:é_1", "a:1", "b:Z_2", "b"):
+            await host.cancel(address)
+            await host.wiring.writer.commit(Post(Outgoing(f"r {address}", address, "Hi", 0)))
+        for glob in ("b:*", "*:?_?"):
+            replies = await run(host, grant(glob), "reply.list")
+            assert {it.agent for it in replies} == {"b:é_1", "b:Z_2"}
+            actions = await run(host, grant(glob), "action.list")
+            assert [it.address for it in actions] == ["b:Z_2", "b:é_1"]
