@@ -9,10 +9,10 @@ from tarry.commands.command import PATH_PARAMETER, Command
 from tarry.messages.errors import ConfigError, InvalidInputError
 
 # These first words are Tarry's, so that a later version can add commands and break no plugin.
-RESERVED_NAMES = frozenset({"action", "agent", "host", "message", "reply"})
+RESERVED_NAMES = frozenset({"action", "agent", "host", "message", "reply", "spend"})
 RESERVED_PATHS = frozenset(
     {"actions", "agents", "commands", "events", "health", "hooks", "hostmode", "metrics"}
-    | {"quiesce", "replies", "restart", "resume", "status", "v1", "ws"}
+    | {"quiesce", "replies", "restart", "resume", "spend", "status", "trace", "v1", "ws"}
 )
 
 
