@@ -61,7 +61,7 @@ def try_payload(args: Namespace) -> int:
     else:
         say(_OUTCOMES[found.outcome])
         for key, error in found.failures.items():
-            say(f"webhooks.{args.webhook}.{key} failed with {error}")
+            say(f"tarry: webhooks.{args.webhook}.{key} failed with {error}", to_stderr=True)
         fields = {
             "address": found.address,
             "urgent": found.outcome != "filtered" and ("yes" if found.urgent else "no"),
