@@ -37,8 +37,10 @@ def copy_example(folder):
     (folder / "tarry.toml").write_text(re.sub("cron = .*\n.*", "every_seconds = 3", config))
 
 
-def tarry(folder, *arguments):
-    return subprocess.check_output([*TARRY, *arguments], cwd=folder, text=True)
+def tarry(folder, *arguments, token=""):
+    """Without a token, the command uses the owner's, from the data folder."""
+    environment = os.environ | {"TARRY_TOKEN": token}
+    return subprocess.check_output([*TARRY, *arguments], cwd=folder, env=environment, text=True)
 
 
 @contextmanager
@@ -80,9 +82,11 @@ def tell(folder, chat):
         say(f"Both senders repeat themselves. Duplicates: {sum(r['duplicate'] for r in again)}.")
 
         approval = re.search(r"tarry approve (\w+)", request)[1]
-        say(f"Two people run: tarry approve {approval}")
-        for _ in range(2):
-            tarry(folder, "approve", approval)
+        say(f"Ada, and then the owner, run: tarry approve {approval}")
+        for token in (SECRETS["ADA_TOKEN"], ""):
+            tarry(folder, "approve", approval, token=token)
+        [decided] = json.loads(tarry(folder, "approvals", "--all", "--json"))["approvals"]
+        say(f"The record says that {decided['decidedBy']} approved it.")
         wait_for(lambda: chat.find("Rolled back checkout"))
 
         say("Alertmanager: resolved. Night falls.")

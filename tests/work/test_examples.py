@@ -19,6 +19,7 @@ def test_the_oncall_story_loses_and_repeats_nothing_across_a_sigkill(tmp_path):
     expected = ["Approval needed", "waits for a person", "Rolled back checkout", "Resolved"]
     assert all(words in line for words, line in zip(expected, said, strict=True))
     assert "Duplicates: 2." in after
+    assert "The record says that ada approved it." in after
     assert "Nightly report. Rollbacks: checkout." in after
     assert after.endswith("rollbacks.log: ['checkout']\n")
 
