@@ -12,6 +12,11 @@ from tarry.plugin import Finding, Tool, Toolbox, matches
 
 
 @attrs.frozen
+class Exposure(Finding):
+    """What one source can reach. It is part of a check's result, and no problem or note."""
+
+
+@attrs.frozen
 class Reach:
     """Follows each source's text to its agents, and on to those that they may write to."""
 
@@ -31,7 +36,7 @@ class Reach:
                     f"{agent}: {', '.join(tools) or 'no tool'}" for agent, tools in free.items()
                 ]
                 text = f"Without a person, {source} can reach {'; '.join(lists)}."
-                yield Finding(text, is_problem=False)
+                yield Exposure(text, is_problem=False)
 
     def _unmatched(self, source: str) -> Iterator[Finding]:
         toolboxes = [self._toolboxes[name] for name in self._agents(source, with_approvals=True)]

@@ -11,6 +11,7 @@ from tarry.actors.runtime.nurseries import ungrouped
 from tarry.api.installation import LOCATION
 from tarry.api.opening import choose_backend
 from tarry.api.wiring import Wiring
+from tarry.approvals.reach import Exposure
 from tarry.messages.config import Config
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.status import ModeRecord
@@ -38,7 +39,8 @@ async def check(config: Config, for_restart: bool, *, calls_models: bool = False
     """Check a config, and return the report. Raises `ConfigError` if no host could start on it.
 
     In the report, `problems` lists the servers and agents that would not work. `notes` has what is
-    worth knowing and is no fault, such as an event that the check has dropped.
+    worth knowing and is no fault, such as an event that the check has dropped. `reach` says
+    which source can reach which tool without a person.
 
     A check `for_restart` runs beside a host. It starts no servers, since a second copy of a server
     might take events that were meant for the first.
@@ -55,6 +57,7 @@ async def check(config: Config, for_restart: bool, *, calls_models: bool = False
             wiring.workers.stop.asked.set()
     problems: list[str] = []
     notes: list[str] = []
+    reach: list[str] = []
     if for_restart:
         store = wiring.store
         with suppress(StoreUnavailableError), closing(store):  # A host can boot without its store.
@@ -66,13 +69,14 @@ async def check(config: Config, for_restart: bool, *, calls_models: bool = False
         for agent in wiring.agents.values() if calls_models else ():
             findings += await try_models(agent)
         for finding in (*findings, *_check_tools(wiring)):
-            (problems if finding.is_problem else notes).append(finding.text)
+            others = reach if isinstance(finding, Exposure) else notes
+            (problems if finding.is_problem else others).append(finding.text)
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
     if not for_restart:
         problems += platform.backend.problems()
-    tables = ("agents", "servers", "webhooks", "schedules", "plugins")
+    tables = ("agents", "servers", "webhooks", "schedules", "tokens", "plugins")
     names = {table: list(getattr(config, table)) for table in tables}
-    verdict = {"ok": not problems, "problems": problems, "notes": notes}
+    verdict = {"ok": not problems, "problems": problems, "notes": notes, "reach": reach}
     return {**verdict, **names, **fixed_settings(config), "location": LOCATION}
 
 

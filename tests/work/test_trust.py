@@ -218,8 +218,8 @@ def test_check_says_who_reaches_what_and_fails_for_a_misspelt_entry(tmp_path):
     (tmp_path / "tarry.toml").write_text(CHECKED.format('["message_agent", "cancel_*"]'))
     checked = run_tarry(tmp_path, "check")
     assert checked.returncode == 0
-    assert "webhook:git can reach oncall: message_agent; ops: cancel_reminder." in checked.stderr
-    assert "token:desk can reach ops: set_reminder, list_reminders, cancel_" in checked.stderr
+    assert "webhook:git can reach oncall: message_agent; ops: cancel_reminder." in checked.stdout
+    assert "token:desk can reach ops: set_reminder, list_reminders, cancel_" in checked.stdout
     (tmp_path / "tarry.toml").write_text(CHECKED.format('["set_remindr"]'))
     checked = run_tarry(tmp_path, "check")
     assert checked.returncode != 0
