@@ -52,8 +52,11 @@ class Grant:
         return self.covers(name) and any(fnmatchcase(f"{name}:", glob) for glob in open_ended)
 
     def reaches_agent(self, name: str) -> bool:
-        """Whether it covers any address of the agent."""
-        return any(fnmatchcase(name, glob.partition(":")[0]) for glob in self.globs)
+        """Whether it may cover some address of the agent. A `*` matches a colon too."""
+        return self.covers(name) or any(
+            prefix.startswith(f"{name}:") or (prefix != glob and name.startswith(prefix))
+            for prefix, glob in zip(self.prefixes, self.globs, strict=True)
+        )
 
     def require(self, right: Right, address: str | None = None) -> None:
         """Raises `ForbiddenError` unless it has the right, and covers the address."""

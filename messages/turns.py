@@ -22,6 +22,19 @@ CallKind = Literal["atomic", "idempotent", "once"]
 StepStatus = Literal["done", "resumed", "idle", "unrendered", "fenced", "cancelled"]
 
 
+_DAY_SECONDS = 86_400
+_LOOK_SECONDS = 600.0  # A turn that is set aside looks at the clock this often, in case it jumps.
+
+
+@attrs.frozen
+class SetAside:
+    """Why an open turn has left its host's memory, and until when. That is at most a day away."""
+
+    why: str
+    until: float
+    is_urgent: bool  # The turn was urgent already, so an urgent write would not free it.
+
+
 @attrs.define
 class Turn:
     """A turn that has begun and not ended."""
@@ -39,6 +52,7 @@ class Turn:
     times_held: int = 0  # How often its calls were held back for a write that had just come.
     is_urgent: bool = False  # It has read an urgent write.
     must_read: bool = False  # The model has yet to read the write that held its calls back.
+    set_aside: SetAside | None = None
 
 
 @attrs.frozen
@@ -68,11 +82,17 @@ class QueueState:
     blocked: bool  # Nothing can land before a turn has run.
     set_at: float  # What the clock said when `due` was last worked out.
     is_urgent: bool = False  # An urgent write is unread, or the open turn has read one.
+    set_aside: SetAside | None = None  # This run of the host has set the open turn aside.
 
     def wait_seconds(self, now: float) -> float | None:
         """How long until this host has work to do for the address, or None if it has none."""
         if self.elsewhere:
             return None
+        aside = self.set_aside
+        if aside and not self.cancelled and (aside.is_urgent or not self.is_urgent):
+            seconds = aside.until - now
+            if 0 < seconds <= _DAY_SECONDS:  # Any more means that the clock has been put back.
+                return min(seconds, _LOOK_SECONDS)
         if (self.queued and not self.blocked) or self.in_turn or now < self.set_at:
             return 0.0  # If the clock has been put back, the next `BeginTurn` corrects the alarms.
         return None if self.due is None else max(0.0, self.due - now)

@@ -78,7 +78,7 @@ class Address:
             self.queued or pending.turn or (pending.alarms and next_due(pending.alarms) is not None)
         )
 
-    def queue_state(self, *, elsewhere: bool) -> QueueState:
+    def queue_state(self, host: str, *, elsewhere: bool) -> QueueState:
         alarms, turn = self.pending.alarms, self.pending.turn
         return QueueState(
             self.queued,
@@ -91,6 +91,8 @@ class Address:
             blocked=self.pending.blocked,
             set_at=max([alarm.set_at for alarm in alarms.values()], default=0.0),
             is_urgent=has_urgent_cause(alarms) or (turn is not None and turn.is_urgent),
+            # Another run may have a higher cap, so it looks at the turn afresh.
+            set_aside=turn.set_aside if turn and turn.owner == host else None,
         )
 
     def note_origins(self, origins: Iterable[str]) -> None:

@@ -61,7 +61,7 @@ class Folder:
                 'replace it with {"quiesced": true} to start quiesced, or delete it to start '
                 "serving."
             ) from error
-        return ModeRecord(data["quiesced"], data.get("reason"), data.get("since"))
+        return ModeRecord(data["quiesced"], data.get("reason"), data.get("since"), data.get("by"))
 
     def write_mode(self, record: ModeRecord) -> None:
         if record.quiesced:

@@ -10,7 +10,7 @@ import attrs
 
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
-from tarry.messages.turns import StepResult, StepStatus, Turn
+from tarry.messages.turns import SetAside, StepResult, StepStatus, Turn
 from tarry.store import admission, alarms, queue, spare_alarms
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
@@ -62,7 +62,7 @@ class BeginTurn(AddressOperation[StepResult]):
         if turn:
             crashed = not turn.was_stopped
             turn.recoveries += bool(turn.running and crashed)
-            turn.owner, turn.was_stopped = tx.host, False
+            turn.owner, turn.was_stopped, turn.set_aside = tx.host, False, None
             return attrs.evolve(result_of("resumed", address, turn, []), follows_crash=crashed)
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
@@ -152,6 +152,18 @@ class NoteStop(AddressOperation[None]):
         turn = tx.address(self.address).pending.turn
         if turn and turn.owner == tx.host:
             turn.was_stopped = self.is_stopped
+
+
+@attrs.frozen
+class SetTurnAside(AddressOperation[None]):
+    """Leave a turn open, and let its address sleep. `BeginTurn` takes it up again."""
+
+    aside: SetAside
+
+    def apply(self, tx: Transaction) -> None:
+        turn = tx.address(self.address).pending.turn
+        if turn and turn.owner == tx.host:
+            turn.was_stopped, turn.set_aside = True, self.aside
 
 
 def append(tx: Transaction, address: Address, turn: Turn, message: Message) -> Entry:

@@ -206,7 +206,7 @@ class Transaction:
             if address.busy:
                 turn = address.pending.turn
                 elsewhere = turn is not None and self.is_elsewhere(turn.owner)
-                queues[address.name] = address.queue_state(elsewhere=elsewhere)
+                queues[address.name] = address.queue_state(self.host, elsewhere=elsewhere)
             elif address.was_busy or self.shared:  # Another host may have done its work.
                 queues[address.name] = None
         if self.shared and not self.serving and any(address.busy for address in touched):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import assert_never
 
 from tarry.actors.agent.turn import TurnRunner
-from tarry.actors.agent.turn_log import FencedError
+from tarry.actors.agent.turn_log import FencedError, SetAsideError
 from tarry.actors.host_mode.gate import Activity, Gate, LiveTurn
 from tarry.actors.mailbox import Mailbox
 from tarry.actors.ports import TurnListener, TurnPhase
@@ -71,6 +71,8 @@ class AgentActor:
                 self._announce(reply)
             if reply.ending in ("replied", "silent", "cut_off", "refused"):
                 phase = "completed"
+        except SetAsideError:
+            pass  # The store actor hands the turn over again when its time has come.
         except FencedError:
             pass  # Another host has taken the turn over, and will end it.
         except Exception:

@@ -14,7 +14,7 @@ from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.places import Places
 from tarry.actors.agent.router import ModelRoute
 from tarry.actors.agent.spend import Account, SpendHold
-from tarry.actors.agent.turn_log import TurnLog
+from tarry.actors.agent.turn_log import SetAsideError, TurnLog
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.host_mode.gate import TurnCancelledError
@@ -23,10 +23,11 @@ from tarry.actors.ports import Attempt, Conversation, Model, ModelError, Purpose
 from tarry.actors.runtime.retry import retrying
 from tarry.messages.history import Message, Usage
 from tarry.messages.text import clean
+from tarry.messages.turns import SetAside
 from tarry.store.facts import SetFact
 from tarry.store.operation import Operation
 from tarry.store.spend import RecordCall, totals_of_address
-from tarry.store.steps import NoteStop
+from tarry.store.steps import NoteStop, SetTurnAside
 
 _SUMMARY_ATTEMPTS = 3
 _MOST_TOO_WIDE = 3
@@ -251,11 +252,14 @@ class ModelCaller:
     async def _wait_for_spend(self, hold: SpendHold) -> None:
         """Park until the hold may have ended, or an urgent write comes for the address."""
         router, live = self._router, self._live
+        if hold.is_own_cap:  # Any number of strangers may be at their caps, so none stays awake.
+            self._places.give_back()
+            aside = SetAside(hold.why, router.spend_limits.next_day_at(), live.is_urgent)
+            await self._log.record(SetTurnAside(live.address, aside)).wait()
+            raise SetAsideError
         freed = router.spend_limits.freed.listen() if hold.is_brief else trio.Event()
 
         async def wait() -> None:
-            if hold.is_own_cap:  # The cap is doing its job, so the host's health is not in doubt.
-                live.activity.parked_since = None
             with router.spend_line.waiting_for(live.address, hold.seconds):
                 await freed.wait()
             if not live.is_urgent:  # Of the turns that wake together, urgent ones go first.

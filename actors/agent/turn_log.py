@@ -33,6 +33,10 @@ class FencedError(Exception):
     """Another host has taken the turn over."""
 
 
+class SetAsideError(Exception):
+    """The turn has been stored as set aside, and unwinds so that its address can sleep."""
+
+
 class TurnLog:
     """Commits a turn's steps, and owns what the turn has learned from its stored entries."""
 

@@ -26,6 +26,7 @@ from tarry.messages.config import AgentConfig, Config
 from tarry.messages.config.agent import Price
 from tarry.messages.errors import ConfigError
 from tarry.messages.prices import Rates
+from tarry.messages.profiles import HOSTED, Profile
 from tarry.messages.secrets import Secrets
 from tarry.models import prices
 from tarry.models.choose import choose_models
@@ -107,6 +108,8 @@ class AgentBuilder:
         price: Price | None = getattr(config, price_key)
         price = price or (prices.FREE if isinstance(model, OfflineModel) else None)
         profile = model.profile if isinstance(model, HttpModel) else ModelProfile()
+        if isinstance(model, OfflineModel):  # Its counts are rough, and it never cuts a request.
+            profile = ModelProfile(given=Profile(quirks=frozenset([HOSTED])))
         # What was learnt of one server, or under other options, may not hold for another.
         setup = ascii(model.endpoint.setup) if isinstance(model, HttpModel) else ""
         route = ModelRoute(
@@ -117,7 +120,8 @@ class AgentBuilder:
             provider=provider_line,
             rates=Rates.flat(price) if price else None,
         )
-        needs_price = config.daily_usd is not None or self.config.host.daily_usd is not None
+        ceilings = config.daily_usd, config.daily_usd_per_address, self.config.host.daily_usd
+        needs_price = any(ceiling is not None for ceiling in ceilings)
         if not price and isinstance(model, HttpModel):
             provider, endpoint = model.name.partition(":")[0], model.endpoint
             look_up = partial(prices.look_up, provider, endpoint.model, endpoint.base_url)

@@ -248,6 +248,11 @@ class Host:
         work = partial(self.wiring.canceller.cancel, address)
         return await self.action_log.run(work, OWNER, "agent.cancel", address)
 
+    async def reset(self, address: str) -> int:
+        """Start an address afresh. Returns the last seq that its model can no longer reach."""
+        through: int = await self.command("agent.reset", address=address)
+        return through
+
     async def quiesce(
         self, reason: str | None = None, timeout: float = 120.0, abandon: bool = False
     ) -> HostMode:

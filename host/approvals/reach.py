@@ -75,13 +75,5 @@ class Reach:
             agent
             for agent, table in config.agents.items()
             if (kind == "server" and name in table.servers)
-            or ("send" in grant.rights and _may_cover(grant, agent))
+            or ("send" in grant.rights and grant.reaches_agent(agent))
         ]
-
-
-def _may_cover(grant: Grant, agent: str) -> bool:
-    """Whether one of the agent's addresses may match one of the grant's globs."""
-    return grant.covers(agent) or any(
-        prefix.startswith(f"{agent}:") or (prefix != glob and agent.startswith(prefix))
-        for prefix, glob in zip(grant.prefixes, grant.globs, strict=True)
-    )

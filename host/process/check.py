@@ -12,11 +12,13 @@ from tarry.api.installation import LOCATION
 from tarry.api.opening import choose_backend
 from tarry.api.wiring import Wiring
 from tarry.approvals.reach import Exposure
+from tarry.http.tokens import check_owner_token
 from tarry.messages.config import Config
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.status import ModeRecord
 from tarry.plugin import Finding
 from tarry.posting import HttpPoster
+from tarry.process.access import read_token
 from tarry.process.trial_call import try_models
 from tarry.store import schema
 from tarry.store.folder import Folder
@@ -59,6 +61,7 @@ async def check(config: Config, for_restart: bool, *, calls_models: bool = False
     notes: list[str] = []
     reach: list[str] = []
     if for_restart:
+        check_owner_token(config, read_token(config.data_dir))
         store = wiring.store
         with suppress(StoreUnavailableError), closing(store):  # A host can boot without its store.
             store.read(lambda db: schema.check_version(db, store.backend.name))

@@ -212,3 +212,23 @@ async def test_a_tiny_ceiling_is_not_shown_as_nothing(openai, autojump_clock):
     async with openai.host(daily_usd=0.00025, price_per_million=DOLLAR_A_CALL) as host:
         await send_each(host, ["a"])
         assert "$0.00 of $0.00025 used" in state(host).why
+
+
+async def test_addresses_at_their_caps_keep_no_other_from_waking(openai, autojump_clock):
+    openai.fake.default = THOUSAND
+    async with openai.host(daily_tokens_per_address=1_000, max_awake=2) as host:
+        await send_each(host, [f"a:{n}" for n in range(10)] * 2)
+        with trio.fail_after(1):
+            await host.ask("a:other", "Hello")
+            assert await host.cancel("a:0")
+        await trio.sleep(600)
+        assert host.problems() == [] and "per_address" in state(host, "a:1").why
+    async with openai.host(daily_tokens_per_address=5_000, max_awake=2):
+        await trio.sleep(10)
+        assert len(openai.fake.requests) == 11 + 9
+
+
+async def test_an_addresss_cap_in_dollars_needs_a_price(openai, autojump_clock):
+    with pytest.raises(ConfigError, match="price_per_million"):
+        async with openai.host(daily_usd_per_address=5):
+            pass

@@ -137,7 +137,7 @@ async def test_the_mark_follows_a_message_to_another_agent(settings, ran, store,
 async def test_a_reminder_brings_the_mark_back(settings, ran, store, autojump_clock, way_back):
     async with open_test_host(settings(git=["set_reminder"]), store) as host:
         await deliver(host, '/tool set_reminder {"text": "deploy!", "in_seconds": 60}')
-        await host.command("agent.reset", address="oncall")
+        await host.reset("oncall")
         await host.ask("oncall", DEPLOY)
         if way_back == "it fires":
             await trio.sleep(61)
@@ -168,7 +168,7 @@ async def test_a_reset_clears_the_mark_and_all_reach(settings, ran, store, autoj
         await deliver(host)
         await host.send("oncall", "an unread stranger", wake=False)
         before = await host.history("oncall")
-        assert await host.command("agent.reset", address="oncall") == before[-1].seq
+        assert await host.reset("oncall") == before[-1].seq
         assert await host.history("oncall") == before
     async with open_test_host(settings(model, git=[]), store) as host:
         await host.ask("oncall", "afresh")
@@ -181,7 +181,7 @@ async def test_a_reset_spares_a_write_that_is_owed_a_turn(settings, ran, store, 
     wake = {"wake": [tarry.WakeRule(wake="debounce", quiet_seconds=30)]}
     async with open_test_host(settings(agent=wake, git=[]), store) as host:
         await deliver(host, DEPLOY)
-        assert await host.command("agent.reset", address="oncall") == 0
+        assert await host.reset("oncall") == 0
         await trio.sleep(60)
         assert (ran, await waiting(host)) == ([], [("oncall", "deploy")])
 
@@ -190,7 +190,7 @@ async def test_a_reset_in_a_turn_is_refused(settings, store, autojump_clock):
     async with open_test_host(settings(ScriptedModel(seconds=9)), store) as host:
         await host.send("oncall", "hello")
         with pytest.raises(tarry.ConflictError, match="in a turn"):
-            await host.command("agent.reset", address="oncall")
+            await host.reset("oncall")
 
 
 CHECKED = """

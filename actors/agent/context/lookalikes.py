@@ -34,7 +34,7 @@ _HOSTS_WORDS = re.compile(
       )
     | fromthehost(\W|$)
     | from["'“”‘’„«]
-    | via"?(server|webhook|schedule|agent):
+    | via"?(server|webhook|schedule|agent|token|chat):
     | entriesupto\d+areleftout                         # The start of a summary.
     """,
     re.VERBOSE,

@@ -31,9 +31,14 @@ class Trust(Feature):
     def actions(self):
         return {self.reset: 3}
 
+    def calls(self, address, name):
+        """Here the model passes text on more often than it otherwise would."""
+        others = self.world.get(Messaging), self.world.get(Reminders)
+        return 2 * [call for feature in others for call in feature.calls(address, name)]
+
     async def reset(self, life):
         address = self.rng.choice(ADDRESSES)
-        if await life.host.command("agent.reset", address=address):
+        if await life.host.reset(address):
             self.world.saw("reset", address)
 
     def on_stored(self, entries, life):
