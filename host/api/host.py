@@ -31,7 +31,7 @@ from tarry.messages.errors import (
     UnknownAgentError,
 )
 from tarry.messages.history import Block, Entry, Reply
-from tarry.messages.status import ActorStatus, Counters, HostMode, LineStatus, Status
+from tarry.messages.status import ActorStatus, AddressStatus, Counters, HostMode, LineStatus, Status
 from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
@@ -283,6 +283,10 @@ class Host:
     def oldest_wait_seconds(self) -> float:
         """How long the oldest queued write has waited."""
         return self._status.oldest_wait_seconds()
+
+    def address_status(self, address: str) -> AddressStatus:
+        """What one address is doing, and why it waits if it does."""
+        return self._status.busiest({address}, 1)[0]
 
     def lines(self) -> list[LineStatus]:
         """Each line that has work running or waiting, the longest first. None names an address."""

@@ -66,5 +66,5 @@ def record_commands(host: Host) -> list[Command]:
 
 def _why_waiting(host: Host, address: str) -> str | None:
     """What holds the address's work, if anything does."""
-    [status] = host._status.busiest({address}, 1)
+    status = host.address_status(address)
     return status.why or None

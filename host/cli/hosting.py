@@ -73,9 +73,11 @@ def check(args: Namespace) -> int:
     if args.json:
         say_json(found)
     elif found["ok"]:
-        kinds = ("agent", "server", "webhook", "schedule")
+        kinds = ("agent", "server", "webhook", "schedule", "token")
         counts = [count(len(found[f"{kind}s"]), kind) for kind in kinds if found[f"{kind}s"]]
         say(f"{args.config} is good: {', '.join(counts)}.")
+    for line in () if args.json else found["reach"]:
+        say(line)
     for note in found["notes"]:
         say(f"tarry: note: {note}", to_stderr=True)
     for problem in found["problems"]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator import features
+from tests.simulator import features, planted_pages  # noqa: F401  (It adds to PLANTS.)
 from tests.simulator.planted import PLANTS
 from tests.simulator.world import simulate
 

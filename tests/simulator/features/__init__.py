@@ -11,6 +11,7 @@ from tests.simulator.features.disk import DiskFaults
 from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.odd_answers import OddAnswers
 from tests.simulator.features.outbox import Outbox
+from tests.simulator.features.pages import Pages
 from tests.simulator.features.quiesce import Quiesce
 from tests.simulator.features.rejections import Rejections
 from tests.simulator.features.reminders import Reminders
@@ -49,4 +50,5 @@ ALL = (
     Workers,
     OddAnswers,
     ClockJumps,
+    Pages,
 )
