@@ -70,6 +70,7 @@ def standings(db: Database, pages: Sequence[Page]) -> list[Standing]:
 
 
 def _standing_of_write(db: Database, address: str, write_id: str) -> Standing:
+    """An approved call is stored as an answer too, but no model has given it."""
     sql = "SELECT place, seq FROM entries WHERE id = ? AND address = ?"
     if not (rows := db.query(sql, (write_id, address))):
         return NotStored()
@@ -81,8 +82,9 @@ def _standing_of_write(db: Database, address: str, write_id: str) -> Standing:
     later = "FROM entries WHERE address = ? AND seq > ?"
     sql = f"SELECT seq, body {later} AND closes_turn = 1 ORDER BY seq LIMIT 1"
     end = db.query(sql, (address, seq))
-    sql = f"SELECT seq {later} AND id IS NULL AND body LIKE ? ORDER BY seq LIMIT 1"
-    answer = db.query(sql, (address, seq, '{"role":"assistant"%'))
+    answers = f"{later} AND id IS NULL AND body LIKE ? AND body NOT LIKE ?"
+    sql = f"SELECT seq {answers} ORDER BY seq LIMIT 1"
+    answer = db.query(sql, (address, seq, '{"role":"assistant"%', '%"source":"approval"}'))
     if end:
         last = from_json(end[0][1], Message)
         if answer and answer[0][0] <= end[0][0] and last.ending not in ("stopped", "refused"):

@@ -10,7 +10,7 @@ from itertools import islice
 from tarry.messages.access import Grant
 from tarry.store.database import Database, Row
 
-_LAST_CHARACTER = "\U0010ffff"
+LAST_CHARACTER = "\U0010ffff"  # No address has it, as it is not printable.
 _AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "!%", "_": "!_", "!": "!!"})
 
 
@@ -23,7 +23,7 @@ def covered_rows(
     """
 
     def rows_of(glob: str, prefix: str) -> Iterator[Row]:
-        where, values = "address >= ? AND address < ?", [prefix, prefix + _LAST_CHARACTER]
+        where, values = "address >= ? AND address < ?", [prefix, prefix + LAST_CHARACTER]
         if glob == prefix:
             where, values = "address = ?", [glob]
         is_exact = glob.rstrip("*") == prefix

@@ -8,6 +8,7 @@ from typing import Literal
 import attrs
 
 from tarry.messages.access import Grant
+from tarry.store.covered import LAST_CHARACTER
 from tarry.store.database import Database, Row
 from tarry.store.spend import Totals
 
@@ -15,7 +16,6 @@ Grouping = Literal["day", "agent", "address"]
 
 _SUMS = "CAST(sum(tokens) AS BIGINT), sum(usd), CAST(sum(unpriced_tokens) AS BIGINT)"
 _IN_RANGE = "FROM address_spend WHERE day = ? AND address >= ? AND address <= ?"
-_LAST_CHARACTER = "\U0010ffff"  # No address has it, as it is not printable.
 _NAME_OR_PREFIX = re.compile(r"[^*?\[]*\*?")
 
 
@@ -63,7 +63,7 @@ def _size(row: Row) -> tuple[float, int]:
 def _ranges(grant: Grant) -> Iterator[tuple[str, str]]:
     """The first and last names of separate ranges that hold every address of the grant."""
     ranges = [
-        (prefix, prefix if prefix == glob else prefix + _LAST_CHARACTER)
+        (prefix, prefix if prefix == glob else prefix + LAST_CHARACTER)
         for glob, prefix in zip(grant.globs, grant.prefixes, strict=True)
     ]
     reached = None

@@ -227,6 +227,8 @@ class ModelCaller:
                     route = min(routes, key=lambda route: route.wait_seconds(address))
                 state, seconds = route.breaker.state, route.breaker.wait_seconds(address)
                 own, is_urgent = self._own_account, self._live.is_urgent
+                if is_urgent:
+                    spend_limits.keep_reserve(router.agent)
                 if hold := spend_limits.hold(
                     router.agent, request.tokens, route.rates, own, is_urgent=is_urgent
                 ):

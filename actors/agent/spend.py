@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import attrs
@@ -13,6 +12,7 @@ from tarry.actors.mailbox import Signal
 from tarry.actors.reader import Reader
 from tarry.actors.runtime.retry import retrying
 from tarry.actors.signals import CLOCK_SECONDS
+from tarry.messages.access import Grant
 from tarry.messages.config import Config
 from tarry.messages.config.server import ServerConfig
 from tarry.messages.config.token import TokenConfig
@@ -66,14 +66,17 @@ class Account:
             units.append("usd")
         return units
 
+    def key_of(self, unit: Unit) -> str:
+        """A ceiling, by its key in the config."""
+        return f"the {self.kind}'s daily_{unit}{'_per_address' * (self.kind == 'address')}"
+
     def describe(self, unit: Unit) -> str:
-        """A ceiling by its key in the config, and how much of it is used."""
-        key = f"daily_{unit}_per_address" if self.kind == "address" else f"daily_{unit}"
+        """A ceiling, and how much of it is used."""
         if unit == "tokens":
             used = f"{self.spent.tokens:,} of {self.daily_tokens:,}"
         else:
             used = f"{dollars(self.spent.usd)} of {dollars(self.daily_usd or 0)}"
-        return f"the {self.kind}'s {key} ({used} used)"
+        return f"{self.key_of(unit)} ({used} used)"
 
 
 @attrs.frozen
@@ -88,11 +91,11 @@ class SpendHold:
 
 def _expects_urgent_writes(config: Config, agent: str) -> bool:
     """Whether the config has a sender that can make an urgent write to the agent."""
-    if any(hook.urgent and agent_of(hook.agent) == agent for hook in config.webhooks.values()):
+    if any(it.may_be_urgent and agent_of(it.agent) == agent for it in config.webhooks.values()):
         return True
     callers: list[TokenConfig | ServerConfig] = [*config.tokens.values(), *config.servers.values()]
-    globs = [glob for each in callers if "urgent" in each.may for glob in each.agents]
-    return any(fnmatchcase(agent, glob.partition(":")[0]) for glob in globs)
+    grants = [Grant.of("", "", each.may, each.agents) for each in callers]
+    return any("urgent" in grant.rights and grant.reaches_agent(agent) for grant in grants)
 
 
 class SpendLimits:
@@ -183,6 +186,10 @@ class SpendLimits:
         account.alerted.update(account.nearly_spent())  # The call that got it there has warned.
         return account
 
+    def keep_reserve(self, agent: str) -> None:
+        """The agent has had an urgent write, so more may follow."""
+        self._agents[agent].keeps_reserve = self._host.keeps_reserve = True
+
     def hold(
         self, agent: str, tokens: int, rates: Rates | None, own: Account | None, *, is_urgent: bool
     ) -> SpendHold | None:
@@ -190,8 +197,6 @@ class SpendLimits:
 
         Reaching one raises an alert.
         """
-        if is_urgent:
-            self._agents[agent].keeps_reserve = self._host.keeps_reserve = True
         accounts = [own, *self._capped[agent]] if own else self._capped[agent]
         if not accounts:
             return None
@@ -200,14 +205,17 @@ class SpendLimits:
         shares = [1 - RESERVE_SHARE * (each.keeps_reserve and not is_urgent) for each in accounts]
         for account, share in zip(accounts, shares, strict=True):
             if unit := account.passed_by(tokens, usd, 1):
-                alert, why = "ceiling", f"the next call would pass {account.describe(unit)}"
+                alert, why = "ceiling", "the next call would pass {}"
             elif unit := account.passed_by(tokens, usd, share):
-                alert = "reserve"
-                why = f"the rest of {account.describe(unit)} is kept for urgent writes"
+                alert, why = "reserve", "the rest of {} is kept for urgent writes"
             else:
                 continue
-            self._alert_held(account, alert, why)
-            return SpendHold(why, seconds, is_brief=False, is_own_cap=account is own)
+            self._alert_held(account, alert, why.format(account.describe(unit)))
+            # A token that is limited to this address sees the reason, and not what others spend.
+            ceiling = account.describe(unit) if account is own else account.key_of(unit)
+            return SpendHold(
+                why.format(ceiling), seconds, is_brief=False, is_own_cap=account is own
+            )
         for account, share in zip(accounts, shares, strict=True):
             more = account.pending
             if more.tokens and account.passed_by(tokens + more.tokens, usd + more.usd, share):

@@ -34,6 +34,7 @@ from tarry.store.pages import ClaimPages, DuePage, ForgetPages, RecordPages
 
 _PAGES_AT_ONCE = 500
 _STORE_SECONDS = 2.0  # A page waits no longer than this for a read, or for a commit.
+_LOGGED = ". The page was only logged, as neither page_to nor alert_webhook is set"
 _GAP_SECONDS = 0.25  # Looks are this far apart, so that a flood is handled in batches.
 _DEFER_SECONDS = 3.0  # A host that knows the reason better has this long to page first.
 
@@ -67,7 +68,7 @@ class Pager:
                 for destination, its_pages in self._by_destination(due).items():
                     await self._raise_alerts(its_pages)
                     if destination is None:
-                        on_arrived(its_pages)
+                        on_arrived([attrs.evolve(it, why=it.why + _LOGGED) for it in its_pages])
                         continue
                     if destination not in lines:
                         line = PageLine(destination, self._platform, self._secrets, on_arrived)

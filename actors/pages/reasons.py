@@ -48,6 +48,8 @@ class Reasons:
         if agent is None:
             return "its agent is not in the config"
         if live is None:
+            if queue and queue.set_aside:
+                return queue.set_aside.why
             if queue is None or queue.wait_seconds(self._now()) is None:
                 return "it asks for no turn, and none has come"
             return "its address is waiting in line for a turn"

@@ -27,6 +27,7 @@ class Reach:
     def findings(self) -> Iterator[Finding]:
         for source in self._config.trusted_tools:
             yield from self._unmatched(source)
+            yield from self._unmatched_globs(source)
             free = {
                 agent: [tool.spec.name for tool in self._free_tools(agent, source)]
                 for agent in self._agents(source, with_approvals=False)
@@ -37,6 +38,12 @@ class Reach:
                 ]
                 text = f"Without a person, {source} can reach {'; '.join(lists)}."
                 yield Exposure(text, is_problem=False)
+
+    def _unmatched_globs(self, source: str) -> Iterator[Finding]:
+        kind, _, name = source.partition(":")
+        for glob in self._config.tokens[name].agents if kind == "token" else ():
+            if not any(map(Grant.of(name, source, (), [glob]).reaches_agent, self._config.agents)):
+                yield Finding(f"tokens.{name}.agents: {glob!r} matches no address of any agent.")
 
     def _unmatched(self, source: str) -> Iterator[Finding]:
         toolboxes = [self._toolboxes[name] for name in self._agents(source, with_approvals=True)]

@@ -2,13 +2,15 @@
 
 import io
 import sys
+import uuid
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tarry.cli import Add
-from tarry.client import Client
+from tarry.client import Client, RefusedError
 from tarry.messages import json, limits
 from tarry.messages.errors import ContentDiffersError, TarryError
 from tarry.printing import progress, say, say_answer, say_json
@@ -38,13 +40,15 @@ def send(args: Namespace) -> None:
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
     wake = False if args.no_wake else args.wait or None
     body = {"text": text, "id": args.id, "sender": args.sender, "tags": args.tag, "wake": wake}
+    if args.wait and not args.id:  # The wait may have to send the write again.
+        body["id"] = uuid.uuid4().hex
     if args.urgent:  # An older host would refuse the field.
         body["urgent"] = True
     receipt = client.call("message.send", address=args.address, **body)
     if receipt.get("contentDiffers"):
         raise ContentDiffersError(receipt["id"])
     if args.wait:
-        receipt = {**_wait_for_reply(client, receipt), "duplicate": receipt["duplicate"]}
+        receipt = {**_wait_for_reply(client, receipt, body), "duplicate": receipt["duplicate"]}
         if args.id and receipt["duplicate"] is None:
             # The store was away. A repeat that waits is refused if the reply is to other content.
             client.call("message.send", address=args.address, wait=True, **body)
@@ -56,13 +60,22 @@ def send(args: Namespace) -> None:
         say(f"{receipt['id']} {receipt['state']}{' (duplicate)' if receipt['duplicate'] else ''}")
 
 
-def _wait_for_reply(client: Client, receipt: Fields) -> Fields:
+def _wait_for_reply(client: Client, receipt: Fields, body: Fields) -> Fields:
     """A host that restarts answers early, without the reply, and the next one is asked."""
-    write = {"address": receipt["agent"], "id": receipt["id"]}
+    wait = partial(client.call, address=receipt["agent"], id=receipt["id"], wait=True, seconds=None)
+
+    def ask() -> Any:
+        try:
+            return wait("message.receipt")
+        except RefusedError as error:
+            if error.answer.get("code") != "forbidden":
+                raise
+        return wait("message.send", **body)  # A token that may not read can wait for its own write.
+
     with progress("Waiting for the reply"):
         while "ending" not in receipt and receipt["state"] not in ("replaced", "retracted"):
             try:
-                receipt = client.call("message.receipt", **write, wait=True, seconds=None)
+                receipt = ask()
             except TarryError as error:
                 raise TarryError(
                     f"Write {receipt['id']} is safe, but has no reply yet. {error}"
@@ -90,8 +103,9 @@ def chat(args: Namespace) -> None:
     with suppress(EOFError):
         while True:
             if (text := input(prompt)).strip():
-                receipt = client.call("message.send", address=args.address, text=text, wake=True)
-                _say_reply(_wait_for_reply(client, receipt))
+                body: Fields = {"text": text, "id": uuid.uuid4().hex, "wake": True}
+                receipt = client.call("message.send", address=args.address, **body)
+                _say_reply(_wait_for_reply(client, receipt, body))
                 sys.stdout.flush()
 
 

@@ -116,6 +116,8 @@ def reset(args: Namespace) -> None:
     """Start an address afresh, with nothing earlier in its model's reach."""
     answer = Client(args.config).call("agent.reset", address=args.address)
     text = f"{args.address} starts afresh. Its history is kept, and the model cannot reach it."
+    if not answer["through"]:
+        text = f"{args.address} has no history to put out of its model's reach."
     say_answer(answer, text, as_json=args.json)
 
 

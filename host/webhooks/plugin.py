@@ -61,5 +61,5 @@ async def _receive(
     webhook.check_headers(headers)
     receipt = await webhook.take(headers, await read_body(webhook.config.max_body_bytes))
     if isinstance(receipt, FilteredDelivery):
-        return WithStatus({"filtered": True, "id": receipt.id}, 200)
+        return WithStatus({"filtered": True}, 200)
     return WithStatus(receipt, 202)

@@ -221,8 +221,9 @@ class Webhook:
         """Raise an alert for an unrouted delivery that cannot be kept, and make the 503 for it."""
         delivery = keep.delivery
         if keep.page:
-            # A sender that gives no id retries with the same body, and that is paged once.
-            id = delivery.id if keep.delivery_id else digest(body)[:_ID_CHARS]
+            # A sender that gives no id retries with the same body, which is paged once an hour.
+            hour = b"%d " % (self._now() // 3_600)
+            id = delivery.id if keep.delivery_id else digest(hour + body)[:_ID_CHARS]
             fate = f"a template failed, and the delivery was refused as {why}: {delivery.problem}"
             self._send_page(attrs.evolve(keep.page, id=id, problem=fate))
         reason = f"{delivery.problem}. The delivery was refused with 503, because {why}."

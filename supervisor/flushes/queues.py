@@ -37,6 +37,6 @@ class QueueStates:
                 self._on_work(address)
             elif before:
                 del self.by_address[address]
-        for name in committed.signals:
+        for name in sorted(committed.signals):  # So their order does not depend on hashes.
             self._on_signal(name)
         self.changed.notify()

@@ -211,7 +211,7 @@ async def test_an_addresss_cap_holds_that_address_alone(openai, autojump_clock, 
 async def test_a_tiny_ceiling_is_not_shown_as_nothing(openai, autojump_clock):
     async with openai.host(daily_usd=0.00025, price_per_million=DOLLAR_A_CALL) as host:
         await send_each(host, ["a"])
-        assert "$0.00 of $0.00025 used" in state(host).why
+        assert "$0.00 of $0.00025 used" in host.status().alerts[-1].reason
 
 
 async def test_addresses_at_their_caps_keep_no_other_from_waking(openai, autojump_clock):

@@ -16,7 +16,7 @@ from tests.simulator.world import simulate
 
 SEEDS = 300
 SEEDS_PER_TEST = 50
-SEEDS_PER_PLANT = 60
+SEEDS_PER_PLANT = 300  # The search ends at the first seed that catches the bug.
 
 
 @cache

@@ -26,8 +26,10 @@ HEALING_SECONDS = 180  # For each round. The longest backoffs take a minute each
 _GAP_SECONDS = {0: 5, 0.01: 5, 0.1: 5, 0.7: 5, 3: 0.5}  # Between actions, with weights.
 
 
-def choose_features(rng, forced=()):
-    chosen = {kind for kind in features.ALL if rng.random() < kind.chance or kind in forced}
+def choose_features(seed, forced=()):
+    """Each feature has its own dice, so a new one changes only the seeds that pick it."""
+    rolls = {kind: random.Random(f"{seed} {kind.__name__}").random() for kind in features.ALL}
+    chosen = {kind for kind in features.ALL if rolls[kind] < kind.chance or kind in forced}
     for kind in reversed(features.ALL):
         chosen.update(kind.needs if kind in chosen else ())
     return [kind for kind in features.ALL if kind in chosen]
@@ -52,7 +54,7 @@ class World:
         self._troubles = []  # Pairs of times, from and until.
         self._lasting_troubles = {}
         self._unsynced = None  # The stamp of the first commit since the last sync.
-        self.features = {kind: kind(self) for kind in choose_features(self.rng, forced)}
+        self.features = {kind: kind(self) for kind in choose_features(seed, forced)}
 
     # For features.
 
@@ -237,7 +239,10 @@ class _TraceHandler(logging.Handler):
         self._world = world
 
     def emit(self, record):
-        self._world.note(f"    log of {LIFE.get().machine.name}: {self.format(record)}")
+        life = LIFE.get(None)  # An operator's own task belongs to no host.
+        self._world.note(
+            f"    log of {life.machine.name if life else 'a call'}: {self.format(record)}"
+        )
 
 
 @contextmanager

@@ -356,3 +356,23 @@ def test_two_hosts_on_postgresql_page_once_and_take_over(tmp_path, postgres_url)
         chat.status = 200
         [body] = wait_until(lambda: chat.delivered)
     assert "limit of 1 steps" in body["text"]
+
+
+async def test_an_approved_call_is_not_a_models_answer(store, autojump_clock):
+    settings = paging(tools=[slow_tool], approve=["slow_tool"])
+    async with open_test_host(settings, store) as host:
+        await host.ask("oncall", "/tool slow_tool {}")
+        [approval] = await host.features.approvals.pending()
+        await host.quiesce()
+        await host.features.approvals.decide(approval.id, "approve")
+        await host.send("oncall", "The disk is full", urgent=True)
+        await host.resume()
+        await trio.sleep(35)
+        assert paged(store) == ["The disk is full"]
+
+
+async def test_a_page_names_the_cap_that_holds_its_address(store, autojump_clock):
+    async with open_test_host(paging(daily_tokens_per_address=1), store) as host:
+        await host.send("oncall", "The disk is full", urgent=True)
+        await trio.sleep(35)
+        assert "daily_tokens_per_address" in paged(store, "why")[0]

@@ -40,7 +40,7 @@ def test_each_kind_of_delivery_gets_its_status_and_only_good_ones_are_stored(tmp
             (400, "invalid_input"),
             (413, "too_large"),
         ]
-        assert deliver(host, b"{}", event="ping")[:2] == (200, {"filtered": True, "id": "d1"})
+        assert deliver(host, b"{}", event="ping")[:2] == (200, {"filtered": True})
         assert host.history("oncall") == []
         answers = [deliver(host, large) for _ in range(2)]
         assert [(a.status, a.body["duplicate"]) for a in answers] == [(202, False), (202, True)]

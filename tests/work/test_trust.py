@@ -9,7 +9,7 @@ import trio
 import tarry
 from tarry.plugin import Parts, function_tool
 from tarry.testing import ScriptedModel, call, open_test_host
-from tests.processes import run_tarry
+from tests.processes import HostProcess, run_tarry
 from tests.work.helpers import CHAT, crashing, texts
 from tests.work.test_approvals import Lender
 
@@ -227,3 +227,14 @@ def test_check_says_who_reaches_what_and_fails_for_a_misspelt_entry(tmp_path):
         "'set_remindr' matches no tool. Did you mean 'set_reminder'?"
         in checked.stdout + checked.stderr
     )
+
+
+def test_check_fails_for_a_token_that_reaches_no_agent(tmp_path):
+    (tmp_path / "tarry.toml").write_text(CHECKED.format("[]").replace("ops:*", "opps:*"))
+    assert "'opps:*' matches no address" in run_tarry(tmp_path, "check").stderr
+
+
+def test_a_token_that_may_only_send_can_wait_for_its_reply(tmp_path):
+    with HostProcess(tmp_path, CHECKED.format("[]")):
+        token = {"TARRY_TOKEN": 2 * "0123456789abcdef"}
+        assert "hi" in run_tarry(tmp_path, "send", "ops:1", "hi", "--wait", env=token).stdout

@@ -71,6 +71,9 @@ class Trust(Feature):
             calls = self.store.calls[name_in(str(message.approved.arguments))]
         elif message.source != "reminder" and not message.source.startswith("agent:"):
             return False
-        is_passed_on = self._follows_stranger(calls[0].entry)
-        self.world.seen["text passed on"] += is_passed_on
-        return is_passed_on
+        return self._follows_stranger(calls[0].entry)
+
+    def judge(self):
+        for entry in self.store.entries():
+            if entry.write_id and not entry.message.source.startswith("server:"):
+                self.world.seen["text passed on"] += self._has_strangers_text(entry)
