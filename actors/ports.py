@@ -14,6 +14,7 @@ from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Block, Channel, Message, Text, ToolCall, Usage
+from tarry.messages.work import Outgoing
 from tarry.store.operation import Operation
 from tarry.store.subjects import Frozen
 
@@ -230,6 +231,19 @@ class ChannelSink:
     # `publish(channel, text, key)` makes one attempt. A retry has the same idempotency key.
     publish: Callable[[Channel, str, str], Awaitable[object]]
     wait_ready: Callable[[], Awaitable[object]] = _always_ready  # A stop cuts this short.
+
+
+@attrs.frozen
+class ChatSink:
+    """Delivers to the rooms of one chat, where a text may take several messages.
+
+    Both functions make one attempt, and raise `PostError`.
+    """
+
+    # `send(item, may_have_left)` posts the item's next part, and gives how much is sent so far.
+    send: Callable[[Outgoing, bool], Awaitable[int]]
+    # `announce` is `send` for an alert or a page. It starts a thread, and needs no store.
+    announce: Callable[[Outgoing, bool], Awaitable[int]]
 
 
 # A renderer turns notices into content. It gives no blocks to drop them, or None for the fallback.

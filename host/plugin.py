@@ -13,11 +13,15 @@ from tarry.actors.agent.toolbox import Toolbox, lasting_name, matches
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.host_mode.control import ModeControl
+from tarry.actors.host_mode.gate import LiveTurn
 from tarry.actors.intake import Intake, subject_name
 from tarry.actors.mailbox import ReplyTo, Signal
+from tarry.actors.outbox import slack as slack_markup
 from tarry.actors.outbox.actor import Outbox
+from tarry.actors.outbox.parts import next_part
 from tarry.actors.ports import (
     ChannelSink,
+    ChatSink,
     Invocation,
     Middleware,
     PostError,
@@ -29,6 +33,7 @@ from tarry.actors.ports import (
     TurnListener,
     TurnPhase,
 )
+from tarry.actors.presence import Presence
 from tarry.actors.reader import Reader
 from tarry.actors.runtime.jobs import StartJob
 from tarry.actors.runtime.nurseries import root_cause, until
@@ -37,12 +42,14 @@ from tarry.actors.service import Service, StopRequest
 from tarry.actors.signals import CLOCK_SECONDS, Signals
 from tarry.actors.writer import Writer
 from tarry.commands.command import Caller, Command, WithStatus, documented
+from tarry.commands.table import CommandTable
 from tarry.config.load import read_loaded_table
 from tarry.messages.access import Grant
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
 from tarry.messages.writes import Draft, Receipt
+from tarry.posting import new_http_client, parse_retry_after
 from tarry.tools.python import function_tool
 
 __all__ = [
@@ -51,7 +58,9 @@ __all__ = [
     "Caller",
     "Channel",
     "ChannelSink",
+    "ChatSink",
     "Command",
+    "CommandTable",
     "Events",
     "Finding",
     "Grant",
@@ -65,6 +74,7 @@ __all__ = [
     "Plugin",
     "PluginContext",
     "PostError",
+    "Presence",
     "ReadBody",
     "Reader",
     "Renderer",
@@ -88,8 +98,12 @@ __all__ = [
     "function_tool",
     "lasting_name",
     "matches",
+    "new_http_client",
+    "next_part",
+    "parse_retry_after",
     "retrying",
     "root_cause",
+    "slack_markup",
     "subject_name",
     "until",
 ]
@@ -120,7 +134,7 @@ class Parts:
     tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)
     middleware: Sequence[Middleware] = ()  # Every call of every agent passes through these.
     # The keys of `sinks` and `renderers` are the `server` of their channels and notices.
-    sinks: Mapping[str, ChannelSink] = attrs.Factory(dict)
+    sinks: Mapping[str, ChannelSink | ChatSink] = attrs.Factory(dict)
     renderers: Mapping[str, Renderer] = attrs.Factory(dict)
     turn_listeners: Sequence[TurnListener] = ()
     commands: Sequence[Command] = ()
@@ -152,6 +166,8 @@ class PluginContext:
     mode: ModeControl
     outbox: Outbox
     toolboxes: Mapping[str, Toolbox]  # Each agent's is here once every plugin has returned.
+    commands: CommandTable  # So are the host's commands.
+    turns: Mapping[str, LiveTurn]  # These run on this host now. The key is the address.
 
     def read_options(self, cls: type[T]) -> T:
         """Make an attrs class of the plugin's table. Raises `ConfigError`, which names the key."""

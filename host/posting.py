@@ -39,10 +39,15 @@ def parse_retry_after(value: str | None) -> float | None:
     return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER_SECONDS)
 
 
-def _new_client() -> "httpx2.AsyncClient":
-    import httpx2
+async def new_http_client() -> "httpx2.AsyncClient":
+    """The client is made on a thread, as the import and the certificates are slow."""
 
-    return httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
+    def make() -> "httpx2.AsyncClient":
+        import httpx2
+
+        return httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
+
+    return await trio.to_thread.run_sync(make)
 
 
 async def _read_start(response: "httpx2.Response") -> str:
@@ -102,9 +107,8 @@ class HttpPoster:
         self._making_client = trio.Lock()
 
     async def post(self, url: str, body: object, headers: Mapping[str, str]) -> None:
-        # The client is made on a thread, as the import and the certificates are slow.
         async with self._making_client:
-            client = self._client = self._client or await trio.to_thread.run_sync(_new_client)
+            client = self._client = self._client or await new_http_client()
         import httpx2
 
         # The answer is asked for uncompressed, so that a limit on its bytes is a limit on memory.

@@ -147,6 +147,7 @@ class Claimed:
     item: Outgoing
     # How long hosts have tried to send it. This is no date, since clocks jump.
     failing_seconds: float
+    was_tried: bool  # An earlier attempt may have delivered the part that is next.
 
 
 @attrs.frozen
@@ -164,12 +165,14 @@ class Claim(Operation[Claimed | None]):
         owner = rows[0][1] if rows else tx.host
         if tx.shared and owner != tx.host and leases.is_alive(tx.db, owner):
             return None
+        was_claimed = bool(rows)
         rows = rows or tx.db.query(_FRONT, ("waiting", self.line))
         if not rows:
             return None
         n, _, failing_seconds, body = rows[0]
         tx.db.query("UPDATE outbox SET state = 'sending', owner = ? WHERE n = ?", (tx.host, n))
-        return Claimed(from_json(body, Outgoing), failing_seconds)
+        item = from_json(body, Outgoing)
+        return Claimed(item, failing_seconds, was_claimed or item.error is not None)
 
 
 @attrs.frozen

@@ -60,9 +60,10 @@ class AgentActor:
     async def _run_turn(self, opened: StepResult) -> None:
         assert opened.turn
         phase: TurnPhase = "aborted"
-        self._tell_listeners("started")
         try:
             with self._gate.turn(self._address, opened.turn.after, self._activity) as live:
+                live.channel_key = opened.turn.channel_key
+                self._tell_listeners("started")
                 if queue := self._disk.queues.get(self._address):
                     live.is_urgent = queue.is_urgent
                     if queue.cancelled:

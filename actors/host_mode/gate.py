@@ -97,6 +97,7 @@ class LiveTurn:
         self.address = address
         self.after = after  # It began after this seq, which tells it from other turns.
         self.activity = activity
+        self.channel_key: str | None = None  # The turn's reply goes to this channel.
         self.parked = True
         self.cancelled = False
         self.is_urgent = False

@@ -17,7 +17,7 @@ from tarry.actors.outbox.dispatcher import Dispatcher
 from tarry.actors.outbox.formats import ReplyUrl
 from tarry.actors.outbox.throttle import Throttle
 from tarry.actors.platform import Platform
-from tarry.actors.ports import ChannelSink, PostError
+from tarry.actors.ports import ChannelSink, ChatSink, PostError
 from tarry.actors.reader import Reader
 from tarry.actors.runtime.nurseries import until
 from tarry.actors.service import StopRequest
@@ -46,7 +46,7 @@ class Outbox:
     def __init__(
         self,
         config: Config,
-        sinks: Mapping[str, ChannelSink],
+        sinks: Mapping[str, ChannelSink | ChatSink],
         platform: Platform,
         writer: Writer,
         reader: Reader,
@@ -171,9 +171,14 @@ class Outbox:
         }
         return throttles | {outbox.server_destination(name): Throttle() for name in self._sinks}
 
-    async def _send(self, item: Outgoing) -> int:
-        if item.channel:
-            await self._publish(item.channel, item)
+    async def _send(self, item: Outgoing, was_tried: bool) -> int:
+        if channel := item.channel:
+            sink = self._sinks.get(channel.server)
+            if sink is None:
+                raise PostError(f"the config has no server, chat or plugin {channel.server}", 404)
+            if isinstance(sink, ChatSink):
+                return await sink.send(item, was_tried)
+            await self._publish(sink, channel, item)
             return len(item.text)
         destination = self._urls.get(agent_of(item.agent))
         if destination is None:
@@ -182,11 +187,8 @@ class Outbox:
         await self._platform.poster.post(destination.url, body, destination.headers(body["id"]))
         return sent_chars
 
-    async def _publish(self, channel: Channel, item: Outgoing) -> None:
+    async def _publish(self, sink: ChannelSink, channel: Channel, item: Outgoing) -> None:
         """A stop waits for the posts in flight, and one whose sink is not ready is not one."""
-        sink = self._sinks.get(channel.server)
-        if sink is None:
-            raise PostError(f"the config has no MCPL server or plugin {channel.server}", 404)
         is_ready = False
         async with until(self.stop.asked.wait):
             await sink.wait_ready()

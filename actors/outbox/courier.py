@@ -57,7 +57,7 @@ class Courier:
 
     line: str
     throttle: Throttle
-    send: Callable[[Outgoing], Awaitable[int]]  # It returns how much of the text is sent so far.
+    send: Callable[[Outgoing, bool], Awaitable[int]]  # It is called as a `ChatSink`'s is.
     writer: Writer
     alerts: Alerts
     posts: trio.Nursery
@@ -128,7 +128,7 @@ class Courier:
         """Answers `outcome` with the error if the row is to be tried again."""
         item = claimed.item
         try:
-            sent_chars = await self.send(item)
+            sent_chars = await self.send(item, claimed.was_tried)
         except Exception as error:  # Whatever one destination does, the others go on.
             if not isinstance(error, PostError) and item.error is None:
                 logger.exception("Posting %s raised an unexpected error", item.id)

@@ -5,7 +5,7 @@ from tarry.api.host import Host
 from tarry.api.opening import open_host
 from tarry.config.load import load_config
 from tarry.messages.actions import Action
-from tarry.messages.config import Config, HostConfig, TokenConfig
+from tarry.messages.config import ChatConfig, Config, HostConfig, TokenConfig
 from tarry.messages.config.agent import AgentConfig, Price
 from tarry.messages.config.server import CoalescingConfig, ServerConfig
 from tarry.messages.config.triggers import ScheduleConfig, WebhookConfig
@@ -40,6 +40,7 @@ __all__ = [
     "Alert",
     "Approval",
     "BootError",
+    "ChatConfig",
     "Coalesce",
     "CoalescingConfig",
     "Config",

@@ -75,7 +75,7 @@ class Host:
             wiring.writer, wiring.reader, wiring.disk, wiring.intake.new_id, wiring.platform.now
         )
         self.commands = CommandTable([*own_commands(self), *wiring.commands], self.action_log)
-        self.features.servers.commands.extend(self.commands)
+        wiring.table.extend(self.commands)
 
     async def command(self, name: str, /, **parameters: object) -> Any:
         """Run one of the host's or a plugin's commands, and return what its function returns.

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 
-from tarry.plugin import ChannelSink, Command, Parts, Service, Tool
+from tarry.plugin import ChannelSink, ChatSink, Command, Parts, Service, Tool
 
 
 def _is_list_of(fits: Callable[[object], bool], value: object) -> bool:
@@ -24,6 +24,8 @@ def _is_tool_list(value: object) -> bool:
 
 
 def _is_sink(value: object) -> bool:
+    if isinstance(value, ChatSink):
+        return inspect.iscoroutinefunction(value.send)
     return isinstance(value, ChannelSink) and inspect.iscoroutinefunction(value.publish)
 
 

@@ -33,7 +33,7 @@ from tarry.actors.pages.pager import Pager
 from tarry.actors.pages.reasons import Reasons
 from tarry.actors.pages.watchlist import Watchlist
 from tarry.actors.platform import Platform
-from tarry.actors.ports import ChannelSink
+from tarry.actors.ports import ChannelSink, ChatSink
 from tarry.actors.reader import Reader
 from tarry.actors.service import Service
 from tarry.actors.signals import Signals
@@ -42,7 +42,7 @@ from tarry.actors.writer import Writer
 from tarry.api.agents import AgentBuilder
 from tarry.api.plugins import blaming, find_plugins, make_parts
 from tarry.api.replies import Replies
-from tarry.commands.table import checked
+from tarry.commands.table import CommandTable, checked
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
 from tarry.messages.history import Reply
@@ -106,8 +106,9 @@ class Wiring:
         self.canceller = Canceller(platform, gate, writer, disk, events)
 
         # Plugins come before the agents, since their parts go into the agents.
-        sinks: dict[str, ChannelSink] = {}
+        sinks: dict[str, ChannelSink | ChatSink] = {}
         toolboxes: dict[str, Toolbox] = {}
+        self.table = CommandTable()  # `Host` fills it, as its own commands need the host.
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
         self.plugins = {
             name: make_parts(plugin, self._context(name, toolboxes))
@@ -217,6 +218,8 @@ class Wiring:
             mode=self.mode,
             outbox=self.outbox,
             toolboxes=toolboxes,
+            commands=self.table,
+            turns=self.gate.turns,
         )
 
     def _services(self) -> list[Service]:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from tarry.commands.table import CommandTable
 from tarry.mcp.mcpl.admission import Admission
 from tarry.mcp.mcpl.channels import Channels
 from tarry.mcp.mcpl.commands import ServerCommands
@@ -24,16 +23,13 @@ def servers(context: PluginContext) -> Parts:
         name: McpServer(name, server, config.folder, context.alerts)
         for name, server in config.servers.items()
     }
-    table = CommandTable()  # The host's commands are here once every plugin has returned.
     # Only stdio and the WebSocket can carry MCPL.
-    mcpl = {
-        name: _mcpl(context, it, table) for name, it in by_name.items() if not it.config.over_http
-    }
+    mcpl = {name: _mcpl(context, it) for name, it in by_name.items() if not it.config.over_http}
     tools: dict[str, list[Tool]] = {}
     for extension in mcpl.values():
         for agent in extension.session.agents:
             tools.setdefault(agent, []).extend(channel_tools(extension.outbound, context.now))
-    group = McpServers(by_name, mcpl, config.agents, table)
+    group = McpServers(by_name, mcpl, config.agents)
     return Parts(
         services=[Service("servers", group.run, stop=group.stop)] if by_name else [],
         tools=tools,
@@ -56,14 +52,14 @@ def servers(context: PluginContext) -> Parts:
     )
 
 
-def _mcpl(context: PluginContext, server: McpServer, table: CommandTable) -> McplExtension:
+def _mcpl(context: PluginContext, server: McpServer) -> McplExtension:
     agents = [name for name, agent in context.config.agents.items() if server.name in agent.servers]
     identity = EventIds(server.name, server.config)
     channels = Channels(identity.binding, server.log, context.writer, context.reader)
     admission = Admission(
         context.intake, context.run_id, server.name, agents, identity, channels, server.log
     )
-    commands = ServerCommands(server.name, server.config, table, context.mode.current)
+    commands = ServerCommands(server.name, server.config, context.commands, context.mode.current)
     session = McplSession(server, admission, context.writer, commands)
     return McplExtension(
         session, ChannelClient(session), TurnReporter(session, context.intake.new_id)

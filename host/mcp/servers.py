@@ -5,7 +5,6 @@ from typing import Any
 
 import trio
 
-from tarry.commands.table import CommandTable
 from tarry.mcp.mcpl.extension import McplExtension
 from tarry.mcp.review import Review
 from tarry.mcp.server import McpServer, import_sdk
@@ -24,9 +23,7 @@ class McpServers:
         servers: Mapping[str, McpServer],
         mcpl: Mapping[str, McplExtension],
         agents: Mapping[str, AgentConfig],
-        commands: CommandTable,
     ) -> None:
-        self.commands = commands  # A server's `host/command` is looked up here.
         self.servers = servers
         self.mcpl = mcpl
         self.stop = StopRequest(_FINISH_SECONDS)

@@ -12,6 +12,7 @@ import attrs
 
 from tarry.messages.access import OWNER
 from tarry.messages.config.agent import AgentConfig
+from tarry.messages.config.chat import ChatConfig, room_named
 from tarry.messages.config.server import ServerConfig
 from tarry.messages.config.token import TokenConfig
 from tarry.messages.config.triggers import ScheduleConfig, WebhookConfig
@@ -22,6 +23,7 @@ from tarry.messages.writes import agent_of
 
 __all__ = [
     "AgentConfig",
+    "ChatConfig",
     "Config",
     "HostConfig",
     "ScheduleConfig",
@@ -78,8 +80,9 @@ class HostConfig:
             raise ConfigError("data_dir holds a control character. Write its path with / for \\")
         if self.store is not None and not self.store.startswith(("postgresql://", "postgres://")):
             raise ConfigError("store must be a postgresql:// URL. Leave it out for SQLite")
-        if self.alert_webhook and not self.alert_webhook.startswith(("http://", "https://")):
-            raise ConfigError("alert_webhook must be an http:// or https:// URL")
+        target = self.alert_webhook
+        if target and not (target.startswith(("http://", "https://")) or room_named(target)):
+            raise ConfigError('alert_webhook must be an http:// or https:// URL, or "CHAT:ROOM_ID"')
         if self.queue_cap_bytes <= 0:
             raise ConfigError("queue_cap_bytes must be above 0")
         for key in ("stop_seconds", "daily_tokens", "daily_usd"):
@@ -99,6 +102,7 @@ class Config:
     servers: Mapping[str, ServerConfig] = attrs.Factory(dict)
     webhooks: Mapping[str, WebhookConfig] = attrs.Factory(dict)
     schedules: Mapping[str, ScheduleConfig] = attrs.Factory(dict)
+    chats: Mapping[str, ChatConfig] = attrs.Factory(dict)
     tokens: Mapping[str, TokenConfig] = attrs.Factory(dict)
     # The options of each installed plugin that is to run. They may hold secrets.
     plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, repr=False)
@@ -111,10 +115,11 @@ class Config:
                 raise ConfigError(f"the agent name {name!r} must be printable, and have no colon")
             for server in agent.servers:
                 _check_known(f"agents.{name}.servers", "server", server, self.servers)
-        for table in ("webhooks", "schedules"):
+        for table in ("webhooks", "schedules", "chats"):
             for name, trigger in getattr(self, table).items():
                 _check_known(f"{table}.{name}.agent", "agent", agent_of(trigger.agent), self.agents)
         self._check_tool_workers()
+        self._check_rooms()
         self._check_tokens()
 
     def _check_tokens(self) -> None:
@@ -131,6 +136,22 @@ class Config:
                 raise ConfigError(
                     f"tokens.{first} and tokens.{name} have the same secret. Give each its own"
                 )
+
+    def _check_rooms(self) -> None:
+        for name in self.chats:
+            if not re.fullmatch(r"[\w.-]{1,64}", name):
+                rule = "up to 64 letters, digits, dots, hyphens and underscores"
+                raise ConfigError(f"chats: the name {name!r} must be made of {rule}")
+        targets = {"host.alert_webhook": self.host.alert_webhook}
+        targets |= {f"agents.{name}.page_to": each.page_to for name, each in self.agents.items()}
+        for table in ("webhooks", "schedules"):
+            for name, trigger in getattr(self, table).items():
+                targets[f"{table}.{name}.reply_to"] = trigger.reply_to
+        for where, target in targets.items():
+            if room := room_named(target or ""):
+                _check_known(where, "chat", room.server.removeprefix("chat:"), self.chats)
+            elif target is not None and where.endswith(".reply_to"):
+                raise ConfigError(f'{where} must name a room, as in "CHAT:ROOM_ID"')
 
     def _check_tool_workers(self) -> None:
         tools = [tool for agent in self.agents.values() for tool in agent.tools]
@@ -150,6 +171,7 @@ class Config:
         return {
             **{f"webhook:{name}": each.trusted_tools for name, each in self.webhooks.items()},
             **{f"server:{name}": each.trusted_tools for name, each in self.servers.items()},
+            **{f"chat:{name}": each.trusted_tools for name, each in self.chats.items()},
             **{f"token:{name}": each.trusted_tools for name, each in self.tokens.items()},
         }
 

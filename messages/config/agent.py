@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import attrs
 
 from tarry.messages import json
+from tarry.messages.config.chat import room_named
 from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
@@ -100,6 +101,11 @@ def _check_url(_: object, key: "attrs.Attribute[Any]", value: str | None) -> Non
         raise ConfigError(f"{key.name} must be a URL that starts with http:// or https://")
 
 
+def _check_url_or_room(config: object, key: "attrs.Attribute[Any]", value: str | None) -> None:
+    if not room_named(value or ""):
+        _check_url(config, key, value)
+
+
 def _check_headers(_: object, key: "attrs.Attribute[Any]", value: Mapping[str, str]) -> None:
     """The errors leave the values out, since they may be secrets."""
     for name, text in value.items():
@@ -181,7 +187,7 @@ class AgentConfig:
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)
     reply_url: str | None = attrs.field(default=None, validator=_check_url, repr=False)
     reply_format: Literal["auto", "json", "slack", "discord"] = "auto"
-    page_to: str | None = attrs.field(default=None, validator=_check_url, repr=False)
+    page_to: str | None = attrs.field(default=None, validator=_check_url_or_room, repr=False)
     reminders: bool = False  # This gives the agent tools to set, list and cancel reminders.
 
     max_calls_at_once: int | None = attrs.field(default=None, validator=_COUNT)

@@ -42,6 +42,7 @@ class WebhookConfig:
     urgent: bool | str = False  # A string is a Jinja expression.
     # An address that has read its deliveries runs only these tools without approval.
     trusted_tools: Sequence[str] | None = None
+    reply_to: str | None = None  # It names a room, as `CHAT:ROOM_ID`.
     max_body_bytes: int = 25 * MIB  # This is the size of GitHub's largest delivery.
 
     def __attrs_post_init__(self) -> None:
@@ -78,6 +79,7 @@ class ScheduleConfig:
     cron: str | None = None
     timezone: str | None = None  # Without one, the schedule follows its agent's.
     every_seconds: float | None = None
+    reply_to: str | None = None  # It names a room, as `CHAT:ROOM_ID`.
 
     def __attrs_post_init__(self) -> None:
         if not self.text.strip():

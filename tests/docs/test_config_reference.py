@@ -24,6 +24,7 @@ HEADINGS = {
     tarry.CoalescingConfig: "`[servers.NAME.coalescing]`",
     tarry.WebhookConfig: "`[webhooks.NAME]`",
     tarry.ScheduleConfig: "`[schedules.NAME]`",
+    tarry.ChatConfig: "`[chats.NAME]`",
     tarry.TokenConfig: "`[tokens.NAME]`",
     tarry.WakeRule: "Wake rules",
 }
@@ -117,6 +118,7 @@ def made_whole(text):
         if "model" not in agent:
             text = text.replace(f"[agents.{name}]\n", f'[agents.{name}]\nmodel = "offline"\n')
     triggers = [*table.get("webhooks", {}).values(), *table.get("schedules", {}).values()]
+    triggers += table.get("chats", {}).values()
     needed = {trigger["agent"].partition(":")[0] for trigger in triggers}
     missing = () if agents else needed or ["assistant"]
     return text + "".join(f'[agents.{name}]\nmodel = "offline"\n' for name in missing)

@@ -20,6 +20,7 @@ REQUIRED = {
     WakeRule: {"wake": "never"},
     tarry.Price: {"input_usd": 1, "output_usd": 2},
     tarry.CoalescingConfig: {},
+    tarry.ChatConfig: {"platform": "telegram", "agent": "a", "token": "1:t", "allow": ["*"]},
     tarry.TokenConfig: {"secret": "s" * 32, "may": ["send"]},
     tarry.WebhookConfig: {"agent": "a", "scheme": "bearer", "secret": "s"},
     tarry.ScheduleConfig: {"agent": "a", "text": "Hi", "every_seconds": 60},
