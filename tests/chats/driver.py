@@ -3,7 +3,7 @@
 A platform joins the suite in `test_suite.py` with a file `NAME_driver.py` in this folder:
 
     DRIVERS = {"name": lambda request: MyDriver()}   # `request` is pytest's. This may skip.
-    FIXTURES = {"server": server}                    # These are optional, and any test may use them.
+    FIXTURES = {"server": server}                    # These are optional. Any test may use them.
 
 Each test gets a new driver, which must give it a bot and rooms that no other test has used.
 """

@@ -13,6 +13,7 @@ from tarry.http.app import App
 from tarry.http.capacity import Capacity
 from tarry.http.port import Port
 from tarry.http.server import HttpServer
+from tarry.http.tokens import Tokens
 from tarry.messages.config.chat import ChatConfig
 from tarry.testing import MemoryStore, ScriptedModel, open_test_host
 from tests.chats.driver import eventually
@@ -29,7 +30,7 @@ def name_new_tags(request):
 
 
 class Team:
-    """Owns a store that outlasts each host. The agent `a` answers with the tags that it has read."""
+    """Owns a store that outlasts each host. The agent `a` answers with the tags it has read."""
 
     def __init__(self, driver):
         self.driver = driver
@@ -66,8 +67,8 @@ class Team:
                 trio.open_nursery() as nursery,
             ):
                 port = Port(listener)
-                app = App(hooks.routes(self.host), None)
-                nursery.start_soon(HttpServer(app.answer, port, Capacity()).run)
+                app = App(hooks.routes(self.host), Tokens(self.config(), "t" * 32))
+                nursery.start_soon(HttpServer(app.answer, port, Capacity(100)).run)
                 try:
                     await self.driver.host_started(f"{port.url}/hooks/team")
                     yield self.host

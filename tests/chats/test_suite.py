@@ -90,7 +90,7 @@ async def test_what_came_while_the_host_was_down_is_read_once_and_in_order(team,
         assert (await team.post_with(shared, "q3")).thread == first
         assert await team.read(room) == ["q2", *missed]
         assert await team.read(shared, first) == ["q1", "q3"]
-        # The crash may have come between the last post and its record, which doubles it on Telegram.
+        # A crash between a post and its record doubles the post on Telegram.
         assert [tag for tag in await team.answered(room) if tag != "q2"] == missed
 
 
