@@ -9,11 +9,13 @@ import logging
 from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 import trio
 
 from tarry.actors.alert_groups import AlertGroup, GroupKey
+from tarry.actors.announcer import Announcement, Announcer
 from tarry.actors.events import Events
 from tarry.actors.platform import Platform
 from tarry.actors.ports import PostError
@@ -54,11 +56,15 @@ class Alerts:
     Each sink has its own queue and task, so one that fails or hangs stops no other.
     """
 
-    def __init__(self, platform: Platform, events: Events, webhook: str | None) -> None:
+    def __init__(
+        self, platform: Platform, events: Events, webhook: str | None, announcer: Announcer
+    ) -> None:
         self.latest: deque[Alert] = deque()
         self._platform = platform
         self._events = events
         self._webhook = webhook
+        self._announcer = announcer
+        self._numbers = count()
         self._to_log, self._logs = trio.open_memory_channel[Alert](_MOST_WAITING)
         self._to_post, self._posts = trio.open_memory_channel[tuple[Alert, GroupKey | None]](
             _MOST_WAITING
@@ -189,9 +195,19 @@ class Alerts:
     async def _post(self, url: str, alert: Alert, places: trio.Semaphore) -> bool:
         """Returns whether the alert has arrived."""
         retry = retrying(PostError, first_seconds=1, most_seconds=120, attempts=_POST_ATTEMPTS)
+        announcement = Announcement(
+            key=f"alert_{self._platform.run_id}{next(self._numbers):06x}",
+            at=self._platform.now(),
+            address=alert.agent,
+            is_own_topic=True,
+            body=webhook_body(alert),
+        )
         try:
             async with places:
-                await retry(self._platform.poster.post, url, webhook_body(alert), {})
+                async for attempt in retry:
+                    with attempt:
+                        was_tried = attempt.retry_state.attempt_number > 1
+                        await self._announcer.post(url, announcement, was_tried=was_tried)
         except PostError as error:
             logger.warning("Could not post the %s alert to alert_webhook: %s", alert.kind, error)
             return False

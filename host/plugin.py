@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from tarry.actors.agent.answers import SILENCE
 from tarry.actors.agent.toolbox import Toolbox, lasting_name, matches
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
@@ -54,6 +55,7 @@ from tarry.tools.python import function_tool
 
 __all__ = [
     "CLOCK_SECONDS",
+    "SILENCE",
     "Alerts",
     "Caller",
     "Channel",

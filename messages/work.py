@@ -24,6 +24,7 @@ class Outgoing:
     sent_chars: int = 0  # How much has been delivered, if the text goes out in parts.
     error: str | None = None  # Why the last attempt failed.
     ending: Ending = "replied"  # With any other ending, the text is a notice of it.
+    amends: str | None = None  # In a chat, the text goes on top of the earlier item with this id.
 
 
 @attrs.frozen

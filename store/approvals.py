@@ -13,9 +13,9 @@ from tarry.messages import json
 from tarry.messages.access import Grant
 from tarry.messages.codec import from_json, iso_time, to_json
 from tarry.messages.history import OUTSIDE_SOURCES, Message, Text, ToolCall
-from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Verdict
+from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Outgoing, Verdict
 from tarry.messages.writes import AT_ONCE, WakeTiming, Write
-from tarry.store import queue
+from tarry.store import outbox, queue
 from tarry.store.admission import Accept
 from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
@@ -26,6 +26,7 @@ from tarry.store.transaction import Transaction
 
 SIGNAL = "approvals"
 LISTED = 10_000
+_SHOWN_REASON_CHARS = 200
 _MOST_COUNTED = 1_000  # Only so many entries are looked at to count the writes after a request.
 
 _VERDICTS: dict[ApprovalState, str] = {
@@ -119,6 +120,13 @@ def _verdict_text(approval: Approval) -> str:
     return f"{text} The reason: {json.to_text(approval.reason)}" if approval.reason else text
 
 
+def _outcome_text(approval: Approval) -> str:
+    """What the request in a chat shows once it has been decided."""
+    by = f" by {approval.decided_by}" if approval.decided_by else ""
+    why = f": {approval.reason[:_SHOWN_REASON_CHARS]}" if approval.reason else "."
+    return " ".join(f"{approval.state.title()}{by}{why}".split())
+
+
 def _close(
     tx: Transaction, record: ApprovalRecord, verdict: Verdict, wake: WakeTiming | None
 ) -> Approval:
@@ -159,6 +167,12 @@ def _close(
         call = ToolCall(f"call_{id}", record.call_name, approval.arguments)
         message = attrs.evolve(message, approved=call, approval_id=id)
     Accept(Write.of(address.name, f"approval:{id}:{state}", tx.now, message, wake)).apply(tx)
+    if (channel := record.channel) and channel.server.startswith("chat:"):
+        text, request = _outcome_text(approval), f"approval_{id}"
+        item = Outgoing(
+            f"{state}_{id}", address.name, text, tx.now, channel=channel, amends=request
+        )
+        outbox.Post(item).apply(tx)
     return approval
 
 

@@ -114,6 +114,11 @@ def address_of(db: Database, id: str) -> str | None:
     return rows[0][0] if rows else None
 
 
+def find(db: Database, id: str) -> Outgoing | None:
+    rows = db.query("SELECT body FROM outbox WHERE id = ?", (id,))
+    return from_json(rows[0][0], Outgoing) if rows else None
+
+
 def failed_ids(db: Database, grant: Grant = OWNER) -> list[str]:
     if not grant.covers_all:
         select = "SELECT n, id, address FROM outbox WHERE state = 'failed' AND"

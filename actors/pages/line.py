@@ -2,18 +2,19 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs
 import trio
 
+from tarry.actors.announcer import Announcement, Announcer
 from tarry.actors.mailbox import Signal
 from tarry.actors.outbox.formats import is_discord
 from tarry.actors.pages.wording import Post, next_post
-from tarry.actors.platform import Platform
 from tarry.actors.ports import PostError
 from tarry.actors.runtime.retry import backoff_seconds
 from tarry.messages.config import Config
+from tarry.messages.config.chat import room_named
 from tarry.messages.secrets import Secrets
 from tarry.messages.writes import agent_of
 from tarry.store.pages import DuePage
@@ -21,26 +22,25 @@ from tarry.store.pages import DuePage
 logger = logging.getLogger("tarry.pages")
 
 LONG_POST_CHARS = 30_000  # Slack cuts a message at 40,000.
-_DISCORD_CHARS = 2_000
+_SHORT_POST_CHARS = 2_000  # This is Discord's limit, and it fits in one message of any chat.
+_MOST_THREADS = 10  # With more pages waiting, a room gets them together, and not a thread each.
 _GAP_SECONDS = 1.0  # Slack takes about one post a second. Meanwhile, pages gather for the next.
 _LONGEST_WAIT_SECONDS = 30.0
 
 
 @attrs.frozen
 class Destination:
-    """A webhook that takes pages."""
+    """A URL or a room that takes pages."""
 
-    url: str = attrs.field(repr=False)
+    target: str = attrs.field(repr=False)
+
+    @property
+    def is_room(self) -> bool:
+        return room_named(self.target) is not None
 
     @property
     def most_chars(self) -> int:
-        return _DISCORD_CHARS if is_discord(self.url) else LONG_POST_CHARS
-
-    async def send(self, post: Post, platform: Platform) -> None:
-        """Make one attempt. Raises `PostError`."""
-        names = "".join(each.page.name for each in post.pages)
-        headers = {"Idempotency-Key": f"page_{hashlib.sha256(names.encode()).hexdigest()[:32]}"}
-        await platform.poster.post(self.url, post.webhook_body(platform.now()), headers)
+        return _SHORT_POST_CHARS if self.is_room or is_discord(self.target) else LONG_POST_CHARS
 
 
 def destination_of(config: Config, address: str) -> Destination | None:
@@ -56,12 +56,14 @@ class PageLine:
     def __init__(
         self,
         destination: Destination,
-        platform: Platform,
+        announcer: Announcer,
+        now: Callable[[], float],
         secrets: Secrets,
         on_arrived: Callable[[Sequence[DuePage]], None],
     ) -> None:
         self._destination = destination
-        self._platform = platform
+        self._announcer = announcer
+        self._now = now
         self._secrets = secrets
         self._on_arrived = on_arrived
         self._waiting: dict[str, DuePage] = {}
@@ -77,9 +79,9 @@ class PageLine:
             while not self._waiting:
                 most_chars = self._destination.most_chars
                 await self._added.wait()
-            post = next_post(self._waiting.values(), most_chars, self._secrets)
+            post = next_post(self._next_pages(), most_chars, self._secrets)
             try:
-                await self._destination.send(post, self._platform)
+                await self._send(post, was_tried=failures > 0)
             except PostError as error:
                 failures += 1
                 logger.warning("Could not post a page, and will try again: %s", error)
@@ -95,6 +97,25 @@ class PageLine:
                 self._remove(post)
                 self._on_arrived(post.pages)
                 await trio.sleep(_GAP_SECONDS)
+
+    def _next_pages(self) -> Collection[DuePage]:
+        """In a room, a page starts its address's thread, so addresses do not share a post."""
+        pages = self._waiting.values()
+        if not self._destination.is_room or len(pages) > _MOST_THREADS:
+            return pages
+        first = next(iter(pages)).page.address
+        return [each for each in pages if each.page.address == first]
+
+    async def _send(self, post: Post, *, was_tried: bool) -> None:
+        names = "".join(each.page.name for each in post.pages)
+        announcement = Announcement(
+            key=f"page_{hashlib.sha256(names.encode()).hexdigest()[:32]}",
+            at=min(each.page.since for each in post.pages),
+            address=post.address,
+            is_own_topic=False,
+            body=post.webhook_body(self._now()),
+        )
+        await self._announcer.post(self._destination.target, announcement, was_tried=was_tried)
 
     def _remove(self, post: Post) -> None:
         for each in post.pages:

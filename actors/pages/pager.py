@@ -16,6 +16,7 @@ import attrs
 import trio
 
 from tarry.actors.alerts import Alerts
+from tarry.actors.announcer import Announcer
 from tarry.actors.pages.line import LONG_POST_CHARS, Destination, PageLine, destination_of
 from tarry.actors.pages.reasons import STORE_DOWN, Reasons
 from tarry.actors.pages.watchlist import LOOK_SECONDS, Watched, Watchlist
@@ -53,6 +54,7 @@ class Pager:
     _disk: DiskView
     _signals: Signals
     _alerts: Alerts
+    _announcer: Announcer
 
     async def run(self) -> None:
         self._watchlist.look_at_all()
@@ -71,7 +73,13 @@ class Pager:
                         on_arrived([attrs.evolve(it, why=it.why + _LOGGED) for it in its_pages])
                         continue
                     if destination not in lines:
-                        line = PageLine(destination, self._platform, self._secrets, on_arrived)
+                        line = PageLine(
+                            destination,
+                            self._announcer,
+                            self._platform.now,
+                            self._secrets,
+                            on_arrived,
+                        )
                         lines[destination] = line
                         nursery.start_soon(line.run)
                     lines[destination].add(its_pages)

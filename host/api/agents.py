@@ -72,7 +72,7 @@ class AgentBuilder:
         if references:
             servers.insert(0, self.workers.tools_for(references))
         toolbox = Toolbox(config, [*functions, *added], messaging, recall, servers)
-        is_posted = config.servers or config.reply_url
+        is_posted = config.servers or config.reply_url or self.config.posts_to_chats(name)
         system = f"{config.system}\n\n{_ON_SILENCE}".lstrip() if is_posted else config.system
         budget: ContextBudget = ContextBudget(config, system, toolbox)
         return AgentDefinition(

@@ -8,6 +8,7 @@ from tarry.actors.pages.line import destination_of
 from tarry.actors.pages.watchlist import Watchlist
 from tarry.api.parts_check import find_mistake
 from tarry.approvals.plugin import approvals
+from tarry.chats.plugin import chats
 from tarry.mcp.plugin import servers
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError, TarryError
@@ -32,6 +33,7 @@ def find_plugins(
             send_page=watchlist.add,
             can_page=lambda address: bool(destination_of(config, address)),
         ),
+        "chats": chats,
         "schedules": schedules,
         "reminders": reminders,
     }

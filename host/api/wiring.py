@@ -18,6 +18,7 @@ from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.agent.turn import TurnRunner
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.alerts import Alerts
+from tarry.actors.announcer import Announcer
 from tarry.actors.cluster import Cluster
 from tarry.actors.coalescer import CoalescerActor, render
 from tarry.actors.events import Events
@@ -78,7 +79,9 @@ class Wiring:
         now, shared = platform.now, platform.backend.shared
         gate = self.gate = Gate(quiesced=record.quiesced)
         events = self.events = Events()
-        alerts = self.alerts = Alerts(platform, events, config.host.alert_webhook)
+        sinks: dict[str, ChannelSink | ChatSink] = {}  # The plugins' sinks are added below.
+        self._announcer = Announcer(platform.poster, sinks)
+        alerts = self.alerts = Alerts(platform, events, config.host.alert_webhook, self._announcer)
         signals = self._signals = Signals(now, shared=shared)
         self.intake = Intake(config, platform, gate)
         self.watchlist = Watchlist(now)
@@ -106,7 +109,6 @@ class Wiring:
         self.canceller = Canceller(platform, gate, writer, disk, events)
 
         # Plugins come before the agents, since their parts go into the agents.
-        sinks: dict[str, ChannelSink | ChatSink] = {}
         toolboxes: dict[str, Toolbox] = {}
         self.table = CommandTable()  # `Host` fills it, as its own commands need the host.
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
@@ -271,6 +273,7 @@ class Wiring:
             disk=self.disk,
             signals=self._signals,
             alerts=self.alerts,
+            announcer=self._announcer,
         ).run()
 
     async def _run_providers(self) -> None:

@@ -76,6 +76,9 @@ class Reach:
         config, (kind, _, name) = self._config, source.partition(":")
         if kind == "webhook":
             return [agent_of(config.webhooks[name].agent)]
+        if kind == "chat":  # People can also answer what another agent has posted in a room.
+            others = [agent for agent in config.agents if config.posts_to_chats(agent)]
+            return list(dict.fromkeys([config.chats[name].agent, *others]))
         caller = config.tokens[name] if kind == "token" else config.servers[name]
         grant = Grant.of(name, source, caller.may, caller.agents)
         return [

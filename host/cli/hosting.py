@@ -73,7 +73,7 @@ def check(args: Namespace) -> int:
     if args.json:
         say_json(found)
     elif found["ok"]:
-        kinds = ("agent", "server", "webhook", "schedule", "token")
+        kinds = ("agent", "server", "webhook", "schedule", "chat", "token")
         counts = [count(len(found[f"{kind}s"]), kind) for kind in kinds if found[f"{kind}s"]]
         say(f"{args.config} is good: {', '.join(counts)}.")
     for line in () if args.json else found["reach"]:

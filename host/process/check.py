@@ -77,7 +77,7 @@ async def check(config: Config, for_restart: bool, *, calls_models: bool = False
     problems += [f"agents.{name}: {verdict}." for name, verdict in wiring.verdicts().items()]
     if not for_restart:
         problems += platform.backend.problems()
-    tables = ("agents", "servers", "webhooks", "schedules", "tokens", "plugins")
+    tables = ("agents", "servers", "webhooks", "schedules", "chats", "tokens", "plugins")
     names = {table: list(getattr(config, table)) for table in tables}
     verdict = {"ok": not problems, "problems": problems, "notes": notes, "reach": reach}
     return {**verdict, **names, **fixed_settings(config), "location": LOCATION}

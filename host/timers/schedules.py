@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from tarry.messages.codec import iso_time
+from tarry.messages.config.chat import room_named
 from tarry.messages.config.triggers import ScheduleConfig
 from tarry.messages.history import Message, Text
 from tarry.messages.work import NextRun, Upcoming
@@ -60,7 +61,9 @@ class Schedule:
             when = iso_time_in(due, zone)
             text = f"[Late: due at {when}. It stands for every run missed since.]\n{text}"
         tags, own_zone = ("late",) if late else (), None if zone == agents_zone else zone
-        message = Message("user", (Text(text),), self.name, source, tags, timezone=own_zone)
+        if room := room_named(self.config.reply_to or ""):  # Each run gets a thread of its own.
+            room = attrs.evolve(room, message_id=iso_time(due))
+        message = Message("user", (Text(text),), self.name, source, tags, room, timezone=own_zone)
         keyed = Keyed(subject_name(source, "run"), initial=True)
         write_id = f"{source}:{iso_time(due)}"
         return self._intake.write(self.config.agent, message, id=write_id, keyed=keyed)

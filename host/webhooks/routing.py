@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import attrs
 
 from tarry.messages import limits
+from tarry.messages.config.chat import room_named
 from tarry.messages.config.triggers import WebhookConfig
 from tarry.messages.deliveries import NAME_CHARS, as_key, digest
 from tarry.messages.errors import TooLargeError
@@ -124,7 +125,9 @@ class DeliveryRouter:
             keyed = Keyed(subject_name(source, as_key(key)), initial=True)
         tags = tuple(filter(None, [event, "template-failed" if rendering.failures else ""]))
         sender = f"{self._name} ({event})" if event else self._name
-        message = Message("user", (Text(text),), sender, source, tags)
+        message = Message(
+            "user", (Text(text),), sender, source, tags, room_named(config.reply_to or "")
+        )
         write_id = f"{source}:{as_key(given_id)}" if given_id else None
         write = self._intake.write(
             address, message, id=write_id, urgent=urgent, policy=config.wake, keyed=keyed

@@ -165,6 +165,14 @@ class Config:
                     f'"{module}:FUNCTION".{hint}'
                 )
 
+    def posts_to_chats(self, agent: str) -> bool:
+        triggers: list[WebhookConfig | ScheduleConfig] = [
+            *self.webhooks.values(),
+            *self.schedules.values(),
+        ]
+        in_rooms = [agent_of(each.agent) for each in triggers if each.reply_to]
+        return agent in in_rooms or any(chat.agent == agent for chat in self.chats.values())
+
     @property
     def trusted_tools(self) -> dict[str, Sequence[str] | None]:
         """Each source that may have `trusted_tools`, by the name that its writes carry."""

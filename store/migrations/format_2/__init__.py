@@ -1,6 +1,13 @@
 """Format 2. Each module has the steps for one subject."""
 
-from tarry.store.migrations.format_2 import actions, core, origins, pages, spend
+from tarry.store.migrations.format_2 import actions, chats, core, origins, pages, spend
 from tarry.store.migrations.step import Step
 
-STEPS: list[Step] = [*core.STEPS, *origins.STEPS, *actions.STEPS, *pages.STEPS, *spend.STEPS]
+STEPS: list[Step] = [
+    *core.STEPS,
+    *origins.STEPS,
+    *actions.STEPS,
+    *pages.STEPS,
+    *spend.STEPS,
+    *chats.STEPS,
+]
