@@ -44,14 +44,16 @@ class Presence:
 
     def on_turn(self, address: str, phase: TurnPhase) -> None:
         if phase != "started":
-            if ended := self._ended.pop(address, None):
-                ended.set()
-        elif self._nursery and (key := (turn := self._turns[address]).channel_key):
-            if (channel := Channel.from_key(key)).server == self._server:
-                ended = self._ended[address] = trio.Event()
-                self._nursery.start_soon(self._type, turn, channel, ended)
-                if self._beside:
-                    self._nursery.start_soon(self._run_beside, address, channel, ended)
+            if address in self._ended:
+                self._ended.pop(address).set()
+            return
+        turn = self._turns[address]
+        channel = Channel.from_key(turn.channel_key) if turn.channel_key else None
+        if self._nursery and channel and channel.server == self._server:
+            ended = self._ended[address] = trio.Event()
+            self._nursery.start_soon(self._type, turn, channel, ended)
+            if self._beside:
+                self._nursery.start_soon(self._run_beside, address, channel, ended)
 
     async def _run_beside(self, address: str, channel: Channel, ended: trio.Event) -> None:
         assert self._beside
