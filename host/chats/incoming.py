@@ -32,7 +32,6 @@ from tarry.messages import limits
 from tarry.messages.errors import (
     InvalidInputError,
     NotDurableError,
-    StoreRejectedError,
     UnknownAgentError,
 )
 from tarry.messages.history import Block, Channel, Message, Text
@@ -177,7 +176,7 @@ class _Batch:
         for write, pending in in_flight:
             try:
                 receipt = await pending.wait()
-            except StoreRejectedError as error:
+            except InvalidInputError as error:  # The store has rejected its content.
                 await self._chat.trouble.set_aside(str(error).rstrip("."), write.body.encode())
                 continue
             if not receipt.durable:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import attrs
 import trio
@@ -12,6 +13,7 @@ from tarry.chats.names import Names, digest
 from tarry.messages import limits
 from tarry.messages.codec import iso_time, to_json
 from tarry.messages.deliveries import StoredRequest, Unrouted
+from tarry.messages.errors import StoreRejectedError
 from tarry.messages.secrets import Secrets
 from tarry.plugin import Alerts, Writer
 from tarry.store.unrouted import Keep
@@ -87,7 +89,9 @@ class Trouble:
         id, problem = digest(source + text)[:16], f"chats.{self._names.chat}: {problem}"
         delivery = Unrouted(id, source, iso_time(now), problem, text[:_PREVIEW_CHARS])
         request = to_json(StoredRequest.of(now, {}, text.encode())).decode()
-        outcome = await self._writer.commit_soon(Keep(delivery, request))
+        outcome = "rejected"
+        with suppress(StoreRejectedError):
+            outcome = await self._writer.commit_soon(Keep(delivery, request))
         if outcome != "duplicate":
             fate = f"`tarry deliveries {id}` shows it" if outcome == "kept" else "It is not kept"
             reason = f"{problem}. No agent has seen the event. {fate}."

@@ -19,6 +19,7 @@ class Setup:
     servers: dict = attrs.Factory(dict)
     schedules: dict = attrs.Factory(dict)
     webhooks: dict = attrs.Factory(dict)
+    chats: dict = attrs.Factory(dict)
     tokens: dict = attrs.Factory(dict)
 
     def for_all_agents(self, **options):
@@ -36,6 +37,7 @@ class Setup:
             servers=self.servers,
             schedules=self.schedules,
             webhooks=self.webhooks,
+            chats=self.chats,
             tokens=self.tokens,
         )
 

@@ -16,6 +16,7 @@ from tarry.actors.host_mode.gate import Gate
 from tarry.actors.outbox.actor import Outbox
 from tarry.actors.ports import PostError
 from tarry.approvals.guard import Guard
+from tarry.chats.connection import Connection
 from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.messages import results
 from tarry.messages.writes import Receipt
@@ -419,3 +420,17 @@ def tell_nobody_of_a_refusal(patch):
         return post_reply(self, reply, channel) if reply.ending != "refused" else ()
 
     patch(Outbox, "post_reply", only_replies)
+
+
+# Chats.
+
+
+@caught_by("chat", features.Chats, features.DiskFaults, features.HostCrashes)
+def move_the_cursor_before_the_messages_are_stored(patch):
+    take = Connection._take
+
+    async def cursor_first(self, events, cursor):
+        await take(self, [], cursor)
+        await take(self, events, None)
+
+    patch(Connection, "_take", cursor_first)

@@ -3,6 +3,7 @@
 from tests.simulator.features.approvals import Approvals
 from tests.simulator.features.cancels import Cancels
 from tests.simulator.features.channels import Channels
+from tests.simulator.features.chats import Chats
 from tests.simulator.features.clock import ClockJumps
 from tests.simulator.features.cluster import TwoHosts
 from tests.simulator.features.compaction import Compaction
@@ -51,4 +52,5 @@ ALL = (
     OddAnswers,
     ClockJumps,
     Pages,
+    Chats,
 )
