@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from typing import NoReturn
 
 from tarry.chats.adapter import Adapter, ChatError, File, Inbox, Post
@@ -15,9 +16,7 @@ from tarry.messages import json
 from tarry.messages.config.chat import ChatConfig
 from tarry.plugin import Finding
 
-# The specification does not say how long a server knows a transaction id. After this long, a post
-# that may have arrived is looked for in its room.
-_TRANSACTION_SECONDS = 10 * 60
+_CLOCK_ERROR_SECONDS = 10 * 60  # The host that made an attempt may have had another time.
 _TYPING_MILLISECONDS = 30_000
 
 
@@ -51,18 +50,25 @@ class MatrixAdapter(Adapter):
         return required(await self._api.call("PUT", path, body=body), "event_id")
 
     async def _find_sent(self, post: Post) -> str | None:
+        """Look for an earlier attempt, as a transaction id lasts only a while, on one device."""
         since = post.maybe_sent_since
-        if since is None or self._now() - since < _TRANSACTION_SECONDS:
+        if since is None:
             return None
 
         def is_too_old(event: object) -> bool:
             now = self._now()
-            return now - timeline.age_seconds(event, now) < since - _TRANSACTION_SECONDS
+            return now - timeline.age_seconds(event, now) < since - _CLOCK_ERROR_SECONDS
 
         own = timeline.only(types=["m.room.message"], senders=[await self._api.user_id()])
-        events, _ = await timeline.look_back(self._api, post.room, {"filter": own}, is_too_old)
-        sent = (each for each in events if text_at(each, "content", content.KEY_FIELD) == post.key)
-        return text_at(next(sent, None), "event_id")
+        query = {"dir": "b", "filter": own}
+        async with aclosing(timeline.pages(self._api, post.room, query)) as pages:
+            async for page in pages:
+                for event in page:
+                    if text_at(event, "content", content.KEY_FIELD) == post.key:
+                        return text_at(event, "event_id")
+                    if is_too_old(event):
+                        return None
+        return None
 
     async def show_typing(self, room: str, thread: str | None, is_typing: bool) -> None:
         body = {"typing": True, "timeout": _TYPING_MILLISECONDS} if is_typing else {"typing": False}

@@ -25,6 +25,7 @@ from tarry.chats.matrix.events import edited_id, translate
 from tarry.chats.matrix.rooms import Rooms
 from tarry.messages import json
 
+SYNC_EVENTS = 100  # A sync has at most this many events of one room.
 _POLL_SECONDS = 30  # Proxies commonly hang up after a minute of silence.
 _ANSWER_SECONDS = 60  # The server may take this much longer than it was asked to wait.
 _JOIN_AGAIN_SECONDS = 60
@@ -75,7 +76,10 @@ class Receiver:
 
     async def _sync(self, wait_seconds: int) -> Any:
         since = self._cursor.since
-        query: Object = {"timeout": wait_seconds * 1000, "filter": _filter(100 if since else 1)}
+        query: Object = {
+            "timeout": wait_seconds * 1000,
+            "filter": _filter(SYNC_EVENTS if since else 1),
+        }
         if since:
             query["since"] = since
         try:
