@@ -15,6 +15,7 @@ from tarry.http.port import Port
 from tarry.http.server import HttpServer
 from tarry.http.tokens import Tokens
 from tarry.messages.config.chat import ChatConfig
+from tarry.store import outbox
 from tarry.testing import MemoryStore, ScriptedModel, open_test_host
 from tests.chats.driver import eventually
 
@@ -58,8 +59,11 @@ class Team:
         return tarry.Config(agents={"a": agent}, chats={"team": chat}, **self.tables)
 
     @asynccontextmanager
-    async def open(self):
-        """Leaving the block cancels the host, which is like a crash."""
+    async def open(self, *, has_posts_waiting=False):
+        """Leaving the block cancels the host, which is like a crash.
+
+        The outbox is left to empty first, since some platforms double a post that is cut off.
+        """
         failure = None
         with socket.create_server(("127.0.0.1", 0)) as listener, trio.CancelScope() as power:
             async with (
@@ -72,6 +76,8 @@ class Team:
                 try:
                     await self.driver.host_started(f"{port.url}/hooks/team")
                     yield self.host
+                    if not has_posts_waiting:
+                        await eventually(lambda: not outbox.backlog(self.store.backend.db)[0])
                 except Exception as error:
                     error.add_note(f"The alerts were: {self.host.status().alerts}")
                     failure = error

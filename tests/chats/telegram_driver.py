@@ -61,7 +61,7 @@ class Telegram(Driver):
     """Owns the rooms, and the updates that the bot has not confirmed."""
 
     lacks = frozenset({"delete"})
-    ping_text = "@alice_a @**bob_bb** [you](tg://user?id=1001)"
+    ping_text = "@alice_a @*bob_bb* [you](tg://user?id=1001)"
 
     def __init__(self):
         self.me = BOT | {"can_read_all_group_messages": True}
@@ -87,8 +87,9 @@ class Telegram(Driver):
         assert not self._mistakes
 
     async def _serve(self, scope, receive, send):
-        if scope["type"] != "http":
-            return
+        if scope["type"] == "lifespan":
+            while True:
+                await send({"type": f"{(await receive())['type']}.complete"})
         data, more = b"", True
         while more:
             piece = await receive()
@@ -114,7 +115,9 @@ class Telegram(Driver):
             return self.files[name.removeprefix("files/")]
         fields = json.loads(data)
         self.calls.append((name, fields))
-        if refusal := self.refusals.pop(name, None) or self.room_refusals.get(fields.get("chat_id")):
+        if refusal := self.refusals.pop(name, None) or self.room_refusals.get(
+            fields.get("chat_id")
+        ):
             raise refusal
         if "chat_id" in fields and fields["chat_id"] not in self.chats:
             raise Refusal(400, "Bad Request: chat not found")

@@ -90,8 +90,7 @@ async def test_what_came_while_the_host_was_down_is_read_once_and_in_order(team,
         assert (await team.post_with(shared, "q3")).thread == first
         assert await team.read(room) == ["q2", *missed]
         assert await team.read(shared, first) == ["q1", "q3"]
-        # A crash between a post and its record doubles the post on Telegram.
-        assert [tag for tag in await team.answered(room) if tag != "q2"] == missed
+        assert await team.answered(room) == ["q2", *missed]
 
 
 async def test_a_turn_that_a_crash_cut_off_is_answered_once(team, driver):
@@ -273,7 +272,7 @@ async def test_a_revoked_token_raises_an_alert_and_loses_nothing(team, driver, c
     needs(driver, "revoke")
     room = await driver.direct_room("alice")
     team.hold_next_answer()
-    async with team.open():
+    async with team.open(has_posts_waiting=True):
         await driver.say(room, "alice", "q1")
         await eventually(lambda: team.model.requests)
         await driver.set_revoked(True)

@@ -12,6 +12,7 @@ from tarry.chats.adapter import ChatError, Inbox, Missed, Post, Said
 from tarry.chats.telegram import TelegramAdapter
 from tarry.chats.web import Web
 from tarry.messages.config.chat import ChatConfig
+from tarry.testing import call
 from tests.chats.driver import eventually
 from tests.chats.telegram_driver import TOKEN, Refusal, Telegram, user
 from tests.processes import HostProcess
@@ -38,7 +39,9 @@ class Bot:
         self.takes += 1
 
     async def receive(self):
-        await self.adapter.receive(self.cursor, Inbox(take=self._take, hears=None, threads_since=None))
+        await self.adapter.receive(
+            self.cursor, Inbox(take=self._take, hears=None, threads_since=None)
+        )
 
     @asynccontextmanager
     async def receiving(self):
@@ -143,7 +146,11 @@ async def test_another_bots_token_is_reported(bot, driver):
 @pytest.mark.parametrize(
     ("refusal", "kind", "words"),
     [
-        (Refusal(409, "Conflict: terminated by other getUpdates request"), "unreachable", "polling"),
+        (
+            Refusal(409, "Conflict: terminated by other getUpdates request"),
+            "unreachable",
+            "polling",
+        ),
         (Refusal(409, "Conflict: webhook is active"), "refused", "deleteWebhook"),
         (Refusal(404, f"No /bot{TOKEN}/getUpdates here"), "refused", "BotFather"),
         (Refusal(502, "Bad Gateway"), "unreachable", "502"),
@@ -158,23 +165,20 @@ async def test_a_refusal_is_named_without_the_token(bot, driver, caplog, refusal
     assert "AAsecret" not in f"{error.value} {caplog.text}"
 
 
-@pytest.mark.parametrize(
-    ("typed", "text", "mentions_us"),
-    [
-        ("/stop@Tarry_Bot", "/stop", True),
-        ("/start@tarry_bot now", "/start now", True),
-        ("/stop@other_bot", "/stop@other_bot", False),
-        ("@tarry_bot !status", "!status", True),
-        ("@tarry_bot", "@tarry_bot", True),
-        ("😀😀 ask @tarry_bot", "😀😀 ask @tarry_bot", True),
-        ("ask @tarry_bot2", "ask @tarry_bot2", False),
-    ],
-)
-async def test_mentions_and_commands(bot, driver, typed, text, mentions_us):
+async def test_mentions_and_commands(bot, driver):
+    mentions = {
+        "/stop@Tarry_Bot": True,
+        "/start@tarry_bot now": True,
+        "😀😀 ask @tarry_bot": True,
+        "ask @tarry_bot2": False,
+        "/start": False,
+    }
+    room = await driver.shared_room()
     async with bot.receiving():
-        await driver.say(await driver.shared_room(), "alice", typed)
-        said = await bot.heard("")
-    assert (said.text, said.mentions_us) == (text, mentions_us)
+        for text in ("/stop@other_bot", *mentions, "last"):
+            await driver.say(room, "alice", text)
+        await bot.heard("last")
+    assert {said.text: said.mentions_us for said in bot.events[:-1]} == mentions
 
 
 async def test_photos_links_and_what_cannot_be_read(bot, driver, room):
@@ -211,20 +215,35 @@ async def test_posts_follow_a_group_that_becomes_a_supergroup(bot, driver):
         driver.deliver(message=driver.add(old, user("alice"), migrate_to_chat_id=int(new)))
         [missed] = await eventually(lambda: bot.events)
     assert new in missed.why
-    id = await bot.adapter.post(Post(room=old, text="Ok?", key="k", thread="1", approval_id="x" * 70))
+    id = await bot.adapter.post(
+        Post(room=old, text="Ok?", key="k", thread="1", approval_id="x" * 70)
+    )
     for _ in range(2):
         await bot.adapter.replace(id, Post(room=old, text="**Approved**", key="k"))
     [post] = await driver.posts(new)
     assert (post.text, post.thread, post.has_buttons) == ("Approved", None, False)
 
 
-async def test_a_draft_fits_and_its_button_says_stop(bot, driver, room):
-    await bot.adapter.show_draft(room, None, 0, "😀" * 5000 + "end")
-    assert driver.called("sendMessageDraft")[0]["text"].endswith("end")
-    async with bot.receiving():
-        driver.deliver(stopped_message_generation={"chat": driver.chats[1001], "draft_id": 1})
-        said = await bot.heard("/stop")
-    assert (said.room, said.author.id, said.is_direct) == (room, "1001", True)
+async def test_a_drafts_button_stops_the_turn(team, bot, driver, room):
+    team.hold_next_answer()
+    async with team.open():
+        await driver.say(room, "alice", "q1")
+        await eventually(lambda: team.model.requests)
+        await bot.adapter.show_draft(room, None, 9, "**So** far")
+        [draft] = driver.called("sendMessageDraft")
+        assert (draft["text"], draft["can_stop"]) == ("So far", True)
+        driver.deliver(stopped_message_generation={"chat": driver.chats[1001], "draft_id": 9})
+        await team.post_with(room, "Stopped")
+
+
+async def test_whoever_presses_a_button_is_told_what_came_of_it(team, driver, room):
+    team.model.script.append(call("deploy", version="v2"))
+    async with team.open():
+        await driver.say(room, "alice", "q1")
+        request = await team.post_with(room, "deploy")
+        await driver.press(room, "mallory", request.id, "approve")
+        [notice] = await eventually(lambda: driver.called("answerCallbackQuery"))
+    assert "Only an approver" in notice["text"]
 
 
 async def test_the_check_names_a_webhook_and_notes_privacy_mode(bot, driver):
@@ -262,7 +281,7 @@ async def test_a_chain_of_replies_in_a_basic_group_is_one_address(team, driver):
         assert await team.read(room, first) == ["q1", "q2", "q3"]
 
 
-async def test_each_message_is_read_once_through_sigkills(driver, room, tmp_path):
+async def test_each_message_is_read_once_through_a_sigkill(driver, room, tmp_path):
     config = f"""
         [agents.a]
         model = "offline"
@@ -289,12 +308,12 @@ async def test_each_message_is_read_once_through_sigkills(driver, room, tmp_path
     async def has_read_all():
         return sent[-1] in await read()
 
-    for _ in range(2):
-        with await trio.to_thread.run_sync(host.start):
-            await driver.host_started(None)
-            await say(20)
-            await eventually(lambda: len(driver.updates) < 20)
-            await say(20)
+    with await trio.to_thread.run_sync(host.start):
+        await driver.host_started(None)
+        await say(20)
+        await eventually(lambda: len(driver.updates) < 20)
+        await say(20)
+    await say(20)
     with await trio.to_thread.run_sync(host.start):
         await eventually(has_read_all)
         assert await read() == sent

@@ -12,11 +12,23 @@ from tests.chats.telegram_driver import check_text, marked, pings
 @pytest.mark.parametrize(
     ("markdown", "text", "marks"),
     [
-        ("😀 **a** *b* ~~c~~", "😀 a b c", [("bold", "a"), ("italic", "b"), ("strikethrough", "c")]),
-        ("# Big\n3. a\n   - b\n4. `c`", "Big\n\n3. a\n  • b\n4. c", [("bold", "Big"), ("code", "c")]),
+        (
+            "😀 **a** *b* ~~c~~",
+            "😀 a b c",
+            [("bold", "a"), ("italic", "b"), ("strikethrough", "c")],
+        ),
+        (
+            "# Big\n3. a\n   - b\n4. `c`",
+            "Big\n\n3. a\n  • b\n4. c",
+            [("bold", "Big"), ("code", "c")],
+        ),
         ("> a\n> > b", "a\n\nb", [("blockquote", "a\n\nb")]),
         ("[a](https://x.example) [b](c.md)", "a b (c.md)", [("text_link", "a")]),
-        ("| a |\n|---|\n| 1 | 2 |", "| a |\n|---|\n| 1 | 2 |", [("pre", "| a |\n|---|\n| 1 | 2 |")]),
+        (
+            "| a |\n|---|\n| 1 | 2 |",
+            "| a |\n|---|\n| 1 | 2 |",
+            [("pre", "| a |\n|---|\n| 1 | 2 |")],
+        ),
         ("````\n@al **a** &lt; ```\n````", "@al **a** &lt; ```", [("pre", "@al **a** &lt; ```")]),
     ],
 )
@@ -49,7 +61,23 @@ def test_a_url_with_a_name_in_it_still_works():
     assert [each["url"] for each in found.entities] == ["https://x.example/@alice"]
 
 
-PIECES = ["word", " ", "\n", "\n\n", "@al", "@", "😀", "*", "**", "_", "`", "\n```\n", "- ", "> ", "\\"]
+PIECES = [
+    "word",
+    " ",
+    "\n",
+    "\n\n",
+    "@al",
+    "@",
+    "😀",
+    "*",
+    "**",
+    "_",
+    "`",
+    "\n```\n",
+    "- ",
+    "> ",
+    "\\",
+]
 LINKS = ["[", "](tg://user?id=1)", "](https://x.example/@al)", "![", "<", ">", "|", "\n|-|\n", "#"]
 runs = st.tuples(st.sampled_from(PIECES + LINKS), st.sampled_from([1, 1, 1, 2, 150]))
 

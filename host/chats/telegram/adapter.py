@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from tarry.chats.adapter import Adapter, ChatError, File, Inbox, Post, Pressed
 from tarry.chats.telegram.api import WEBHOOK_IS_SET, BotApi, MigratedError
-from tarry.chats.telegram.formatting import as_plain, from_markdown, units
+from tarry.chats.telegram.formatting import as_plain, from_markdown
 from tarry.chats.telegram.polling import poll
 from tarry.chats.telegram.shapes import Media, Message, User, result_as
 from tarry.chats.telegram.updates import TOPIC
@@ -50,7 +50,7 @@ class TelegramAdapter(Adapter):
         await self._send("editMessageText", post.text, message_id=int(number), **place)
 
     async def _send(self, method: str, markdown: str, **fields: Any) -> Any:
-        """Send formatted text, or else plain text. A preview would fetch a link that nobody chose."""
+        """Send formatted text, or else plain text. A preview would have Telegram fetch a link."""
         formatted = from_markdown(markdown)
         fields["link_preview_options"] = {"is_disabled": True}
         try:
@@ -69,13 +69,10 @@ class TelegramAdapter(Adapter):
             await self._api.call("sendChatAction", action="typing", **_place(room, thread))
 
     async def show_draft(self, room: str, thread: str | None, number: int, text: str) -> None:
-        if units(text) <= self.part_chars:
-            draft = from_markdown(text)
-        else:
-            draft = as_plain(f"…{text[-self.part_chars // 2 :]}")
+        draft = from_markdown(text)
         await self._api.call(
             "sendMessageDraft",
-            draft_id=number % (2**31 - 1) + 1,  # Telegram does not take zero.
+            draft_id=number,
             text=draft.text,
             entities=draft.entities or None,
             can_stop=True,
@@ -83,17 +80,10 @@ class TelegramAdapter(Adapter):
         )
 
     async def answer_press(self, pressed: Pressed, text: str) -> None:
-        try:
-            await self._api.call(
-                "answerCallbackQuery",
-                callback_query_id=pressed.reference,
-                text=text[:_NOTICE_CHARS],
-            )
-        except ChatError as error:
-            if (
-                error.kind != "rejected"
-            ):  # A press that has waited for the host is too old for this.
-                raise
+        notice = text[:_NOTICE_CHARS]
+        await self._api.call(
+            "answerCallbackQuery", callback_query_id=pressed.reference, text=notice
+        )
 
     async def download(self, file: File, most_bytes: int) -> bytes:
         found = result_as(Media, await self._api.call("getFile", file_id=file.reference))
@@ -108,9 +98,9 @@ class TelegramAdapter(Adapter):
             findings.append(Finding(f"@{bot.username}: {WEBHOOK_IS_SET}."))
         if not bot.can_read_all_group_messages:
             note = (
-                f"@{bot.username} has privacy mode on. In a group where it is no admin, it can count "
-                "only on commands and on answers to its own messages. To have it hear mentions and "
-                "whole threads, send /setprivacy to @BotFather, and add it to the group again."
+                f"@{bot.username} has privacy mode on. In a group where it is no admin, it can "
+                "count only on commands and on answers to its messages. To have it hear mentions "
+                "and whole threads, send /setprivacy to @BotFather, and add it to the group again."
             )
             findings.append(Finding(note, is_problem=False))
         for key in ("allow", "approvers"):

@@ -1,5 +1,6 @@
 """Turning Telegram's updates into the events that all chats share."""
 
+import re
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
@@ -12,6 +13,7 @@ from tarry.messages import json
 
 KINDS = ("message", "edited_message", "callback_query", "stopped_message_generation")
 TOPIC = "topic-"  # A topic's thread has this before its number, unlike a chain of replies.
+_ADDRESSED_COMMAND = re.compile(r"/\w+@\w+bot\b", re.IGNORECASE)
 
 # The agent is told that such a thing was sent, so that the sender is not ignored in silence.
 _UNREADABLE = {
@@ -64,6 +66,8 @@ def _said(message: Message, raw: Mapping[str, Any], bot: User) -> Said | None:
     else:
         return None
     text, mentions_us = _read_text(message, bot)
+    if _ADDRESSED_COMMAND.match(text) and not mentions_us:
+        return None  # `/stop@other_bot` must not stop this one.
     notes = [
         f"[Sent {what}, which you cannot open.]" for k, what in _UNREADABLE.items() if k in raw
     ]
@@ -91,30 +95,24 @@ def _said(message: Message, raw: Mapping[str, Any], bot: User) -> Said | None:
 
 
 def _read_text(message: Message, bot: User) -> tuple[str, bool]:
-    """Return the text, and whether it mentions the bot.
-
-    The bot's name is taken off the start and off a command, so that the host knows `/stop@bot`.
-    The targets of links are written out.
-    """
-    whole = message.text or message.caption
-    units, handle = whole.encode("utf-16-le"), f"@{bot.username}".lower()
+    """Return the text, with the targets of links written out, and whether it mentions the bot."""
+    units, handle = (
+        (message.text or message.caption).encode("utf-16-le"),
+        f"@{bot.username}".lower(),
+    )
     mentions_us = False
-    changes: list[tuple[int, int, str]] = []
+    links: list[tuple[int, str]] = []
     for entity in message.entities or message.caption_entities:
         start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
-        marked = units[start:end].decode("utf-16-le", "replace").lower()
-        is_command = entity.type == "bot_command" and marked.endswith(handle)
-        if is_command or (entity.type == "mention" and marked == handle):
-            mentions_us = True
-            if start == 0:
-                changes.append((end - 2 * len(handle), end, ""))
-        elif entity.user and entity.user.id == bot.id:
-            mentions_us = True
+        if entity.type in ("mention", "bot_command"):
+            mentions_us |= units[start:end].decode("utf-16-le", "replace").lower().endswith(handle)
+        elif entity.user:
+            mentions_us |= entity.user.id == bot.id
         elif entity.url:
-            changes.append((end, end, f" ({entity.url})"))
-    for start, end, new in sorted(changes, reverse=True):
-        units = units[:start] + new.encode("utf-16-le") + units[end:]
-    return units.decode("utf-16-le", "replace").strip() or whole, mentions_us
+            links.append((end, entity.url))
+    for end, url in sorted(links, reverse=True):
+        units = units[:end] + f" ({url})".encode("utf-16-le") + units[end:]
+    return units.decode("utf-16-le", "replace"), mentions_us
 
 
 def _files(message: Message) -> list[File]:
