@@ -143,7 +143,7 @@ class SlackAdapter(Adapter):
 
     async def check(self) -> Sequence[Finding]:
         us, findings = await self._api.try_token(), []
-        if us.bot_id is None:
+        if us.bot_id is None and not self._config.token.startswith("xoxb-"):
             findings.append(Finding("token is a person's. Use the bot's, which starts with xoxb-."))
         if us.scopes is None:
             findings.append(Finding("The server does not list the token's scopes.", False))

@@ -5,7 +5,7 @@ Slack's deliveries come in any order, to any host, or never. So no delivery move
 the cursor to a little before the date at which it began. The cursor is that date.
 
 A conversation's history leaves out replies, but a thread's first message has the date of its latest
-reply. So a sweep looks back a day for threads that have grown. It asks after older threads one by
+reply. So a sweep looks back a week for threads that have grown. It asks after older threads one by
 one, if the host knows of them.
 """
 
@@ -23,8 +23,7 @@ from tarry.chats.slack.posts import key_of
 
 SWEEP_SECONDS = 15 * 60.0
 _CLOCK_ERROR_SECONDS = 5 * 60.0  # The host's clock may be this far ahead of Slack's.
-_LOOK_BACK_SECONDS = 24 * 3600.0
-_KNOWN_THREAD_SECONDS = 7 * 24 * 3600.0
+_LOOK_BACK_SECONDS = 7 * 24 * 3600.0
 _THREADS_BEFORE_LIVE = 40  # Slack allows about 50 such calls a minute, and live events are waiting.
 _MOST_PAGES = 100
 _BATCH_EVENTS = 200
@@ -79,16 +78,16 @@ class Sweeper:
         self._names = names
         self._inbox = inbox
         self._now = now
-        self._since = date_of(cursor)
+        self._is_new = not date_of(cursor)
+        self._since = date_of(cursor) or now()
         self._is_behind = False
 
     async def catch_up(self) -> None:
         """Make the sweep that comes before live events. A new chat only gets its first cursor."""
-        if self._since:
-            await self._sweep(most_known_threads=_THREADS_BEFORE_LIVE)
-        else:
-            self._since = self._now()
+        if self._is_new:
             await self._inbox.take([], _ts(self._since))
+        else:
+            await self._sweep(most_known_threads=_THREADS_BEFORE_LIVE)
 
     async def keep_sweeping(self) -> NoReturn:
         while True:
@@ -102,19 +101,21 @@ class Sweeper:
             await self._read_into(found, room, None, self._since - _LOOK_BACK_SECONDS)
         latest = {key: date_of(first.get("latest_reply")) for key, first in found.messages.items()}
         grown = [key for key, date in latest.items() if date > self._since]
-        known = await self._inbox.threads_since(self._since - _KNOWN_THREAD_SECONDS)
-        unsure = [
+        known = await self._inbox.threads_since(self._since - _LOOK_BACK_SECONDS)
+        # Servers that copy Slack's API give no such date, so each known thread is read there.
+        dated = latest if any(latest.values()) else {}
+        others = [
             (room, thread)
             for room, thread in known
-            if room in rooms and date_of(thread) and not latest.get((room, thread))
+            if room in rooms and date_of(thread) and (room, thread) not in dated
         ]
-        for room, thread in grown + unsure[:most_known_threads]:
+        for room, thread in grown + others[:most_known_threads]:
             await self._read_into(found, room, thread, self._since)
         events = await self._events(found)
         for start in range(0, len(events), _BATCH_EVENTS):
             batch = events[start : start + _BATCH_EVENTS]
             await self._inbox.take(await self._names.readable(batch, self._inbox.hears), None)
-        self._is_behind = most_known_threads is not None and len(unsure) > most_known_threads
+        self._is_behind = most_known_threads is not None and len(others) > most_known_threads
         if not self._is_behind:
             self._since = max(self._since, began - _CLOCK_ERROR_SECONDS)
         await self._inbox.take(found.missed, _ts(self._since))

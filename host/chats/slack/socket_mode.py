@@ -75,11 +75,15 @@ class Sockets:
         async with trio.open_nursery() as nursery:
             socket = await self._open(nursery)
             try:
-                task_status.started(nursery.cancel_scope)
                 nursery.start_soon(_watch, socket, warned)
+                with trio.move_on_after(_OPEN_SECONDS) as greeting, suppress(ConnectionClosed):
+                    await socket.get_message()  # The first frame is Slack's `hello`.
+                if greeting.cancelled_caught:
+                    raise ChatError("unreachable", "Slack's WebSocket sent no greeting")
+                task_status.started(nursery.cancel_scope)
                 await self._read(socket, warned)
             finally:
-                with trio.move_on_after(_CLOSE_SECONDS, shield=True):
+                with trio.move_on_after(_CLOSE_SECONDS):  # If cancelled, this still closes.
                     await socket.aclose()
             nursery.cancel_scope.cancel()
 
@@ -87,10 +91,9 @@ class Sockets:
         url = await self._api.socket_url()
         try:
             with trio.fail_after(_OPEN_SECONDS):
-                socket = await trio_websocket.connect_websocket_url(
+                return await trio_websocket.connect_websocket_url(
                     nursery, url, max_message_size=limits.REQUEST_BYTES
                 )
-                await socket.get_message()  # The first frame is Slack's `hello`.
         except (
             OSError,
             ValueError,
@@ -101,7 +104,6 @@ class Sockets:
         ) as error:
             why = f"Slack's WebSocket did not open ({type(error).__name__})"
             raise ChatError("unreachable", why) from None
-        return socket
 
     async def _read(self, socket: WebSocketConnection, warned: trio.Event) -> None:
         while True:
