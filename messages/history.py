@@ -178,6 +178,10 @@ class Message:
     # These fields belong to the entry that closes a turn.
     ending: Ending | None = None
     reply_id: str | None = None
+    # These fields belong to a write from a chat. If `channel` does not have the platform's id for
+    # the message that the write brings or refers to, `message_id` has it.
+    message_id: str | None = None
+    note: str | None = None  # The host adds these words to the write's header.
 
     @property
     def text(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tarry.messages import json
+from tarry.messages import json, posted
 from tarry.messages.history import Message, ToolCall
 
 NOT_POSTED = (
@@ -25,11 +25,20 @@ class Conduct:
     def __init__(self) -> None:
         self.said: list[str] = []  # These are the texts that came with calls.
         self.told: dict[str, int] = {}  # It counts the host's notices, by their text.
+        # The last round of calls has posted where the reply would go, and nobody has asked since.
+        self.has_posted = False
         self._results: list[tuple[ToolCall, Message]] = []  # These are not counted yet.
         self._repeats: Counter[int] | None = None
 
+    def note_round(self, said: str) -> None:
+        self.has_posted = False
+        if said:
+            self.said.append(said)
+
     def note_result(self, call: ToolCall, result: Message) -> None:
         self._results.append((call, result))
+        if posted.has_posted(call, result):
+            self.has_posted, self.said = True, []
 
     def note_notice(self, text: str) -> None:
         self.told[text] = self.told.get(text, 0) + 1
@@ -39,6 +48,7 @@ class Conduct:
     def note_write(self) -> None:
         """A new message may be a good reason to make a call again."""
         self._results, self._repeats = [], None
+        self.has_posted = False
         self.told.pop(REPEATING, None)
 
     def most_repeats(self) -> int:

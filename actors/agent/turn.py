@@ -253,7 +253,8 @@ class TurnRunner:
         posted = reply
         if ending in ("stopped", "refused"):  # Whoever asked must not be left waiting.
             posted = attrs.evolve(reply, text=f"[{last.text if ending == 'stopped' else _REFUSED}]")
-        effects = self._post_reply(posted, log.channel)
+        is_posted_already = ending == "replied" and log.conduct.has_posted
+        effects = () if is_posted_already else self._post_reply(posted, log.channel)
         if log.approval_ids:
             ids = tuple(filter(None, log.approval_ids.values()))
             also += (WithdrawApprovals(live.address, ids),)

@@ -209,5 +209,5 @@ class TurnLog:
             elif message.role == "assistant":
                 self.open_calls = {call.id: call for call in message.calls}
                 self.approved = [call for call in self.approved if call.id not in self.open_calls]
-                if self.open_calls and (text := message.text.strip()):
-                    self.conduct.said.append(text)
+                if self.open_calls:
+                    self.conduct.note_round(message.text.strip())

@@ -48,6 +48,12 @@ class ServerLog:
     def warn(self, text: str) -> None:
         self.note(text, logging.WARNING)
 
+    def warn_once(self, text: str) -> None:
+        """Log a fixed text the first time that it applies."""
+        if text not in self._advised:
+            self._advised.add(text)
+            self.always(text, logging.WARNING)
+
     def advise(self, problem: str, config_line: str) -> None:
         """Name, once, the line of config by which the operator can allow what was refused."""
         if config_line not in self._advised and len(self._advised) < _MOST_ADVICE_LINES:

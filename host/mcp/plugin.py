@@ -14,7 +14,9 @@ from tarry.mcp.mcpl.session import McplSession
 from tarry.mcp.mcpl.tools import channel_tools
 from tarry.mcp.server import McpServer
 from tarry.mcp.servers import McpServers
-from tarry.plugin import ChannelSink, Parts, PluginContext, Service, Tool
+from tarry.plugin import ChannelSink, Parts, PluginContext, Presence, Service, Tool, TurnListener
+
+_TYPING_SECONDS = 7.0  # Discord shows typing for 10 s after each notification.
 
 
 def servers(context: PluginContext) -> Parts:
@@ -26,7 +28,12 @@ def servers(context: PluginContext) -> Parts:
     # Only stdio and the WebSocket can carry MCPL.
     mcpl = {name: _mcpl(context, it) for name, it in by_name.items() if not it.config.over_http}
     tools: dict[str, list[Tool]] = {}
-    for extension in mcpl.values():
+    listeners: list[TurnListener] = []
+    for name, extension in mcpl.items():
+        if "inferenceLifecycle" in config.servers[name].granted:
+            listeners.append(extension.lifecycle.on_turn)
+        if "channels.typing" in config.servers[name].granted:
+            listeners.append(extension.presence.on_turn)
         for agent in extension.session.agents:
             tools.setdefault(agent, []).extend(channel_tools(extension.outbound, context.now))
     group = McpServers(by_name, mcpl, config.agents)
@@ -42,11 +49,7 @@ def servers(context: PluginContext) -> Parts:
             for name, each in mcpl.items()
         },
         renderers={name: partial(render, each.session) for name, each in mcpl.items()},
-        turn_listeners=[
-            each.lifecycle.on_turn
-            for name, each in mcpl.items()
-            if "inferenceLifecycle" in config.servers[name].granted
-        ],
+        turn_listeners=listeners,
         check=group.check,
         api=group,
     )
@@ -61,6 +64,11 @@ def _mcpl(context: PluginContext, server: McpServer) -> McplExtension:
     )
     commands = ServerCommands(server.name, server.config, context.commands, context.mode.current)
     session = McplSession(server, admission, context.writer, commands)
-    return McplExtension(
-        session, ChannelClient(session), TurnReporter(session, context.intake.new_id)
+    outbound = ChannelClient(session)
+    presence = Presence(
+        server=server.name,
+        turns=context.turns,
+        show_typing=outbound.show_typing,
+        every_seconds=_TYPING_SECONDS,
     )
+    return McplExtension(session, outbound, TurnReporter(session, context.intake.new_id), presence)

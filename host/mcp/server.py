@@ -67,6 +67,9 @@ class Extension(Protocol):
     def advertise(self) -> Json:
         """Give the `capabilities.experimental` that the host offers in the handshake."""
 
+    def annotate(self, tool: str, invocation: Invocation, output: ToolOutput) -> ToolOutput:
+        """Give the result of one of the server's tools, with whatever the protocol adds to it."""
+
     async def attach(self, connection: "McpConnection", nursery: trio.Nursery) -> None:
         """Start serving a new connection. The tasks in `nursery` end with that connection."""
 
@@ -89,6 +92,7 @@ class McpServer:
         self._folder = folder
         self._alerts = alerts
         self._frames: FrameRouter | None = None  # It is set sooner, right after the handshake.
+        self._extension: Extension | None = None  # It is the one that `run` was given.
         self._error: str | None = None
         self._failures_in_a_row = 0
         self._restarts = 0
@@ -164,6 +168,7 @@ class McpServer:
     async def _serve(self, extension: Extension | None, stopping: trio.Event) -> None:
         """Run one connection, and raise why it ended. At a stop, return instead."""
         ready_at = math.inf
+        self._extension = extension
         offer = extension.advertise() if extension else None
         try:
             async with (
@@ -287,7 +292,8 @@ class McpServer:
         params = {"name": name, "arguments": invocation.call.arguments}
         self._calls_in_flight += 1
         try:
-            return output_of(with_structured_text(await self.request("tools/call", params)))
+            output = output_of(with_structured_text(await self.request("tools/call", params)))
+            return self._extension.annotate(name, invocation, output) if self._extension else output
         except ServerError as error:
             return failure_of(self.name, error)
         except trio.Cancelled:

@@ -53,6 +53,7 @@ class McpServers:
         async with trio.open_nursery() as nursery:
             for mcpl in self.mcpl.values():
                 nursery.start_soon(mcpl.session.channels.run)
+                nursery.start_soon(mcpl.presence.run)
             async with until(stopping.wait):
                 await import_sdk()
             if not stopping.is_set():

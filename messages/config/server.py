@@ -13,9 +13,8 @@ from tarry.messages.config.type_check import check_types
 from tarry.messages.config.wake import WakePolicy
 from tarry.messages.errors import ConfigError
 
-# These are the capabilities that `grant` can give. The last three would only let a server receive
-# notifications that the host never sends. They are here because a feature set that lists one would
-# otherwise be disabled.
+# These are the capabilities that `grant` can give. The host streams nothing to channels, and
+# `channels.streaming` is here because a feature set that lists it would otherwise be disabled.
 CAPABILITIES = (
     "pushEvents",
     "inferenceLifecycle",

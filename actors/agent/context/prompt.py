@@ -136,11 +136,13 @@ def header_of(entry: Entry, zone: str = "UTC") -> str:
         facts.append(f"in channel {_quoted(channel.id)}")
         if channel.thread_id:
             facts.append(f"thread {_quoted(channel.thread_id)}")
-        if channel.message_id:
-            facts.append(f"message {_quoted(channel.message_id)}")
+    if message_id := message.message_id or (channel and channel.message_id):
+        facts.append(f"message {_quoted(message_id)}")
     if (late := entry.late_seconds) >= _LATE_SECONDS:
         size, unit = next((size, unit) for size, unit in _UNITS if late >= 2 * size)
         facts.append(f"waited {late / size:.0f} {unit} to be read")
+    if message.note:
+        facts.append(f"note: {message.note}")
     when = _minute_and_weekday(entry.at // 60, message.timezone or zone)
     return f"[{when}, {', '.join(facts)}]" if facts else f"[{when}]"
 

@@ -15,6 +15,7 @@ from tarry.mcp.log import ServerLog
 from tarry.mcp.mcpl import schemas
 from tarry.mcp.mcpl.channels import Channels
 from tarry.mcp.mcpl.identity import EventIds
+from tarry.mcp.mcpl.origin import Origin, closed_channel_note, read_origin
 from tarry.mcp.mcpl.policy import Policy, log_refusal
 from tarry.mcp.rpc import Json, RpcError
 from tarry.messages import limits
@@ -31,6 +32,10 @@ _REFUSAL_REASONS = {
     rpc.UNKNOWN_CHANNEL: "unknown_channel",
     rpc.INVALID_PARAMS: "invalid_message",
 }
+_NO_ROUTE = (
+    "a push that addresses the agent gives no route, so its reply goes to no channel. A route "
+    "needs origin.mcplChannelId, a channel that is registered and permitted, and channels.publish"
+)
 
 
 @attrs.frozen
@@ -89,21 +94,34 @@ class Admission:
         """Admit the params of `push/event`, or raise `RpcError`."""
         policy.require("pushEvents")
         push = schemas.read(params, schemas.Push)
-        content, keyed, channel = push.payload.content, None, None
+        content, keyed, tags = push.payload.content, None, schemas.expand_tags(push.tags)
+        origin = read_origin(push.origin, tags, self.server, self.channels, policy)
+        route = origin.channel
         if push.coalesce is None:
             policy.require_push(push.feature_set)
             write_id = self.identity.plain_write_id(push.event_id, content, push.timestamp)
         else:
             coalesce = schemas.read_coalesce(push.coalesce, policy.config.coalescing, pushed=True)
             self.require_authority(policy, push.feature_set, coalesce.channel_id or None)
-            channel = Channel(self.server, coalesce.channel_id) if coalesce.channel_id else None
+            scope = Channel(self.server, coalesce.channel_id) if coalesce.channel_id else None
             write_id = self.identity.keyed_write_id(push.event_id)
-            keyed = self._keyed(policy, coalesce, push.event_id, channel, push.feature_set)
+            keyed = self._keyed(policy, coalesce, push.event_id, scope, push.feature_set)
             if coalesce.deferred:
                 keyed = self._deferred(keyed, push, coalesce)
-        writes = self._writes(
-            policy, write_id, content, tags=push.tags, channel=channel, keyed=keyed
-        )
+            if route:
+                keyed = attrs.evolve(keyed, target=route if route.message_id else None)
+            elif scope:
+                origin = attrs.evolve(origin, channel=scope)
+            elif "chat:edited" in tags:
+                # An edit may replace an unread question, so it takes over that question's route.
+                keyed = attrs.evolve(keyed, target=Channel(self.server, ""))
+        note = None
+        if "chat:addressed" in tags:
+            if route and route.id not in self.channels.open:
+                note = closed_channel_note(policy, self.channels.registered[route.id])
+            elif not origin.channel and not (keyed and keyed.target):
+                self.log.warn_once(_NO_ROUTE)
+        writes = self._writes(policy, write_id, content, origin, tags=tags, keyed=keyed, note=note)
         return Admitted(writes, _accepted)
 
     def incoming(self, policy: Policy, params: Any) -> Admitted:
@@ -147,15 +165,8 @@ class Admission:
             raise schemas.invalid("coalesce", "the message needs an eventId")
         author = message.author and (message.author.name or message.author.id)
         sender = str(author)[: limits.SENDER_CHARS] if author else None
-        return self._writes(
-            policy,
-            write_id,
-            content,
-            tags=message.tags,
-            channel=channel,
-            keyed=keyed,
-            sender=sender,
-        )
+        origin, tags = Origin(channel, sender), schemas.expand_tags(message.tags)
+        return self._writes(policy, write_id, content, origin, tags=tags, keyed=keyed)
 
     def _keyed(
         self,
@@ -196,11 +207,11 @@ class Admission:
         policy: Policy,
         write_id: str,
         blocks: Any,
+        origin: Origin,
         *,
-        tags: list[str] | None,
-        channel: Channel | None,
+        tags: tuple[str, ...],
         keyed: Keyed | None,
-        sender: str | None = None,
+        note: str | None = None,
     ) -> list[Write]:
         if not self.agents:
             raise RpcError(rpc.UNAVAILABLE, "no agent has this server in its servers")
@@ -211,8 +222,18 @@ class Admission:
                 if not (keyed and keyed.retract):
                     raise InvalidInputError("it is empty")
                 keyed = attrs.evolve(keyed, empty=True)
-            source = f"server:{self.server}"
-            message = Message("user", content, sender, source, schemas.expand_tags(tags), channel)
+            source, channel = f"server:{self.server}", origin.channel
+            message_id = None if channel and channel.message_id else origin.message_id
+            message = Message(
+                "user",
+                content,
+                origin.sender,
+                source,
+                tags,
+                channel,
+                message_id=message_id,
+                note=note,
+            )
             return [write(to, message, id=write_id, policy=wake, keyed=keyed) for to in self.agents]
         except InvalidInputError as error:
             raise schemas.invalid("content", str(error)) from None

@@ -11,6 +11,7 @@ import trio
 
 from tarry.mcp import rpc
 from tarry.mcp.log import ServerLog
+from tarry.mcp.mcpl.descriptors import features_of
 from tarry.mcp.mcpl.policy import Policy
 from tarry.mcp.mcpl.schemas import ChannelChanges
 from tarry.mcp.rpc import Json, RpcError
@@ -31,6 +32,7 @@ class Channels:
     def __init__(self, binding: str, log: ServerLog, writer: Writer, reader: Reader) -> None:
         self.registered: dict[str, Json] = {}  # It has each channel's descriptor, by id.
         self.confirmed: set[str] = set()  # The server has named these on this connection.
+        self.open: set[str] = set()  # The server has opened these on this connection.
         self.changed = Signal()
         self._choices: dict[str, bool] = {}  # True if an agent last opened that channel.
         self._writer = writer
@@ -83,9 +85,15 @@ class Channels:
         raise RpcError(rpc.UNKNOWN_CHANNEL, message, channelId=channel_id)
 
     def is_wanted(self, policy: Policy, channel_id: str) -> bool:
-        """Whether the channel should be open. An agent's last choice overrides `open_channels`."""
-        by_config = any(fnmatchcase(channel_id, each) for each in policy.config.open_channels)
-        return self._choices.get(channel_id, by_config)
+        """Whether the channel should be open.
+
+        An agent's last choice decides, or else `open_channels` if it is set, or else the server.
+        """
+        if channel_id in self._choices:
+            return self._choices[channel_id]
+        if patterns := policy.config.open_channels:
+            return any(fnmatchcase(channel_id, each) for each in patterns)
+        return "initiallyOpen" in self.registered.get(channel_id, {})
 
     def choose(self, channel_id: str, *, is_open: bool) -> None:
         self._choices[channel_id] = is_open
@@ -112,7 +120,7 @@ class Channels:
         elif channel_id not in self.registered and not self._make_room():
             reason = "too_many_channels"
         else:
-            self.registered[kept["id"]] = kept
+            self.registered[kept["id"]] = kept | features_of(given)
             self.confirmed.add(kept["id"])
             return {"id": channel_id, "accepted": True}
         self._log.warn(f"refused the channel {channel_id}: {reason}")

@@ -47,7 +47,14 @@ def advertisement(config: ServerConfig) -> Json:
         "version": "0.5",
         "pushEvents": True,
         "inferenceLifecycle": True,
-        "channels": {"register": True, "lifecycle": True, "publish": True, "incoming": True},
+        "channels": {
+            "register": True,
+            "lifecycle": True,
+            "publish": True,
+            "incoming": True,
+            "acknowledge": True,
+            "typing": True,
+        },
         "featureSets": True,
         "eventCoalescing": {
             "pushEvents": True,

@@ -54,6 +54,7 @@ class Push(Schema):
     event_id: Name
     timestamp: Name
     payload: Payload
+    origin: Any = None
     tags: Tags | None = None
     coalesce: Any = None
 

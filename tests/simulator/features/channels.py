@@ -1,6 +1,7 @@
 """An MCPL server with channels, threads and a tool, which now and then hangs up."""
 
 from contextlib import suppress
+from functools import partial
 
 import attrs
 import trio
@@ -35,7 +36,10 @@ class Channels(Feature):
 
     chance = 0.35
     needs = (Outbox,)
-    events = ("chat", "thread", "edit", "push", "event retried", "hang-up", "publish", "remote")
+    events = (
+        *("chat", "thread", "edit", "push", "routed push", "reaction"),
+        *("event retried", "hang-up", "publish", "remote"),
+    )
 
     def __init__(self, world):
         super().__init__(world)
@@ -49,12 +53,14 @@ class Channels(Feature):
         setup.servers["chat"] = tarry.ServerConfig(url=URL, grant=GRANT)
         for name in self.agents:
             setup.agents[name]["servers"] = ["chat"]
-        self.world.get(Outbox).kinds["publish"] = self._published
+        kinds = self.world.get(Outbox).kinds
+        kinds["publish"] = self._published
+        kinds["reply"] = partial(self._reply, kinds["reply"])
         self.world.exits.enter_context(adapter.servers_reached_by(self._connect))
 
     def actions(self):
         hang_up = {self.hang_up: 1} if self.rng.random() < 0.5 else {}
-        return {self.say: 9, self.push: 2, self.retry: 1} | hang_up
+        return {self.say: 9, self.push: 2, self.mention: 3, self.retry: 1} | hang_up
 
     def calls(self, address, name):
         publish = call("channel_publish", channel=self.rng.choice(CHANNELS), text=name)
@@ -123,6 +129,17 @@ class Channels(Feature):
             )
         self.send(life, Event("push/event", params, writes))
 
+    async def mention(self, life):
+        """A push that names its channel is answered there, unless it only refers to a message."""
+        channel, thread = origin = self.rng.choice(ORIGINS)
+        is_reaction = self.rng.random() < 0.25
+        writes = self.new_writes(origins=(None if is_reaction else origin,))
+        self.world.saw("reaction" if is_reaction else "routed push")
+        name, tags = writes[0].name, [*writes[0].tags, *["chat:reaction"] * is_reaction]
+        place = {"mcplChannelId": channel, "messageId": name, "threadId": thread}
+        params = event(name, writes[0].text, tags=tags, origin=place)
+        self.send(life, Event("push/event", params, writes))
+
     async def retry(self, life):
         if self._events:
             self.world.saw("event retried")
@@ -150,6 +167,9 @@ class Channels(Feature):
 
         self._events.append(event)
         if life in self._servers:
+            if "origin" in event.params:  # As for a first DM, the channel is named just before.
+                added = [{"id": event.params["origin"]["mcplChannelId"]}]
+                self._servers[life].notify("channels/changed", {"added": added})
             self.world.note(f"the server sends to {life.machine.name}: {event.params}")
             for write in event.writes:
                 write.sent_to.add(life.machine)
@@ -179,6 +199,26 @@ class Channels(Feature):
                 destination = stored.call.arguments["channel"], None
                 return Letter("publish", name, stored.result, destination)
         return None
+
+    def _reply(self, letter_of, name):
+        """No reply is owed if the last round has published in its place, and nobody asked since."""
+        letter = letter_of(name)
+        if not letter or not letter.destination:
+            return letter
+        channel, thread = letter.destination
+        sends, has_posted = set(), False
+        for entry in self.store.turn(letter.source.address, letter.source.turn):
+            message = entry.message
+            if entry.seq >= letter.source.seq:
+                break
+            if entry.wakes:
+                has_posted = False
+            elif message.calls:
+                sends = {it.id for it in message.calls if it.arguments.get("channel") == channel}
+                has_posted = False
+            elif message.call_id in sends and "on its way" in message.text:
+                has_posted = not thread
+        return None if has_posted else letter
 
     def _run_tool(self, life, params):
         turns = self.world.get(Turns)
