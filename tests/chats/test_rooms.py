@@ -117,7 +117,7 @@ async def test_a_chat_that_is_slowed_holds_up_no_other(platforms, team, autojump
     assert len(team.posts) == 1
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Slow:
     """A model that writes its answer at once, and takes three seconds more to end it."""
 
