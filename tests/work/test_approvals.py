@@ -275,7 +275,7 @@ async def test_an_approved_call_is_listed_and_can_be_stopped_until_it_starts(
         await stop_approved_call(host, approval, how)
         await host.resume()
         told = (await host.ask("oncall", "Well?")).text
-        told += "".join(texts(store))
+    told += "".join(texts(store))  # The stop has let the outbox finish.
     assert (ran, "was denied" in told, "was approved" in told) == ([], True, False)
 
 
