@@ -19,7 +19,7 @@ from tarry.chats.matrix import content
 from tests.chats.synapse import host_config, running_synapse
 from tests.processes import HostProcess, wait_until
 
-ROUND_TRIPS = 100
+ROUND_TRIPS = 60
 MISSED = 1_000
 IDLE_SECONDS = 65  # This takes in two of the connection's polls.
 NOTHING = {"not_types": ["*"]}

@@ -146,6 +146,21 @@ async def test_a_strangers_invitation_waits_until_the_stranger_is_allowed(bot, m
         assert (await bot.said("hello")).room == room
 
 
+async def test_being_put_out_loses_no_earlier_message_and_reports_no_gap(bot, alice, matrix_people):
+    mallory = matrix_people["mallory"]
+    left, kept = bot.join_new_room(alice), bot.join_new_room(alice)
+    never_joined = mallory.create_room(invite=[bot.user.id])
+    await bot.connect_once()
+    alice.say(left, "goodbye")
+    for user, room in ((alice, left), (mallory, never_joined)):
+        user.call("POST", "rooms", room, "kick", body={"user_id": bot.user.id})
+    alice.say(kept, "hello")
+    async with bot.receiving():
+        await bot.said("hello")
+        await bot.said("goodbye")
+    assert not bot.all(Missed) and never_joined not in bot.cursor
+
+
 async def test_which_rooms_are_direct_also_after_a_restart(bot, alice, matrix_people):
     invite = [bot.user.id]
     rooms = {

@@ -26,6 +26,7 @@ from tarry.chats.matrix.rooms import Rooms
 from tarry.messages import json
 
 SYNC_EVENTS = 100  # A sync has at most this many events of one room.
+_BATCH_EVENTS = 1_000  # A gap is handed in so many at a time, as each batch may cost a turn.
 _POLL_SECONDS = 30  # Proxies commonly hang up after a minute of silence.
 _ANSWER_SECONDS = 60  # The server may take this much longer than it was asked to wait.
 _JOIN_AGAIN_SECONDS = 60
@@ -177,7 +178,7 @@ class Receiver:
                 original = await self._api.find(["rooms", room_id, "event", edited])
             if translated := translate(room, event, original):
                 self._add(translated)
-            if len(self._events) >= timeline.PAGE_EVENTS:
+            if len(self._events) >= _BATCH_EVENTS:
                 await self._hand_in(None)
 
     def _add(self, event: Event) -> None:
