@@ -240,7 +240,7 @@ class ChatSink:
     Both functions make one attempt, and raise `PostError`.
     """
 
-    # `send(item, may_have_left)` posts the item's next part, and gives how much is sent so far.
+    # `send(item, was_tried)` posts the item's next part, and gives how much is sent so far.
     send: Callable[[Outgoing, bool], Awaitable[int]]
     # `announce` is `send` for an alert or a page. It starts a thread, and needs no store.
     announce: Callable[[Outgoing, bool], Awaitable[int]]

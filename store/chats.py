@@ -36,7 +36,8 @@ class ChatMessage:
     author: str | None = None
     write_id: str | None = None  # This write has its latest version.
     digest: str | None = None  # This tells an edit that changes nothing.
-    wakes: bool = False
+    wakes: bool = False  # Its latest version has asked for a turn.
+    has_woken: bool = False  # Some version has.
     # These fields belong to one of the bot's posts.
     post_key: str | None = None
     topic: str | None = None  # An address's unasked posts of one topic share a thread.

@@ -7,6 +7,7 @@ import attrs
 
 from tarry.messages.access import Grant
 from tarry.messages.config import Config
+from tarry.messages.config.chat import room_named
 from tarry.messages.writes import agent_of
 from tarry.plugin import Finding, Tool, Toolbox, matches
 
@@ -77,7 +78,12 @@ class Reach:
         if kind == "webhook":
             return [agent_of(config.webhooks[name].agent)]
         if kind == "chat":  # People can also answer what another agent has posted in a room.
-            others = [agent for agent in config.agents if config.posts_to_chats(agent)]
+            has_alerts = room_named(config.host.alert_webhook or "")
+            others = [
+                agent
+                for agent, table in config.agents.items()
+                if has_alerts or room_named(table.page_to or "") or config.posts_to_chats(agent)
+            ]
             return list(dict.fromkeys([config.chats[name].agent, *others]))
         caller = config.tokens[name] if kind == "token" else config.servers[name]
         grant = Grant.of(name, source, caller.may, caller.agents)

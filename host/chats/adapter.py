@@ -21,14 +21,14 @@ from tarry.plugin import Finding, ReadBody
 # gone         The room does not exist, or the bot may not use it.
 # rejected     The platform will never take this very request.
 # unreachable  Anything else. The request may have taken effect, and waiting may mend it.
-Trouble = Literal["refused", "too_fast", "gone", "rejected", "unreachable"]
+Failure = Literal["refused", "too_fast", "gone", "rejected", "unreachable"]
 
 
 class ChatError(TarryError):
     """A call of a platform has failed. The message holds no token and no URL."""
 
     def __init__(
-        self, kind: Trouble, message: str, retry_after_seconds: float | None = None
+        self, kind: Failure, message: str, retry_after_seconds: float | None = None
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -175,6 +175,7 @@ class Adapter:
 
     part_chars: int  # A post's Markdown has at most this many UTF-16 units.
     typing_seconds: float  # Typing is shown anew this often.
+    how_to_decide = ""  # A platform with no buttons adds this to a request for approval.
     has_drafts = False
     takes_hook = False
 
@@ -217,4 +218,8 @@ class Adapter:
 
     async def check(self) -> Sequence[Finding]:
         """For `tarry check`: try the token, without taking any event or posting anything."""
+        raise NotImplementedError
+
+    async def check_room(self, room: str) -> None:
+        """For `tarry check`: raises `ChatError` unless the bot is in the room."""
         raise NotImplementedError

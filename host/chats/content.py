@@ -18,17 +18,17 @@ _ATTEMPTS = 4
 async def content_of(said: Said, adapter: Adapter) -> tuple[Block, ...]:
     """A file that cannot be had gets a marker, so that it holds up no message."""
     blocks: list[Block] = [Text(said.text)] if said.text.strip() else []
-    room = FILES_BYTES
+    bytes_left = FILES_BYTES
     for number, file in enumerate(said.files):
         try:
-            if number >= _MOST_FILES or (file.size_bytes or 0) > room:
+            if number >= _MOST_FILES or (file.size_bytes or 0) > bytes_left:
                 raise ChatError("rejected", "it is more than a message may bring")
-            data = await _download(adapter, file, room)
+            data = await _download(adapter, file, bytes_left)
         except ChatError as error:
             name = json.to_text(_name_of(file) or "")
             blocks.append(Text(f"[The file {name} could not be fetched: {error}.]"))
         else:
-            room -= len(data)
+            bytes_left -= len(data)
             blocks.append(_block_of(file, data))
     return tuple(blocks)
 

@@ -5,6 +5,7 @@ it is checked and recorded as a token's command would be.
 """
 
 import glob
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,12 +22,12 @@ from tarry.messages.status import Status
 from tarry.plugin import Caller, CommandTable, Grant, Reader
 from tarry.store import approvals
 
+logger = logging.getLogger("tarry.chats")
+
 Control = Literal["stop", "status"]
 
 # Slack and Matrix clients keep a leading slash for themselves, so `!` does as well.
-_CONTROL = re.compile(
-    r"(?P<mention>\S+\s+|[^:\n]{1,60}:\s+)?[!/](?P<word>stop|status)(@\w+)?", re.I
-)
+_CONTROL = re.compile(r"(?P<mention>@\S+\s+|\S+:\s+)?[!/](?P<word>stop|status)(@\w+)?", re.I)
 _DOING = {"thinking": "thinking", "tools": "running tools", "idle": "idle"}
 
 
@@ -67,6 +68,7 @@ class Controls:
 
     async def _decide(self, pressed: Pressed, id: str) -> str:
         if not is_listed(pressed.person, self._approvers):
+            logger.info("chats.%s.approvers does not have %r", self._names.chat, pressed.person.id)
             return "Only an approver can decide this."
         record = await self._reader.read(approvals.find, id) if id.isprintable() else None
         channel = record and record.channel

@@ -40,6 +40,7 @@ from tarry.messages.work import Outgoing
 from tarry.messages.writes import Keyed, Receipt, Write
 from tarry.plugin import Intake, Reader, ReplyTo, Writer, subject_name
 from tarry.store import chats, outbox, reads
+from tarry.store.atomic import Atomic
 from tarry.store.chats import ChatMessage, NoteMessages
 from tarry.store.database import Database
 from tarry.store.operation import Operation
@@ -48,8 +49,8 @@ logger = logging.getLogger("tarry.chats")
 
 _ID_CHARS = 255
 _UNSTORED_BYTES = 16 * limits.MIB  # With this much on its way to disk, no more is downloaded.
-_EDITED = Text("[This message has been edited. It now says:]")
-_DELETED = Text("[This message has been deleted.]")
+_EDITED = Text("[An earlier message, which the header names, has been edited. It now says:]")
+_DELETED = Text("[An earlier message, which the header names, has been deleted.]")
 
 
 @attrs.frozen(kw_only=True)
@@ -75,7 +76,7 @@ class Incoming:
             await batch.add(event)
         await batch.wait_for_writes()
         notes = NoteMessages(unnoted, replaces=False), NoteMessages(batch.noted)
-        return [*[each for each in notes if each.messages], *batch.answers]
+        return [each for each in notes if each.messages]
 
     def _look_up(
         self, db: Database, events: Sequence[Event]
@@ -89,20 +90,22 @@ class Incoming:
         known = chats.find_all(db, self.names.chat, ids)
         noted = {(each.room, each.id) for each in known}
         echoes = [it for it in events if isinstance(it, Echo) and (it.room, it.id) not in noted]
-        return known, [
-            ChatMessage(
-                chat=self.names.chat,
-                room=echo.room,
-                id=echo.id,
-                address=item.agent,
-                thread=echo.thread or (None if is_direct else echo.id),
-                at=self.now(),
-                post_key=echo.key,
-            )
-            for echo in echoes
-            if (item := outbox.find(db, item_id_of(echo.key))) and item.channel
-            for is_direct in [self.names.is_direct(item.agent, item.channel)]
-        ]
+        return known, [row for echo in echoes if (row := self._row_of(db, echo))]
+
+    def _row_of(self, db: Database, echo: Echo) -> ChatMessage | None:
+        item = outbox.find(db, item_id_of(echo.key))
+        if not item or not item.channel:
+            return None
+        is_direct = self.names.is_direct(item.agent, item.channel)
+        return ChatMessage(
+            chat=self.names.chat,
+            room=echo.room,
+            id=echo.id,
+            address=item.agent,
+            thread=echo.thread or (None if is_direct else echo.id),
+            at=self.now(),
+            post_key=echo.key,
+        )
 
 
 def _message_ids(event: Event) -> Iterator[str]:
@@ -137,7 +140,6 @@ class _Batch:
     _chat: Incoming
     _known: dict[tuple[str, str], ChatMessage]  # The key is the room and the message's id.
     noted: list[ChatMessage] = attrs.Factory(list)
-    answers: list[outbox.Post] = attrs.Factory(list)
     _is_latest_ours: dict[str, bool] = attrs.Factory(dict)  # The key is an address.
     _in_flight: list[tuple[Write, ReplyTo[Receipt]]] = attrs.Factory(list)
     _in_flight_bytes: int = 0
@@ -204,8 +206,8 @@ class _Batch:
             await self._control(control, said, row)
         elif content := await content_of(said, chat.adapter):
             wakes = said.is_direct or said.mentions_us or await self._answers_us(said, address)
-            row = attrs.evolve(row, wakes=wakes, digest=_digest_of(said))
-            self._write(row, [], content, sender=said.author.label, wakes=wakes)
+            row = attrs.evolve(row, wakes=wakes, has_woken=wakes, digest=_digest_of(said))
+            self._write(row, [], content, sender=said.author.label)
             self._is_latest_ours[address] = False
 
     def _place_of(self, said: Said) -> tuple[str, str | None]:
@@ -239,9 +241,11 @@ class _Batch:
         if row.digest == _digest_of(said) or not is_listed(said.author, chat.allow):
             return
         if content := await content_of(said, chat.adapter):
-            wakes = await self._is_unread(row, row.write_id) if row.wakes else said.mentions_us
-            row = attrs.evolve(row, wakes=row.wakes or wakes, digest=_digest_of(said))
-            self._write(row, [edit_id], (_EDITED, *content), sender=said.author.label, wakes=wakes)
+            wakes = said.mentions_us and not row.has_woken
+            wakes = wakes or (row.wakes and await self._is_unread(row, row.write_id))
+            has_woken = row.has_woken or wakes
+            row = attrs.evolve(row, wakes=wakes, has_woken=has_woken, digest=_digest_of(said))
+            self._write(row, [edit_id], (_EDITED, *content), sender=said.author.label)
 
     async def _is_unread(self, row: ChatMessage, write_id: str) -> bool:
         if any(write.id == write_id for write, _ in self._in_flight):
@@ -251,7 +255,8 @@ class _Batch:
 
     def _deleted(self, row: ChatMessage | None) -> None:
         if row and row.write_id:
-            self._write(row, ["deleted"], (_DELETED,), sender=None, wakes=False, retract=True)
+            row = attrs.evolve(row, wakes=False)
+            self._write(row, ["deleted"], (_DELETED,), sender=None, retract=True)
 
     async def _pressed(self, pressed: Pressed) -> None:
         post = self._known.get((pressed.room, pressed.message_id))
@@ -262,11 +267,15 @@ class _Batch:
     async def _control(self, control: Control, said: Said, row: ChatMessage) -> None:
         chat = self._chat
         await self.wait_for_writes()
-        text = await chat.controls.run(control, said.author, row.address)
+        if row.thread == row.id:  # It is at the top of a room, and so in no conversation.
+            text = f"Send `!{control}` in the thread that it is meant for."
+        else:
+            text = await chat.controls.run(control, said.author, row.address)
         id = f"{control}_{digest(chat.names.write_id(row.room, row.id))}"
         answer = Outgoing(id, row.address, text, chat.now(), channel=self._channel_of(row))
-        self.answers.append(outbox.Post(answer))
-        self._note(row)
+        # This is stored now, since a stop that came again might cancel a later turn.
+        await chat.writer.commit_soon(Atomic([NoteMessages([row]), outbox.Post(answer)]))
+        self._known[row.room, row.id] = row
 
     def _write(
         self,
@@ -275,7 +284,6 @@ class _Batch:
         content: tuple[Block, ...],
         *,
         sender: str | None,
-        wakes: bool,
         retract: bool = False,
     ) -> None:
         """Send a version of a message. It takes the place of any other that is still unread."""
@@ -286,7 +294,7 @@ class _Batch:
         id = chat.names.write_id(row.room, row.id, *version)
         chat.intake.check_open()
         # A message that is for the bot goes by the agent's wake rules.
-        wake = None if wakes else False
+        wake = None if row.wakes else False
         write = chat.intake.write(row.address, message, id=id, wake=wake, keyed=keyed)
         self._in_flight.append((write, chat.writer.submit(write)))
         self._in_flight_bytes += write.size

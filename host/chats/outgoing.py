@@ -33,8 +33,13 @@ def approval_asked_by(key: str | None) -> str | None:
     return item_id_of(key).removeprefix(_REQUEST) if key and key.startswith(_REQUEST) else None
 
 
+def _without_instructions(request: str) -> str:
+    """A request's last line says how to decide it, which is of no use once that is done."""
+    return request.rpartition("\n")[0] or " "
+
+
 @attrs.frozen(kw_only=True)
-class Poster:
+class RoomPoster:
     """The two functions of a chat's `ChatSink`."""
 
     _names: Names
@@ -79,7 +84,9 @@ class Poster:
         is_last, is_direct = end == len(item.text), self._names.is_direct(item.agent, channel)
         post = Post(
             room=channel.id,
-            text=text,
+            text=f"{text} {self._adapter.how_to_decide}".rstrip()
+            if approval_id and is_last
+            else text,
             key=item.id if is_last else f"{item.id}.{item.sent_chars}",
             thread=thread,
             replies_to=channel.message_id if channel.thread_id else None,
@@ -96,7 +103,7 @@ class Poster:
             at=self._now(),
             post_key=post.key,
             topic=None if channel.thread_id or is_direct else channel.message_id or "",
-            text=text if post.approval_id else None,
+            text=_without_instructions(text) if post.approval_id else None,
         )
         # Commits keep their order, so this is stored no later than the outbox's report of success.
         self._writer.commit_nowait(NoteMessages([row]))

@@ -12,10 +12,11 @@ from tarry.chats.controls import Controls
 from tarry.chats.drafts import Drafts
 from tarry.chats.incoming import Incoming
 from tarry.chats.names import Names
-from tarry.chats.outgoing import Poster
+from tarry.chats.outgoing import RoomPoster
 from tarry.chats.trouble import Trouble
 from tarry.chats.web import Web
-from tarry.messages.config import ChatConfig
+from tarry.messages.config import ChatConfig, Config
+from tarry.messages.config.chat import room_named
 from tarry.messages.history import Channel
 from tarry.messages.secrets import Secrets
 from tarry.plugin import ChatSink, Finding, Parts, PluginContext, Presence, Service
@@ -34,7 +35,9 @@ def chats(context: PluginContext) -> Parts:
     by_name = {name: _build(context, name, each) for name, each in context.config.chats.items()}
 
     async def check() -> list[Finding]:
-        return [finding for chat in by_name.values() for finding in await chat.check()]
+        return [
+            finding for chat in by_name.values() for finding in await chat.check(context.config)
+        ]
 
     return Parts(
         services=[Service(chat.names.source, chat.run) for chat in by_name.values()],
@@ -69,14 +72,27 @@ class _Chat:
         finally:
             await self._close()
 
-    async def check(self) -> list[Finding]:
+    async def check(self, config: Config) -> list[Finding]:
         try:
-            findings = await self.adapter.check()
+            findings = [*await self.adapter.check(), *await self._check_rooms(config)]
         except ChatError as error:
             findings = [Finding(f"{self.trouble.describe(error)}.")]
         finally:
             await self._close()
         return [attrs.evolve(it, text=f"chats.{self.names.chat}: {it.text}") for it in findings]
+
+    async def _check_rooms(self, config: Config) -> list[Finding]:
+        findings = []
+        for key, target in config.post_targets.items():
+            if (room := room_named(target or "")) and room.server == self.names.source:
+                try:
+                    await self.adapter.check_room(room.id)
+                except ChatError as error:
+                    cause = self.trouble.describe(error)
+                    findings.append(
+                        Finding(f"{key} names {room.id}, which cannot be used: {cause}.")
+                    )
+        return findings
 
     async def _close(self) -> None:
         with trio.move_on_after(1, shield=True):
@@ -100,7 +116,7 @@ def _build(context: PluginContext, name: str, config: ChatConfig) -> _Chat:
         reader=reader,
         now=now,
     )
-    poster = Poster(
+    poster = RoomPoster(
         names=names, adapter=adapter, trouble=trouble, writer=writer, reader=reader, now=now
     )
 

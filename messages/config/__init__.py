@@ -142,12 +142,7 @@ class Config:
             if not re.fullmatch(r"[\w.-]{1,64}", name):
                 rule = "up to 64 letters, digits, dots, hyphens and underscores"
                 raise ConfigError(f"chats: the name {name!r} must be made of {rule}")
-        targets = {"host.alert_webhook": self.host.alert_webhook}
-        targets |= {f"agents.{name}.page_to": each.page_to for name, each in self.agents.items()}
-        for table in ("webhooks", "schedules"):
-            for name, trigger in getattr(self, table).items():
-                targets[f"{table}.{name}.reply_to"] = trigger.reply_to
-        for where, target in targets.items():
+        for where, target in self.post_targets.items():
             if room := room_named(target or ""):
                 _check_known(where, "chat", room.server.removeprefix("chat:"), self.chats)
             elif target is not None and where.endswith(".reply_to"):
@@ -164,6 +159,16 @@ class Config:
                     f"host.tool_workers names the module {module!r}, and no agent has a tool "
                     f'"{module}:FUNCTION".{hint}'
                 )
+
+    @property
+    def post_targets(self) -> dict[str, str | None]:
+        """Each key that may name a room, with its value."""
+        targets = {"host.alert_webhook": self.host.alert_webhook}
+        targets |= {f"agents.{name}.page_to": each.page_to for name, each in self.agents.items()}
+        for table in ("webhooks", "schedules"):
+            for name, trigger in getattr(self, table).items():
+                targets[f"{table}.{name}.reply_to"] = trigger.reply_to
+        return targets
 
     def posts_to_chats(self, agent: str) -> bool:
         triggers: list[WebhookConfig | ScheduleConfig] = [

@@ -6,7 +6,7 @@ import trio
 
 import tarry
 from tarry.chats import plugin
-from tarry.chats.adapter import Adapter, ChatError, Person, Said
+from tarry.chats.adapter import Adapter, ChatError, Edited, Person, Said
 from tarry.testing import ScriptedModel, open_test_host
 from tests.faults import Machine
 
@@ -150,3 +150,20 @@ async def test_only_what_may_be_posted_in_private_is_drafted(
     async with open_test_host(settings(Slow(text))):
         await team.say("m1", "Hello", is_direct=is_direct, mentions_us=True)
     assert team.drafts == drafts
+
+
+async def test_a_question_that_ends_like_a_control_is_a_question(team, autojump_clock):
+    async with open_test_host(settings()):
+        await team.say("m1", "@bot why does this fail: /status", mentions_us=True)
+        await team.say("m2", "@bot /status", mentions_us=True, thread="m1")
+    assert ["offline model" in post.text for post in team.posts] == [True, False]
+
+
+async def test_no_edit_of_an_answered_message_gets_another_reply(team, autojump_clock):
+    async with open_test_host(settings()):
+        await team.say("m1", "Helo", is_direct=True)
+        for text in ("Hello", "Hello!"):
+            said = Said(room="r", id="m1", author=Person("p"), text=text, is_direct=True)
+            await team.inbox.take([Edited(said, text)], None)
+            await trio.sleep(5)
+    assert len(team.posts) == 1

@@ -7,8 +7,10 @@ import base64
 
 import pytest
 
+import tarry
 from tarry.messages.config import WebhookConfig
 from tarry.messages.history import Document, Image
+from tarry.process.check import check
 from tarry.testing import call
 from tests.chats.driver import Upload, eventually
 from tests.chats.team import tags_in
@@ -318,3 +320,11 @@ async def test_a_malformed_event_is_set_aside_and_the_next_is_read(team, driver)
         await team.ask(room, "q1")
         await team.alert("chat-event-set-aside")
         assert await team.read(room) == ["q1"]
+
+
+async def test_the_check_fails_for_a_room_that_does_not_exist(driver, tmp_path):
+    chat = tarry.ChatConfig(agent="a", allow=["*"], **driver.config())
+    agent = tarry.AgentConfig(model="offline", page_to="team:404")
+    config = tarry.Config(agents={"a": agent}, chats={"team": chat}, folder=tmp_path)
+    report = await check(config, for_restart=False)
+    assert any("agents.a.page_to names 404" in problem for problem in report["problems"])

@@ -10,7 +10,7 @@ from tarry.chats.matrix import content, timeline
 from tarry.chats.matrix.api import Api, Object, list_at, required, text_at
 from tarry.chats.matrix.cursor import Cursor
 from tarry.chats.matrix.events import MEDIA_URL
-from tarry.chats.matrix.sync import Receiver
+from tarry.chats.matrix.sync import Sync
 from tarry.chats.web import Web
 from tarry.messages import json
 from tarry.messages.config.chat import ChatConfig
@@ -25,15 +25,17 @@ class MatrixAdapter(Adapter):
 
     part_chars = content.PART_CHARS
     typing_seconds = 20.0
+    how_to_decide = "An approver can also react to this with 👍 or 👎."
 
     def __init__(self, config: ChatConfig, web: Web, now: Callable[[], float]) -> None:
         self._api = Api(config, web)
+        self._config = config
         self._now = now
         self._started_at = now()  # A new chat reads what was said from this date on.
 
     async def receive(self, cursor: str | None, inbox: Inbox) -> NoReturn:
         place = Cursor.parse(cursor, await self._api.user_id())
-        await Receiver(self._api, inbox, place, self._now, self._started_at).run()
+        await Sync(self._api, inbox, place, self._now, self._started_at).run()
 
     async def post(self, post: Post) -> str:
         return await self._find_sent(post) or await self._send(
@@ -83,7 +85,12 @@ class MatrixAdapter(Adapter):
     async def check(self) -> Sequence[Finding]:
         user_id = await self._api.ask_user_id()
         rooms = list_at(await self._api.call("GET", ["joined_rooms"]), "joined_rooms")
-        findings = []
+        findings = [
+            Finding(f"{key}: {entry!r} matches nobody, as Matrix's ids are like @name:example.org.")
+            for key in ("allow", "approvers")
+            for entry in getattr(self._config, key)
+            if not entry.startswith(("@", "*"))
+        ]
         if not rooms:
             findings.append(
                 Finding(f"{user_id} is in no room yet. Invite it to one.", is_problem=False)
@@ -97,3 +104,8 @@ class MatrixAdapter(Adapter):
                     )
                 )
         return findings
+
+    async def check_room(self, room: str) -> None:
+        if room not in list_at(await self._api.call("GET", ["joined_rooms"]), "joined_rooms"):
+            advice = "It joins by invitation, while the host runs. Give the room's id, not an alias"
+            raise ChatError("gone", f"the bot is not in it. {advice}")

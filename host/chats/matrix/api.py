@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from tarry.chats.adapter import ChatError, Trouble
+from tarry.chats.adapter import ChatError, Failure
 from tarry.chats.web import Answer, Web
 from tarry.messages import json, limits
 from tarry.messages.config.chat import ChatConfig
@@ -132,7 +132,7 @@ def _join(path: list[str]) -> str:
     return "/".join(quote(segment, safe="", errors="replace") for segment in path)
 
 
-def _trouble(status: int, code: str | None) -> Trouble:
+def _trouble(status: int, code: str | None) -> Failure:
     if status == 429:
         return "too_fast"
     if status == 401 or code in _ACCOUNT_ERRORS:

@@ -43,7 +43,7 @@ def _filter(timeline_events: int) -> str:
     return json.to_text({"room": room, "presence": _NOTHING, "account_data": _NOTHING})
 
 
-class Receiver:
+class Sync:
     """One connection's reading. After an error, a new one starts from the stored cursor."""
 
     def __init__(
@@ -174,7 +174,13 @@ class Receiver:
             room = await self._rooms.get(room_id)
             room.apply(event)
             original = None
-            if (edited := edited_id(event)) and text_at(event, "sender") != self._us:
+            edited = edited_id(event) or ""
+            # The id goes into a URL, and another server's user may have made it up.
+            if (
+                edited.startswith("$")
+                and len(edited) <= 255
+                and text_at(event, "sender") != self._us
+            ):
                 original = await self._api.find(["rooms", room_id, "event", edited])
             if translated := translate(room, event, original):
                 self._add(translated)

@@ -162,3 +162,6 @@ class SlackAdapter(Adapter):
                 advice = "It must be an app-level token with the scope connections:write."
                 findings.append(Finding(f"app_token does not work. {error}. {advice}"))
         return findings
+
+    async def check_room(self, room: str) -> None:
+        await self._api.read_pages("conversations.history", {"channel": room}, 1)

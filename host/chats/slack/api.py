@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from tarry.chats.adapter import ChatError, File, Trouble
+from tarry.chats.adapter import ChatError, Failure, File
 from tarry.chats.web import Answer, Web
 from tarry.messages.config.chat import ChatConfig
 
@@ -16,7 +16,7 @@ Json = dict[str, Any]
 _PAGE_SIZE = 200
 _RATE_LIMITS_IN_A_ROW = 3
 _SLACK_FILE = re.compile(r"https://(?:[a-z0-9-]+\.)*slack(?:-gov)?\.com/")
-_CODES: dict[Trouble, str] = {
+_CODES: dict[Failure, str] = {
     "refused": """not_authed invalid_auth account_inactive token_revoked token_expired missing_scope
         no_permission not_allowed_token_type access_denied accesslimited ekm_access_denied
         org_login_required team_access_not_granted""",
@@ -28,7 +28,7 @@ _CODES: dict[Trouble, str] = {
     "unreachable": """internal_error fatal_error service_unavailable request_timeout
         team_added_to_org""",
 }
-_TROUBLES = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
+_FAILURES = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 
 
 class SlackError(ChatError):
@@ -37,13 +37,13 @@ class SlackError(ChatError):
     def __init__(self, method: str, answer: Answer) -> None:
         fields = answer.json()
         self.slack_code = _word(fields.get("error")) or f"HTTP {answer.status}"
-        kind: Trouble = "unreachable"
+        kind: Failure = "unreachable"
         if answer.status == 429:
             kind = "too_fast"
         elif answer.status == 401:
             kind = "refused"
         elif answer.status < 500 and "error" in fields:
-            kind = _TROUBLES.get(self.slack_code, "rejected")
+            kind = _FAILURES.get(self.slack_code, "rejected")
         needed = _word(fields.get("needed"))
         hint = f": it needs the scope {needed}" if needed else ""
         message = f"Slack answered {method} with {self.slack_code}{hint}"

@@ -25,6 +25,8 @@ SWEEP_SECONDS = 15 * 60.0
 _CLOCK_ERROR_SECONDS = 5 * 60.0  # The host's clock may be this far ahead of Slack's.
 _LOOK_BACK_SECONDS = 7 * 24 * 3600.0
 _THREADS_BEFORE_LIVE = 40  # Slack allows about 50 such calls a minute, and live events are waiting.
+# For the history of one room, these codes say nothing of the token.
+_CLOSED_ROOM = ("access_denied", "ekm_access_denied", "no_permission")
 _MOST_PAGES = 100
 _BATCH_EVENTS = 200
 
@@ -136,7 +138,7 @@ class Sweeper:
         try:
             pages = await _read(self._api, room, thread, since)
         except SlackError as error:
-            if error.kind not in ("gone", "rejected"):
+            if error.kind not in ("gone", "rejected") and error.slack_code not in _CLOSED_ROOM:
                 raise
             if error.slack_code != "thread_not_found":  # A deleted thread has nothing to miss.
                 found.missed.append(Missed(f"{error}.", room))

@@ -110,6 +110,9 @@ class TelegramAdapter(Adapter):
                     findings.append(Finding(f"{key}: {entry!r} {problem}."))
         return findings
 
+    async def check_room(self, room: str) -> None:
+        await self._api.call("getChat", **_place(room))
+
 
 def _place(room: str, thread: str | None = None) -> dict[str, Any]:
     """A room is a number, or else the `@name` of a public group."""
