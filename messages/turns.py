@@ -35,6 +35,14 @@ class SetAside:
     is_urgent: bool  # The turn was urgent already, so an urgent write would not free it.
 
 
+@attrs.frozen
+class Settings:
+    """What one address has in the place of its agent's config, or on top of it."""
+
+    context: str | None = None  # This text follows the agent's system prompt.
+    model: str | None = None
+
+
 @attrs.define
 class Turn:
     """A turn that has begun and not ended."""
@@ -65,6 +73,7 @@ class StepResult:
     turn: Turn | None = None
     entries: list[Entry] = attrs.Factory(list)  # What the commit added to the end of the history.
     origins: tuple[str, ...] = ()  # The address has read text from these outside sources.
+    settings: Settings | None = None
     follows_crash: bool = False  # The turn that is resumed was not stopped in order.
 
 

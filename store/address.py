@@ -10,7 +10,7 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import View
-from tarry.messages.turns import QueueState, Turn
+from tarry.messages.turns import QueueState, Settings, Turn
 from tarry.store.alarms import Alarms, has_urgent_cause, next_due
 from tarry.store.database import Database, Row
 
@@ -33,6 +33,19 @@ class PendingWork:
     blocked: bool = False
     # For each outside source that the history has text from, this is the newest such entry's seq.
     origins: dict[str, int] = attrs.Factory(dict)
+    settings: Settings | None = None
+    is_paused: bool = False  # No turn begins until it is unpaused.
+    is_muted: bool = False  # It is a fork that posts nothing.
+    # A fork shares the start of its history. Each pair is the address that has a stretch of those
+    # entries, and the last seq of that stretch.
+    shared: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it holds nothing that has to be stored."""
+        has_work = self.alarms or self.turn or self.unrendered
+        has_marks = self.origins or self.settings or self.is_paused or self.is_muted or self.shared
+        return not (has_work or has_marks) and self.view is WHOLE_HISTORY
 
 
 @attrs.define
@@ -57,7 +70,6 @@ class Address:
 
     def to_row(self) -> Row:
         pending = self.pending
-        is_blank = not (pending.alarms or pending.turn or pending.unrendered or pending.origins)
         return (
             self.name,
             self.head,
@@ -66,7 +78,7 @@ class Address:
             self.queued_bytes,
             self.since,
             int(self.busy),
-            None if is_blank and pending.view is WHOLE_HISTORY else to_json(pending).decode(),
+            None if pending.is_blank else to_json(pending).decode(),
             self.gaps,
         )
 

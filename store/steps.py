@@ -42,7 +42,8 @@ def _mark_read(tx: Transaction, address: Address) -> None:
 
 def result_of(status: StepStatus, address: Address, turn: Turn, entries: list[Entry]) -> StepResult:
     pending = address.pending
-    return StepResult(status, address.head, pending.view, turn, entries, tuple(pending.origins))
+    origins = tuple(pending.origins)
+    return StepResult(status, address.head, pending.view, turn, entries, origins, pending.settings)
 
 
 @attrs.frozen

@@ -12,8 +12,11 @@ from tarry.actors.runtime.nurseries import until
 from tarry.api import write_ids
 from tarry.api.address_commands import address_commands
 from tarry.api.bodies import Address, MessageBody, plain_entry
+from tarry.api.erase_commands import erase_commands
 from tarry.api.host import Host
 from tarry.api.record_commands import record_commands
+from tarry.api.settings_commands import settings_commands
+from tarry.api.transfer_commands import transfer_commands
 from tarry.commands.actions import MOST_LISTED
 from tarry.commands.command import Caller, Command, Later, WithStatus, documented
 from tarry.commands.mode import mode_commands
@@ -158,6 +161,9 @@ def host_commands(host: Host) -> list[Command]:
         ),
         Command("agent.cancel", cancel, "manage", f"POST {agent}/cancel", key="cancelled"),
         *address_commands(host),
+        *erase_commands(host),
+        *settings_commands(host),
+        *transfer_commands(host),
         *record_commands(host),
         *mode_commands(host.wiring.mode),
         scoped("host.status", status, "read", "GET /status"),

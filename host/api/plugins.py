@@ -12,7 +12,9 @@ from tarry.chats.plugin import chats
 from tarry.mcp.plugin import servers
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError, TarryError
+from tarry.offloading.plugin import delegation, jobs
 from tarry.plugin import Parts, Plugin, PluginContext
+from tarry.remembering.plugin import memory, skills
 from tarry.timers.plugin import reminders, schedules
 from tarry.webhooks.plugin import webhooks
 
@@ -36,6 +38,10 @@ def find_plugins(
         "chats": chats,
         "schedules": schedules,
         "reminders": reminders,
+        "jobs": jobs,
+        "delegation": delegation,
+        "memory": memory,
+        "skills": skills,
     }
     names = list(dict.fromkeys([*config.plugins, *given]))
     if taken := next((name for name in names if name in (*built_in, "approvals", "outbox")), None):

@@ -168,6 +168,9 @@ class AgentConfig:
     stream_total_seconds: float = attrs.field(default=1_200.0, validator=_SECONDS)
 
     system: str = ""
+    system_files: Sequence[str] = ()  # Their text follows `system`.
+    memory: Literal["agent", "address"] | None = None  # This says who shares the agent's notes.
+    skills: str | None = None  # This folder has a folder with a SKILL.md for each skill.
     timezone: str = "UTC"  # The agent is shown times in this zone, and sets reminders in it.
     context_tokens: int = attrs.field(default=128_000, validator=_COUNT)
     max_output_tokens: int | None = attrs.field(default=None, validator=_at_least(1))
@@ -182,6 +185,11 @@ class AgentConfig:
     only_tools: Sequence[str] | None = None
     # The agents that this one may write to with `message_agent`.
     may_message: Sequence[str] = ()
+    # The agents that this one may give tasks to with `delegate`, and the bounds on that.
+    may_delegate: Sequence[str] = ()
+    max_task_depth: int = attrs.field(default=2, validator=_COUNT)
+    max_tasks: int = attrs.field(default=10, validator=_COUNT)
+    max_task_tokens: int = attrs.field(default=2_000_000, validator=_COUNT)
     wake: WakePolicy = "always"
     approve: Sequence[str] = ()
     approval_timeout_seconds: float = attrs.field(default=86_400.0, validator=_SECONDS)
@@ -203,6 +211,7 @@ class AgentConfig:
     # addresses of the agent are in memory at once.
     idle_seconds: float = attrs.field(default=60.0, validator=_SECONDS)
     max_awake: int = attrs.field(default=2_000, validator=_COUNT)
+    keep_days: float | None = attrs.field(default=None, validator=_at_least(0.00001))
 
     def __attrs_post_init__(self) -> None:
         zone_named(self.timezone)

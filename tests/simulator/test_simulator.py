@@ -5,14 +5,18 @@ import subprocess
 import sys
 from collections import Counter
 from functools import cache
+from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 
 import pytest
 
-from tests.simulator import features, planted_pages  # noqa: F401  (It adds to PLANTS.)
+from tests.simulator import features
 from tests.simulator.planted import PLANTS
 from tests.simulator.world import simulate
+
+for path in sorted(Path(__file__).parent.glob("planted_*.py")):  # Each adds to `PLANTS`.
+    import_module(f"tests.simulator.{path.stem}")
 
 SEEDS = 300
 SEEDS_PER_TEST = 50

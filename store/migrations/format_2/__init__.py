@@ -1,6 +1,18 @@
 """Format 2. Each module has the steps for one subject."""
 
-from tarry.store.migrations.format_2 import actions, chats, core, origins, pages, spend
+from tarry.store.migrations.format_2 import (
+    actions,
+    background,
+    chats,
+    conversations,
+    core,
+    erasure,
+    listing,
+    notes,
+    origins,
+    pages,
+    spend,
+)
 from tarry.store.migrations.step import Step
 
 STEPS: list[Step] = [
@@ -10,4 +22,9 @@ STEPS: list[Step] = [
     *pages.STEPS,
     *spend.STEPS,
     *chats.STEPS,
+    *conversations.STEPS,
+    *listing.STEPS,
+    *notes.STEPS,
+    *background.STEPS,
+    *erasure.STEPS,
 ]

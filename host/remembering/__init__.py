@@ -1,0 +1,1 @@
+"""What an agent keeps beyond one conversation: notes and skills."""

@@ -1,0 +1,5 @@
+"""Jobs and delegated tasks."""
+
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = []

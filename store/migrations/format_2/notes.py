@@ -1,0 +1,5 @@
+"""Agents' notes."""
+
+from tarry.store.migrations.step import Step
+
+STEPS: list[Step] = []
