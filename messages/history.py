@@ -108,6 +108,7 @@ def _check_document(document: Document) -> None:
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
 # The config can limit which tools the text of these kinds of source may lead to.
 OUTSIDE_SOURCES = ("webhook:", "server:", "token:", "chat:")
+RECALL_SOURCE = "recall"  # The results of the tools that read the history have this source.
 Ending = Literal["replied", "silent", "cancelled", "stopped", "cut_off", "refused"]
 
 
@@ -237,12 +238,26 @@ class Masks:
 
 
 @attrs.frozen
+class Hidden:
+    """A stretch of a history that a person has taken out of the model's reach."""
+
+    first: int
+    last: int
+    head: int  # The history ended at this seq when that was done.
+    is_undo: bool = False  # Only a turn's own entries are taken. The writes among them stay.
+
+    def covers(self, seq: int, *, is_write: bool) -> bool:
+        return self.first <= seq <= self.last and not (self.is_undo and is_write)
+
+
+@attrs.frozen
 class View:
     """Which part of a history goes into requests. The entries themselves never change."""
 
     floor: int = 0  # Entries up to this seq are left out.
     summary: int = 0  # The entry at this seq stands in for those that are left out.
     reset: int = 0  # Entries up to this seq are out of the model's reach, even for a search.
+    hidden: tuple[Hidden, ...] = ()  # These are in the order in which they were made.
     masks: tuple[Masks, ...] = ()
     # Format 1 stored masks without their model, so these two hold for every model.
     masked: tuple[int, ...] = ()
@@ -253,6 +268,15 @@ class View:
     # If a provider has refused requests that fit the configured budget, this is the smaller token
     # budget that the entries get. The field's name is part of the stored format.
     room_tokens: int = 0
+
+    def hides(self, entry: Entry) -> bool:
+        is_write = entry.write_id is not None
+        return any(each.covers(entry.seq, is_write=is_write) for each in self.hidden)
+
+    def may_quote_hidden(self, entry: Entry) -> bool:
+        """Whether it is a summary or a search's result from before something was hidden."""
+        is_quoting = entry.role == "summary" or entry.message.source == RECALL_SOURCE
+        return is_quoting and any(each.first < entry.seq <= each.head for each in self.hidden)
 
 
 @attrs.frozen

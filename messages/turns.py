@@ -61,6 +61,7 @@ class Turn:
     is_urgent: bool = False  # It has read an urgent write.
     must_read: bool = False  # The model has yet to read the write that held its calls back.
     set_aside: SetAside | None = None
+    is_followed: bool = False  # Someone has asked for another turn after this one.
 
 
 @attrs.frozen
@@ -92,6 +93,7 @@ class QueueState:
     set_at: float  # What the clock said when `due` was last worked out.
     is_urgent: bool = False  # An urgent write is unread, or the open turn has read one.
     set_aside: SetAside | None = None  # This run of the host has set the open turn aside.
+    is_paused: bool = False
 
     def wait_seconds(self, now: float) -> float | None:
         """How long until this host has work to do for the address, or None if it has none."""

@@ -5,6 +5,7 @@ address's running calls and masked entries.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import attrs
 
@@ -17,6 +18,21 @@ from tarry.store.database import Database, Row
 # The column `agenda` holds the `PendingWork`, as JSON.
 COLUMNS = "name, head, read_mark, queued, queued_bytes, since, busy, agenda, gaps"
 WHOLE_HISTORY = View()
+LAST_SEQ = 1 << 62  # No history reaches this seq.
+
+
+class Stretch(NamedTuple):
+    """The entries in `(after, through]` of a history, which are stored under `owner`."""
+
+    owner: str
+    after: int
+    through: int
+
+
+def clipped(stretches: Iterable[Stretch], after: int, through: int) -> list[Stretch]:
+    """The parts of the stretches that lie in `(after, through]`."""
+    parts = (Stretch(it.owner, max(it.after, after), min(it.through, through)) for it in stretches)
+    return [part for part in parts if part.after < part.through]
 
 
 @attrs.define
@@ -96,7 +112,8 @@ class Address:
             self.queued,
             self.queued_bytes,
             self.since,
-            due=next_due(alarms),
+            due=None if self.pending.is_paused else next_due(alarms),
+            is_paused=self.pending.is_paused,
             in_turn=turn is not None,
             elsewhere=elsewhere,
             cancelled=turn is not None and turn.cancelled,
@@ -106,6 +123,14 @@ class Address:
             # Another run may have a higher cap, so it looks at the turn afresh.
             set_aside=turn.set_aside if turn and turn.owner == host else None,
         )
+
+    def stretches(self) -> list["Stretch"]:
+        """Where the entries of its history are stored, oldest first."""
+        ends = [*self.pending.shared, (self.name, LAST_SEQ)]
+        starts = [0, *[through for _, through in self.pending.shared]]
+        return [
+            Stretch(owner, after, last) for (owner, last), after in zip(ends, starts, strict=True)
+        ]
 
     def note_origins(self, origins: Iterable[str]) -> None:
         """Record that the newest entry holds text from these sources."""

@@ -112,6 +112,16 @@ def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None)
     ]
 
 
+def waiting_at(db: Database, address: str) -> list[ApprovalRecord]:
+    """The address's approvals that are not decided, or whose call has not started."""
+    return _select(db, "address = ? AND state IN ('pending', 'unstarted')", address)
+
+
+def void(tx: Transaction, record: ApprovalRecord) -> None:
+    """Deny a call whose turn has been undone. The model, which no longer sees it, is not told."""
+    _store_decision(tx, record, Verdict("denied", reason="Its turn was undone."))
+
+
 def _verdict_text(approval: Approval) -> str:
     """Names and reasons are quoted, so that neither can pass for the host's own words."""
     text = f"Your call of {approval.tool} (approval {approval.id}) {_VERDICTS[approval.state]}."
@@ -127,14 +137,8 @@ def _outcome_text(approval: Approval) -> str:
     return " ".join(f"{approval.state.title()}{by}{why}".split())
 
 
-def _close(
-    tx: Transaction, record: ApprovalRecord, verdict: Verdict, wake: WakeTiming | None
-) -> Approval:
-    """Store a decision, and a write that tells the agent of it.
-
-    If the decision is to approve, the write carries the call, and the turn that reads it runs the
-    call.
-    """
+def _store_decision(tx: Transaction, record: ApprovalRecord, verdict: Verdict) -> Approval:
+    """Store a decision, take back an approving write that is unread, and tell the chat."""
     state, by = verdict.state, verdict.by
     approving = queue.find(tx, record.approval.agent, f"approval:{record.approval.id}:approved")
     approval = attrs.evolve(
@@ -144,12 +148,32 @@ def _close(
         decided_at=iso_time(tx.now),
         reason=verdict.reason,
     )
-    id, address, is_approved = approval.id, tx.address(approval.agent), state == "approved"
+    id, address = approval.id, tx.address(approval.agent)
     body = to_json(attrs.evolve(record, approval=approval)).decode()
     sql = "UPDATE approvals SET state = ?, body = ? WHERE id = ?"
-    tx.db.query(sql, ("unstarted" if is_approved else state, body, id))
+    tx.db.query(sql, ("unstarted" if state == "approved" else state, body, id))
     if approving and approving.is_unread(address.read_mark):
         queue.remove(tx, address, approving, Place.RETRACTED)
+    if (channel := record.channel) and channel.server.startswith("chat:"):
+        text, request = _outcome_text(approval), f"approval_{id}"
+        item = Outgoing(
+            f"{state}_{id}", address.name, text, tx.now, channel=channel, amends=request
+        )
+        outbox.Post(item).apply(tx)
+    return approval
+
+
+def _close(
+    tx: Transaction, record: ApprovalRecord, verdict: Verdict, wake: WakeTiming | None
+) -> Approval:
+    """Store a decision, and a write that tells the agent of it.
+
+    If the decision is to approve, the write carries the call, and the turn that reads it runs the
+    call.
+    """
+    approval = _store_decision(tx, record, verdict)
+    id, state, by = approval.id, verdict.state, verdict.by
+    is_approved = state == "approved"
     # The call's arguments and the reason are the only text here that may come from outside.
     origins = record.origins if is_approved else ()
     if by and verdict.reason and by.source.startswith(OUTSIDE_SOURCES):
@@ -166,13 +190,7 @@ def _close(
     if is_approved:
         call = ToolCall(f"call_{id}", record.call_name, approval.arguments)
         message = attrs.evolve(message, approved=call, approval_id=id)
-    Accept(Write.of(address.name, f"approval:{id}:{state}", tx.now, message, wake)).apply(tx)
-    if (channel := record.channel) and channel.server.startswith("chat:"):
-        text, request = _outcome_text(approval), f"approval_{id}"
-        item = Outgoing(
-            f"{state}_{id}", address.name, text, tx.now, channel=channel, amends=request
-        )
-        outbox.Post(item).apply(tx)
+    Accept(Write.of(approval.agent, f"approval:{id}:{state}", tx.now, message, wake)).apply(tx)
     return approval
 
 

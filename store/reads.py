@@ -7,6 +7,8 @@ import attrs
 from tarry.messages.codec import from_json
 from tarry.messages.history import Entry, Message, Reply
 from tarry.messages.writes import Coalesced, Receipt, Write
+from tarry.store.address import LAST_SEQ as LAST_SEQ
+from tarry.store.address import Stretch, clipped, find_address
 from tarry.store.database import Database, Row
 from tarry.store.pacing import paced
 from tarry.store.queue import state_of
@@ -14,7 +16,6 @@ from tarry.store.queue import state_of
 ENTRY = "seq, at, body, id, wake, outcome, late"
 PAGE_BYTES = 32 << 20
 CUT_OFF = "[The answer was cut off at the model's limit on output.]"
-LAST_SEQ = 1 << 62  # No history reaches this seq.
 
 
 def entry_from_row(row: Row) -> Entry:
@@ -35,10 +36,20 @@ def history(
 
     A page of large entries ends early, so only an empty page means that there are no more.
     """
+    found = find_address(db, address)
+    return page_of(db, clipped(found.stretches(), after, through), limit, newest) if found else []
+
+
+def page_of(db: Database, stretches: list[Stretch], limit: int, newest: bool) -> list[Entry]:
     where = "FROM entries WHERE address = ? AND seq > ? AND seq <= ? ORDER BY seq"
-    order = "DESC" if newest else "ASC"
-    count = count_within(db, PAGE_BYTES, f"{where} {order}", (address, after, through), limit)
-    rows = db.query(f"SELECT {ENTRY} {where} {order} LIMIT ?", (address, after, through, count))
+    where += " DESC" if newest else ""
+    rows: list[Row] = []
+    for stretch in reversed(stretches) if newest else stretches:
+        left = limit - len(rows)
+        count = count_within(db, PAGE_BYTES // len(stretches), where, stretch, left)
+        rows += db.query(f"SELECT {ENTRY} {where} LIMIT ?", (*stretch, count))
+        if count < left or len(rows) == limit:
+            break
     return [entry_from_row(row) for row in paced(reversed(rows) if newest else rows)]
 
 

@@ -7,7 +7,7 @@ import attrs
 from tarry.messages import documents, json
 from tarry.messages.history import Entry
 from tarry.store import reads
-from tarry.store.address import find_address
+from tarry.store.address import Address, clipped, find_address
 from tarry.store.database import Database
 
 # One scan covers at most this much, so that no read takes long.
@@ -26,12 +26,6 @@ class Scanned:
     before: int  # The next scan goes back from this seq. At 1, nothing is left.
 
 
-def _reach(db: Database, address: str) -> range:
-    """The seqs that the model may look at."""
-    found = find_address(db, address)
-    return range(found.pending.view.reset + 1, found.read_mark + 1) if found else range(1, 1)
-
-
 def _pattern(word: str) -> str:
     """A LIKE pattern that finds the word as JSON spells it.
 
@@ -44,11 +38,12 @@ def _pattern(word: str) -> str:
 
 def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
     """Look through the next stretch of entries, going back from `before`."""
-    reach = _reach(db, address)
-    before = min(before, reach.stop)
-    if before <= reach.start:
+    found = find_address(db, address) or Address(address)
+    reach = clipped(found.stretches(), found.pending.view.reset, min(before - 1, found.read_mark))
+    if not reach:
         return Scanned(seqs=[], before=1)
-    start = max(reach.start, before - _SCAN_ENTRIES)
+    address, before = reach[-1].owner, reach[-1].through + 1
+    start = max(reach[-1].after + 1, before - _SCAN_ENTRIES)
     stretch = "FROM entries WHERE address = ? AND seq >= ? AND seq < ? ORDER BY seq DESC"
     count = reads.count_within(db, _SCAN_BYTES, stretch, (address, start, before), _SCAN_ENTRIES)
     start = max(start, before - count)
@@ -63,6 +58,10 @@ def scan(db: Database, address: str, words: list[str], before: int) -> Scanned:
 
 
 def entry(db: Database, address: str, seq: int) -> Entry | None:
-    if seq not in _reach(db, address):
+    """The entry at a seq, if it is within the model's reach."""
+    found = find_address(db, address) or Address(address)
+    view = found.pending.view
+    if not view.reset < seq <= found.read_mark:
         return None
-    return next(iter(reads.history(db, address, seq - 1, seq)), None)
+    page = reads.page_of(db, clipped(found.stretches(), seq - 1, seq), 1, newest=False)
+    return next((it for it in page if not view.hides(it) and not view.may_quote_hidden(it)), None)

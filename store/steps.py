@@ -11,10 +11,12 @@ import attrs
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry, Message, View
 from tarry.messages.turns import SetAside, StepResult, StepStatus, Turn
+from tarry.messages.writes import AT_ONCE
 from tarry.store import admission, alarms, queue, spare_alarms
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import AddressOperation, Operation
+from tarry.store.outbox import Post
 from tarry.store.reads import entry_from_row
 from tarry.store.schema import Place
 from tarry.store.transaction import NewEntry, Transaction
@@ -32,12 +34,19 @@ def _land(
     return queue.land(tx, address, budget_bytes, most_returned_bytes)
 
 
-def _mark_read(tx: Transaction, address: Address) -> None:
+def mark_read(tx: Transaction, address: Address) -> None:
     address.read_mark, turn = address.head, address.pending.turn
     if turn and alarms.has_urgent_cause(address.pending.alarms):
         turn.is_urgent = True
     spare_alarms.bring_for_reading(tx.db, address.name, address.pending.alarms, tx.now)
     alarms.read_causes(address.pending.alarms, tx.now, blocked=address.pending.blocked)
+
+
+def owe_turn(tx: Transaction, address: Address, channel_key: str | None) -> None:
+    """Make a turn due at once, as if a waking write had landed."""
+    alarms.add_cause(address.pending.alarms, AT_ONCE, tx.now)
+    alarms.land_cause(address.pending.alarms, AT_ONCE.group)
+    address.pending.channel_key = channel_key
 
 
 def result_of(status: StepStatus, address: Address, turn: Turn, entries: list[Entry]) -> StepResult:
@@ -65,6 +74,9 @@ class BeginTurn(AddressOperation[StepResult]):
             turn.recoveries += bool(turn.running and crashed)
             turn.owner, turn.was_stopped, turn.set_aside = tx.host, False, None
             return attrs.evolve(result_of("resumed", address, turn, []), follows_crash=crashed)
+        if pending.is_paused:  # Writes still land, so that whoever has taken over can read them.
+            _land(tx, address, self.budget_bytes, most_returned_bytes=0)
+            return StepResult("idle", address.head, pending.view)
         if pending.unrendered and not self.rendered and alarms.is_due(pending.alarms, tx.now):
             return StepResult("unrendered", address.head, pending.view)
         rows = _land(tx, address, self.budget_bytes, _OPENING_BYTES)
@@ -74,7 +86,7 @@ class BeginTurn(AddressOperation[StepResult]):
         if not blocks_due_write and not alarms.owes_turn(pending.alarms, tx.now):
             return StepResult("idle", address.head, pending.view)
         pending.turn = Turn(owner=tx.host, after=address.read_mark, channel_key=pending.channel_key)
-        _mark_read(tx, address)
+        mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
         return result_of("done", address, pending.turn, entries)
 
@@ -123,17 +135,20 @@ class Step(Operation[StepResult]):
         if view := self.view:
             pending.view = attrs.evolve(view, summary=address.head) if view.summary < 0 else view
         for other in self.effects:
-            other.apply(tx)
+            if not (pending.is_muted and isinstance(other, Post)):
+                other.apply(tx)
         status: Literal["done", "unrendered"] = "done"
         if self.then == "end":
             pending.turn, pending.blocked = None, False
+            if turn.is_followed and not turn.cancelled:
+                owe_turn(tx, address, turn.channel_key)
             tx.signals.add(f"{queue.REPLY_SIGNAL} {self.address}")
         elif self.then == "think" and tx.serving and not (turn.running or turn.cancelled):
             if pending.unrendered and not self.rendered:
                 status = "unrendered"
             else:
                 entries += map(entry_from_row, _land(tx, address, self.budget_bytes))
-                _mark_read(tx, address)
+                mark_read(tx, address)
                 turn.must_read = False
         return result_of(status, address, turn, entries)
 

@@ -90,6 +90,7 @@ class Compaction:
             floor=floor,
             summary=-1,
             reset=view.reset,
+            hidden=view.hidden,
             masks=masks.masks_after(view, floor),
             masked=tuple(seq for seq in view.masked if seq > floor),
             imageless=tuple(seq for seq in view.imageless if seq > floor),

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+import attrs
+
 from tarry.actors.agent.context import masks
 from tarry.actors.agent.context.attachments import AttachmentLimit
 from tarry.actors.agent.context.prompt import Presenter, PromptEntry
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.ports import Conversation, Model, ToolSpec
-from tarry.messages.history import Entry, View
+from tarry.messages.history import Entry, Hidden, Message, Text, View
 from tarry.store import reads
 
 FULL_SHARE = 0.9  # A context that takes more of its budget than this is compacted.
@@ -18,6 +20,10 @@ _PAGE = 256
 _OLDEST_SHARE = 1.5
 _NEWEST_SHARE = 0.5
 _MOST_DENSITY = 3.0
+_GO_ON = "It is your turn."
+_HIDDEN = "A part of the conversation has been removed here."
+_BY_A_PERSON = "A person wrote the next reply, and sent it in your place."
+_STALE = "[This result is not shown, as a part of the history has been removed since. Call again.]"
 
 
 def start_conversation(model: Model, entries: Iterable[PromptEntry]) -> Conversation:
@@ -42,6 +48,7 @@ class ContextWindow:
         self.gap: range | None = None  # These entries were not loaded, so a compaction is due.
         self.resumes_at = 0  # This is the index of the first entry after the gap.
         self.through = view.floor
+        self._marks = [mark for mark in view.hidden if mark.head > view.floor]
         self._agent = agent
         self._presenter = Presenter(
             view, self.history_budget, agent.config, hides=view.floor > view.reset
@@ -103,6 +110,8 @@ class ContextWindow:
         if self.through < unseen:
             await self._skip_to_newest(log)
         self.take(fresh)
+        if not self.entries or self._ends_with_answer():  # A nudge asks with no new entry.
+            self._hold_notice(self.through + 1, _GO_ON)
 
     async def _skip_to_newest(self, log: TurnLog) -> None:
         address, after, through = log.live.address, self.through, log.head
@@ -113,9 +122,12 @@ class ContextWindow:
             page = await log.read(reads.history, address, after, through, _PAGE, newest=True)
             through = through if page else after
             while page and tokens < self.history_budget * _NEWEST_SHARE:
-                newest.append(page.pop())
-                tokens += presenter.show(newest[-1]).tokens
-                through = newest[-1].seq - 1
+                newest.append(entry := page.pop())
+                mark = self._mark_over(entry)
+                tokens += 0 if mark else presenter.show(entry).tokens
+                through = entry.seq - 1
+                if mark and not mark.is_undo:  # The stretch may be long, so it is skipped whole.
+                    through, page = max(after, mark.first - 1), []
         if through > after:
             self.gap, self.resumes_at = range(after + 1, through + 1), len(self.entries)
         for entry in reversed(newest):
@@ -123,7 +135,18 @@ class ContextWindow:
         self.through = log.head
 
     def _add(self, entry: Entry) -> None:
+        if entry.seq <= self.through:  # It is in a hidden stretch that has been skipped.
+            return
         self.through = entry.seq
+        if self._marks:
+            if mark := self._mark_over(entry):
+                if not mark.is_undo:
+                    self._hold_notice(entry.seq, _HIDDEN)
+                    self.through = mark.last
+                return
+            if entry.role == "tool" and self.view.may_quote_hidden(entry):
+                result = attrs.evolve(entry.message, content=(Text(_STALE),))
+                entry = attrs.evolve(entry, message=result)
         message = entry.message
         if message.role == "summary":  # Only the view's own is shown, and that comes first.
             return
@@ -133,7 +156,23 @@ class ContextWindow:
                 self._agent.budget.fixed_tokens + self.tokens + 1
             )
             self.density = min(max(counted, 1.0), _MOST_DENSITY)
+        if message.role == "assistant":  # Providers want something to come before each answer.
+            if message.sender:
+                self._hold_notice(entry.seq, _BY_A_PERSON)
+            elif not self.entries or self._ends_with_answer():
+                self._hold_notice(entry.seq, _GO_ON)
         self._hold(self._presenter.show(entry))
+
+    def _mark_over(self, entry: Entry) -> Hidden | None:
+        is_write = entry.write_id is not None
+        return next((it for it in self._marks if it.covers(entry.seq, is_write=is_write)), None)
+
+    def _ends_with_answer(self) -> bool:
+        return self.entries[-1].message.role == "assistant"
+
+    def _hold_notice(self, seq: int, text: str) -> None:
+        """Show words of the host that are no entry. They come out the same after a restart."""
+        self._hold(self._presenter.show(Entry(seq, 0.0, Message("notice", (Text(text),)))))
 
     def _hold(self, prompt_entry: PromptEntry) -> None:
         self.entries.append(prompt_entry)

@@ -132,6 +132,8 @@ class StatusReader:
                 why = "the host is quiesced"
             elif agent is None:
                 why = "its agent is not in the config"
+            elif queue and queue.is_paused:
+                why = "it is paused"
             elif queue and queue.set_aside:
                 why = queue.set_aside.why
             elif queue and queue.wait_seconds(self.now()):

@@ -23,8 +23,8 @@ from tarry.messages.writes import Receipt
 from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects, timers
 from tarry.store.admission import Accept
 from tarry.store.cancel import CancelFile
+from tarry.store.marks import Reset
 from tarry.store.recovery import RecoveryFile
-from tarry.store.reset import Reset
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 from tarry.supervisor.flushes.connection import StoreConnection
@@ -270,14 +270,14 @@ def forget_where_text_came_from_when_it_is_passed_on(patch):
 
 @caught_by("reset", features.Trust)
 def clear_the_mark_and_keep_showing_the_text(patch):
-    apply = Reset.apply
+    change = Reset.change
 
-    def keep_the_floor(self, tx):
-        through, pending = apply(self, tx), tx.address(self.address).pending
+    def keep_the_floor(self, tx, address):
+        through, pending = change(self, tx, address), address.pending
         pending.view = attrs.evolve(pending.view, floor=0) if through else pending.view
         return through
 
-    patch(Reset, "apply", keep_the_floor)
+    patch(Reset, "change", keep_the_floor)
 
 
 @caught_by("approval", features.Approvals)
