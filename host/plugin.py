@@ -36,7 +36,7 @@ from tarry.actors.ports import (
 )
 from tarry.actors.presence import Presence
 from tarry.actors.reader import Reader
-from tarry.actors.runtime.jobs import StartJob
+from tarry.actors.runtime.jobs import Job, StartJob
 from tarry.actors.runtime.nurseries import root_cause, until
 from tarry.actors.runtime.retry import backoff_seconds, retrying
 from tarry.actors.service import Service, StopRequest
@@ -69,6 +69,7 @@ __all__ = [
     "Hook",
     "Intake",
     "Invocation",
+    "Job",
     "Middleware",
     "ModeControl",
     "Outbox",
@@ -131,9 +132,10 @@ class Parts:
     """What a plugin adds to a host. Every part is optional."""
 
     services: Sequence[Service] = ()
-    # The keys of `tools` and `tool_servers` are the names of agents.
+    # The keys of `tools`, `tool_servers` and `instructions` are the names of agents.
     tools: Mapping[str, Sequence[Tool]] = attrs.Factory(dict)
     tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)
+    instructions: Mapping[str, str] = attrs.Factory(dict)  # This text follows the system prompt.
     middleware: Sequence[Middleware] = ()  # Every call of every agent passes through these.
     # The keys of `sinks` and `renderers` are the `server` of their channels and notices.
     sinks: Mapping[str, ChannelSink | ChatSink] = attrs.Factory(dict)

@@ -5,7 +5,7 @@ directly, since a message would wait behind the very turn that it is meant to st
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import assert_never
 
 from tarry.actors.agent.turn import TurnRunner
@@ -31,7 +31,7 @@ class AgentActor:
         store: Mailbox[StoreMessage],
         activity: Activity,
         *,
-        new_runner: Callable[[LiveTurn, StepResult], TurnRunner],
+        new_runner: Callable[[LiveTurn, StepResult], Awaitable[TurnRunner]],
         gate: Gate,
         disk: DiskView,
         announce: Callable[[Reply], None],
@@ -68,7 +68,8 @@ class AgentActor:
                     live.is_urgent = queue.is_urgent
                     if queue.cancelled:
                         live.cancel()  # The cancel was committed after the turn was opened.
-                reply = await self._new_runner(live, opened).run(resumed=opened.status == "resumed")
+                runner = await self._new_runner(live, opened)
+                reply = await runner.run(resumed=opened.status == "resumed")
                 self._announce(reply)
             if reply.ending in ("replied", "silent", "cut_off", "refused"):
                 phase = "completed"

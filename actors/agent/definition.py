@@ -7,11 +7,13 @@ import attrs
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.router import ModelRouter
 from tarry.actors.agent.senders import SenderContexts
+from tarry.actors.agent.system_prompt import SystemPrompt
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.line import Line
 from tarry.actors.ports import Middleware
 from tarry.messages.config import AgentConfig
 from tarry.messages.secrets import Secrets
+from tarry.messages.turns import Settings
 
 
 @attrs.frozen(kw_only=True)
@@ -20,13 +22,19 @@ class AgentDefinition:
 
     name: str
     config: AgentConfig
-    system: str  # This is the config's prompt, with what the host adds to it.
+    prompt: SystemPrompt
     toolbox: Toolbox
     middleware: Sequence[Middleware]
     budget: ContextBudget
     router: ModelRouter
     secrets: Secrets  # These are masked in what its tools give.
     senders: SenderContexts | None  # It is set if a program's own functions are among its tools.
+    settings: Settings | None = None  # It is set in the copy for an address that has settings.
+
+    @property
+    def system(self) -> str:
+        """The config's prompt as it is now, with what the host adds to it."""
+        return self.prompt.text
 
     @property
     def lines(self) -> list[Line]:

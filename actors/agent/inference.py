@@ -17,8 +17,9 @@ from tarry.actors.agent.window import ContextWindow
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.ports import ModelError, ToolSpec
-from tarry.messages.history import Message, View
+from tarry.messages.history import Message, Thinking, View
 from tarry.messages.profiles import HOSTED, Profile
+from tarry.store import reads
 
 logger = logging.getLogger("tarry.context")
 
@@ -46,6 +47,16 @@ class Inference:
         self._more_room: int | None = None  # The next request has this limit on output.
         self._empty_answers = 0
         self._rejections = 0  # This counts only those of the answer that is being sought.
+        self._system: str | None = None  # The last request had this system prompt.
+
+    @property
+    def agent(self) -> AgentDefinition:
+        return self._agent
+
+    def switch_to(self, agent: AgentDefinition) -> None:
+        """Go on under other settings. Call this only between turns."""
+        self._agent, self._context, self._system, self._more_room = agent, None, None, None
+        self._truncation = TruncationWatch()
 
     async def answer(self, log: TurnLog) -> tuple[Message, Records]:
         """The model's answer to the history so far, and what to commit together with it.
@@ -54,21 +65,25 @@ class Inference:
         """
         agent, caller = self._agent, ModelCaller(self._agent, log, self._events, self._alerts)
         if not agent.router.is_restored:
-            if verdict := agent.budget.verdict():
-                reason = f"Its requests will be over context_tokens, as {verdict}."
-                self._alerts.alert("context-too-small", reason, agent=agent.name)
+            self._alert_if_too_small()
             await agent.router.prepare(log)
         if not log.turn.steps and (log.channel or agent.config.reply_url):
             await self._reply_rate.wait(log)
         self._rejections = 0
         while True:
+            if agent.prompt.files:
+                await agent.prompt.files.refresh()
             agent.budget.window_tokens = agent.router.routes[0].profile.current.context_tokens
             context = await self._catch_up(log)
             if context.is_full and await self._compact(log, context, caller):
                 context = await self._catch_up(log)
+            system = agent.system
+            if agent.prompt.files and system is not self._system:
+                context = await self._follow_files(log, context, agent.prompt.files.changed_at)
+                self._system = system
             tokens = log.live.activity.context_tokens = context.request_tokens
             request = ModelRequest(
-                "turn", agent.system, context.tools, context.conversation, tokens, self._more_room
+                "turn", system, context.tools, context.conversation, tokens, self._more_room
             )
             self._more_room = None
             if log.has_lost_call:
@@ -120,6 +135,32 @@ class Inference:
         await context.catch_up(log, log.take_entries())
         self._context = context
         return context
+
+    async def _follow_files(
+        self, log: TurnLog, context: ContextWindow, changed_at: float
+    ) -> ContextWindow:
+        """Drop the thinking that was signed with an earlier text of the system prompt's files."""
+        if not changed_at:
+            return context
+        self._alert_if_too_small()
+        signed = (
+            entry.seq
+            for entry in context.entries
+            if any(type(block) is Thinking and block.is_signed for block in entry.message.content)
+        )
+        if not (seq := next(signed, None)):
+            return context
+        if self._system is None:  # The address has slept, so only the entry's time can tell.
+            (oldest,) = await log.read(reads.history, self._address, seq - 1, seq)
+            if oldest.at >= changed_at:
+                return context
+        await log.store(view=attrs.evolve(context.view, thinking_floor=context.through))
+        return await self._catch_up(log)
+
+    def _alert_if_too_small(self) -> None:
+        if verdict := self._agent.budget.verdict():
+            reason = f"Its requests will be over context_tokens, as {verdict}."
+            self._alerts.alert("context-too-small", reason, agent=self._agent.name)
 
     async def _compact(
         self,

@@ -15,10 +15,12 @@ from tarry.actors.agent.provider_line import ProviderLine
 from tarry.actors.agent.router import ModelRoute, ModelRouter
 from tarry.actors.agent.senders import SenderContexts
 from tarry.actors.agent.spend import SpendLimits
+from tarry.actors.agent.system_prompt import SystemPrompt
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.alerts import Alerts
 from tarry.actors.intake import Intake
 from tarry.actors.line import Line
+from tarry.actors.mailbox import Signal
 from tarry.actors.platform import Platform
 from tarry.actors.ports import Model, Tool
 from tarry.actors.reader import Reader
@@ -29,10 +31,11 @@ from tarry.messages.prices import Rates
 from tarry.messages.profiles import HOSTED, Profile
 from tarry.messages.secrets import Secrets
 from tarry.models import prices
-from tarry.models.choose import choose_models
+from tarry.models.choose import choose_models, with_model
 from tarry.models.model import HttpModel
 from tarry.models.offline import OfflineModel
 from tarry.plugin import Parts
+from tarry.remembering.system_files import SystemFiles, first_texts
 from tarry.tools.functions import load_function
 from tarry.tools.messaging import messaging_tools
 from tarry.tools.python import function_tool
@@ -56,12 +59,17 @@ class AgentBuilder:
     workers: WorkerSupervisor
     secrets: Secrets
     providers: dict[object, ProviderLine] = attrs.Factory(dict)  # The key names an account.
+    provider_added: Signal = attrs.Factory(Signal)
+    system_files: list[SystemFiles] = attrs.Factory(list)
 
     def build(self, name: str) -> AgentDefinition:
         config = self.config.agents[name]
         models = choose_models(config, self.platform.start_job)
         providers = self._providers(models)
-        routes = [self._route(name, it, place, providers[place]) for place, it in enumerate(models)]
+        routes = [
+            self._route(name, config, it, place, providers[place])
+            for place, it in enumerate(models)
+        ]
         most = config.max_calls_at_once
         share = Line(f"share of {name}", most) if most else None
         recall = recall_tools(self.reader, lambda: budget.entry_tokens, config.timezone)
@@ -72,13 +80,12 @@ class AgentBuilder:
         if references:
             servers.insert(0, self.workers.tools_for(references))
         toolbox = Toolbox(config, [*functions, *added], messaging, recall, servers)
-        is_posted = config.servers or config.reply_url or self.config.posts_to_chats(name)
-        system = f"{config.system}\n\n{_ON_SILENCE}".lstrip() if is_posted else config.system
-        budget: ContextBudget = ContextBudget(config, system, toolbox)
+        prompt = self._prompt(name)
+        budget: ContextBudget = ContextBudget(config, prompt, toolbox)
         return AgentDefinition(
             name=name,
             config=config,
-            system=system,
+            prompt=prompt,
             toolbox=toolbox,
             middleware=[each for parts in self.plugins for each in parts.middleware],
             budget=budget,
@@ -86,6 +93,34 @@ class AgentBuilder:
             secrets=self.secrets,
             senders=SenderContexts() if functions else None,
         )
+
+    async def other_router(self, agent: AgentDefinition, name: str) -> ModelRouter:
+        """A router to a model that the agent's config need not name, under the agent's limits."""
+        config = with_model(agent.config, name)
+        (model,) = choose_models(config, self.platform.start_job)
+        (provider,) = self._providers([model])
+        self.provider_added.notify()
+        make_route = partial(self._route, agent.name, config, model, 0, provider)
+        try:  # Looking a price up is slow, so this runs off the loop.
+            route = await self.platform.start_job(make_route).wait_result()
+        except ConfigError:
+            raise ConfigError(
+                f"daily_usd cannot be kept, as the price of {name} is unknown"
+            ) from None
+        router = agent.router
+        return ModelRouter(agent.name, [route], self.spend_limits, router.share, router.spend_line)
+
+    def _prompt(self, name: str) -> SystemPrompt:
+        config, platform = self.config.agents[name], self.platform
+        files = None
+        if paths := [self.config.folder / path for path in config.system_files]:
+            texts = first_texts(name, paths)
+            files = SystemFiles(name, paths, texts, platform.start_job, self.alerts, platform.now)
+            self.system_files.append(files)
+        added = tuple(parts.instructions.get(name, "") for parts in self.plugins)
+        if config.servers or config.reply_url or self.config.posts_to_chats(name):
+            return SystemPrompt(config.system.lstrip(), files, (*added, _ON_SILENCE))
+        return SystemPrompt(config.system, files, added)
 
     def _sort_tools(self, config: AgentConfig) -> tuple[list[Tool], list[str]]:
         """The tools that run in this process, and the references of those that run in workers."""
@@ -100,10 +135,14 @@ class AgentBuilder:
         return functions, references
 
     def _route(
-        self, agent: str, model: Model, place: int, provider_line: ProviderLine | None
+        self,
+        agent: str,
+        config: AgentConfig,
+        model: Model,
+        place: int,
+        provider_line: ProviderLine | None,
     ) -> ModelRoute:
         """`place` is 0 for the agent's model, and 1 for its fallback."""
-        config = self.config.agents[agent]
         price_key = "fallback_price_per_million" if place else "price_per_million"
         price: Price | None = getattr(config, price_key)
         price = price or (prices.FREE if isinstance(model, OfflineModel) else None)
@@ -114,7 +153,7 @@ class AgentBuilder:
         setup = ascii(model.endpoint.setup) if isinstance(model, HttpModel) else ""
         route = ModelRoute(
             model,
-            self._breaker(agent, model, place),
+            self._breaker(agent, config, model, place),
             profile,
             profile_fact=f"profile/{agent}/{model.name}/{zlib.crc32(setup.encode())}",
             provider=provider_line,
@@ -149,8 +188,7 @@ class AgentBuilder:
             lines.append(line)
         return lines
 
-    def _breaker(self, agent: str, model: Model, place: int) -> Breaker:
-        config = self.config.agents[agent]
+    def _breaker(self, agent: str, config: AgentConfig, model: Model, place: int) -> Breaker:
         # A restart with any of these changed may have mended the fault, and owes no wait.
         setup = (
             (config.base_url, config.fallback_base_url)[place],

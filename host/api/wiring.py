@@ -11,8 +11,8 @@ from typing import TypeVar
 import trio
 
 from tarry.actors.agent.actor import AgentActor
-from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.inference import Inference
+from tarry.actors.agent.router import ModelRouter
 from tarry.actors.agent.spend import SpendLimits
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.agent.turn import TurnRunner
@@ -43,6 +43,7 @@ from tarry.actors.writer import Writer
 from tarry.api.agents import AgentBuilder
 from tarry.api.plugins import blaming, find_plugins, make_parts
 from tarry.api.replies import Replies
+from tarry.api.variants import Variants
 from tarry.commands.table import CommandTable, checked
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError
@@ -121,7 +122,7 @@ class Wiring:
         self.spend_limits = SpendLimits(config, alerts, now, shared=shared)
         secrets = self.secrets = Secrets(find_secrets(config, os.environ))
         workers = self.workers = WorkerSupervisor(config, platform, secrets, alerts)
-        builder = AgentBuilder(
+        builder = self._builder = AgentBuilder(
             config,
             platform,
             parts,
@@ -133,7 +134,7 @@ class Wiring:
             secrets,
         )
         self.agents = {name: builder.build(name) for name in config.agents}
-        self._providers = list(builder.providers.values())
+        self.variants = Variants(self.agents, builder, alerts)
         toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
         self._turn_listeners = [listener for each in parts for listener in each.turn_listeners]
         self._renderers = {name: it for each in parts for name, it in each.renderers.items()}
@@ -183,24 +184,29 @@ class Wiring:
     def model_statistics(self) -> list[ModelStatus]:
         return [
             ModelStatus(
-                agent=name,
+                agent=router.agent,
                 model=model.name,
                 server=model.profile.server,
                 api=model.api(model.profile.current),
                 learnt=model.profile.describe(),
             )
-            for name, agent in self.agents.items()
-            for model in [route.model for route in agent.router.routes]
+            for router in self.routers()
+            for model in [route.model for route in router.routes]
             if isinstance(model, HttpModel)
         ]
 
     def line_statistics(self) -> list[LineStatus]:
         """The lines that have calls running or waiting."""
         of_agents = dict.fromkeys(line for agent in self.agents.values() for line in agent.lines)
+        of_agents |= dict.fromkeys(line for router in self.routers() for line in router.lines)
         lines = [line.statistics() for line in of_agents]
         lines += self.addresses.line_statistics()
         lines += [self.replies.statistics(), self.reader.statistics(), self.outbox.statistics()]
         return [line for line in lines if line.running or line.waiting]
+
+    def routers(self) -> list[ModelRouter]:
+        """The agents' routers, and those of the models that addresses have chosen."""
+        return [*[agent.router for agent in self.agents.values()], *self.variants.routers.values()]
 
     def _context(self, name: str, toolboxes: Mapping[str, Toolbox]) -> PluginContext:
         return PluginContext(
@@ -237,7 +243,8 @@ class Wiring:
             Service("replies", self.replies.run),
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
-            *([Service("providers", self._run_providers)] if self._providers else []),
+            Service("providers", self._run_providers),
+            *([Service("system-files", self._watch_files)] if self._builder.system_files else []),
             Service("profiles", self._read_profiles),
             *([workers] if self.workers.pools else []),
             *[service for parts in self.plugins.values() for service in parts.services],
@@ -277,9 +284,19 @@ class Wiring:
         ).run()
 
     async def _run_providers(self) -> None:
+        """An address's settings may bring another provider at any time."""
+        started = 0
         async with trio.open_nursery() as nursery:
-            for provider in self._providers:
-                nursery.start_soon(provider.run)
+            while True:
+                for provider in list(self._builder.providers.values())[started:]:
+                    nursery.start_soon(provider.run)
+                    started += 1
+                await self._builder.provider_added.listen().wait()
+
+    async def _watch_files(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for files in self._builder.system_files:
+                nursery.start_soon(files.alert_on_lasting_problems)
 
     async def _read_profiles(self) -> None:
         for agent in self.agents.values():
@@ -311,7 +328,7 @@ class Wiring:
             address,
             store_inbox,
             activity,
-            new_runner=partial(self._new_runner, agent, inference),
+            new_runner=partial(self._new_runner, inference),
             gate=self.gate,
             disk=self.disk,
             announce=self._announce,
@@ -325,9 +342,12 @@ class Wiring:
         self.replies.announce(reply)
         self.watchlist.note_reply(reply)
 
-    def _new_runner(
-        self, agent: AgentDefinition, inference: Inference, live: LiveTurn, opened: StepResult
+    async def _new_runner(
+        self, inference: Inference, live: LiveTurn, opened: StepResult
     ) -> TurnRunner:
+        if opened.settings != inference.agent.settings:
+            inference.switch_to(await self.variants.for_turn(live.address, opened.settings))
+        agent = inference.agent
         log = TurnLog(
             live,
             opened,

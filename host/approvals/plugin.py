@@ -1,5 +1,6 @@
 """Approvals as a plugin."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import attrs
@@ -11,6 +12,7 @@ from tarry.approvals.reach import Reach
 from tarry.approvals.requests import Approvals
 from tarry.approvals.trust import Trust
 from tarry.messages.errors import ConfigError
+from tarry.messages.notes import CHANGING_TOOLS
 from tarry.messages.writes import agent_of
 from tarry.plugin import Finding, Invocation, Parts, PluginContext, Service, Tool
 
@@ -36,20 +38,30 @@ def approvals(context: PluginContext) -> Parts:
     def is_guarded(agent: str, tool: Tool) -> bool:
         return agent in guards and guards[agent].is_guarded(tool)
 
+    def changes_shared_notes(agent: str, tool: Tool) -> bool:
+        is_note_tool = tool.spec.name in CHANGING_TOOLS and not tool.server
+        return is_note_tool and context.config.agents[agent].memory == "agent"
+
+    def objection(agent: str, tool: Tool, origins: Sequence[str]) -> str | None:
+        """Why text from these sources may not lead to the call without a person."""
+        if changes_shared_notes(agent, tool):
+            sources, why = trust.limited(origins), "the agent's other addresses share its notes"
+        else:
+            sources, why = trust.objectors(tool, origins), "the tool is not among the trusted_tools"
+        if not sources:
+            return None
+        return f"this address has read text from {' and '.join(sources)}, and {why}"
+
     def is_free(agent: str, tool: Tool, source: str) -> bool:
-        return not is_guarded(agent, tool) and not trust.objectors(tool, [source])
+        return not is_guarded(agent, tool) and not objection(agent, tool, [source])
 
     def guard_call(tool: Tool, invocation: Invocation) -> Tool:
         """The middleware: a call that needs a person asks for one, and does nothing else."""
         if invocation.approved:
             return tool
-        why = None
-        if sources := invocation.origins and trust.objectors(tool, invocation.origins):
-            why = (
-                f"this address has read text from {' and '.join(sources)}, and the tool is not "
-                "among the trusted_tools"
-            )
-        elif not is_guarded(agent_of(invocation.address), tool):
+        agent = agent_of(invocation.address)
+        why = objection(agent, tool, invocation.origins) if invocation.origins else None
+        if not why and not is_guarded(agent, tool):
             return tool
         ask = partial(requests.ask, tool, why)
         return attrs.evolve(tool, run=ask, atomic=True, interruptible=True, line=None)

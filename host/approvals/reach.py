@@ -19,7 +19,7 @@ class Exposure(Finding):
 
 @attrs.frozen
 class Reach:
-    """Follows each source's text to its agents, and on to those that they may write to."""
+    """Follows each source's text to its agents, and on to those that they may pass it to."""
 
     _config: Config
     _toolboxes: Mapping[str, Toolbox]
@@ -69,8 +69,11 @@ class Reach:
         agents = self._first_agents(source)
         for agent in agents:  # The list grows as it is walked.
             free = [tool.spec.name for tool in self._free_tools(agent, source)]
-            if with_approvals or "message_agent" in free:
-                agents += [it for it in self._config.agents[agent].may_message if it not in agents]
+            table = self._config.agents[agent]
+            ways = {"message_agent": table.may_message, "delegate": table.may_delegate}
+            for tool, others in ways.items():
+                if with_approvals or tool in free:
+                    agents += [it for it in others if it not in agents]
         return agents
 
     def _first_agents(self, source: str) -> list[str]:

@@ -31,6 +31,10 @@ class Trust:
             return []
         return [origin for origin in origins if not self._trusts(origin, tool)]
 
+    def limited(self, origins: Iterable[str]) -> list[str]:
+        """Those of the sources that have `trusted_tools`, whatever is among them."""
+        return [origin for origin in origins if self._limit(origin) is not None]
+
     async def remember(self, reader: Reader, writer: Writer) -> None:
         """Read the limits of earlier configs, and store those of this one."""
         retry = retrying(StoreUnavailableError, most_seconds=2)
@@ -42,10 +46,10 @@ class Trust:
             await writer.commit(SetFact(_FACT, json.to_text(limits)))
 
     def _trusts(self, origin: str, tool: Tool) -> bool:
-        if origin in self._configured:
-            entries = self._configured[origin]
-        elif self._remembered is None:
-            return False
-        else:
-            entries = self._remembered.get(origin)
+        entries = self._limit(origin)
         return entries is None or any(matches(entry, tool) for entry in entries)
+
+    def _limit(self, origin: str) -> Sequence[str] | None:
+        if origin in self._configured:
+            return self._configured[origin]
+        return () if self._remembered is None else self._remembered.get(origin)

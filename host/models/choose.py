@@ -78,6 +78,38 @@ def choose_models(agent: AgentConfig, start_job: StartJob) -> list[Model]:
     ]
 
 
+def with_model(agent: AgentConfig, model: str) -> AgentConfig:
+    """The agent's config with another model in the place of both its own. Raises `ConfigError`.
+
+    A URL, a key and options carry over only within one provider, and a price only to its model.
+    """
+    known = _settings_of(agent)
+    prices = {agent.model: agent.price_per_million} if isinstance(agent.model, str) else {}
+    if isinstance(agent.fallback_model, str):
+        prices.setdefault(agent.fallback_model, agent.fallback_price_per_million)
+    alike = [each for each in known if each.model == model] or [
+        each for each in known if _prefix(each.model) == _prefix(model)
+    ]
+    like = alike[0] if alike else None
+    return attrs.evolve(
+        agent,
+        model=model,
+        base_url=like.base_url if like else None,
+        api_key=like.api_key if like else None,
+        api=like.api if like and like.api != "messages" else None,
+        headers=like.headers if like else {},
+        options=like.options if like else {},
+        price_per_million=prices.get(model),
+        fallback_model=None,
+        fallback_base_url=None,
+        fallback_api_key=None,
+        fallback_api=None,
+        fallback_headers={},
+        fallback_options={},
+        fallback_price_per_million=None,
+    )
+
+
 def _prefix(model: object) -> str:
     return str(model).partition(":")[0]
 

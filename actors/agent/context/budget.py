@@ -3,6 +3,7 @@
 import attrs
 
 from tarry.actors.agent.context.prompt import ENTRY_SHARE, ENTRY_TOKENS, tokens_of
+from tarry.actors.agent.system_prompt import SystemPrompt
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.ports import ToolSpec
 from tarry.messages import json
@@ -17,23 +18,23 @@ _LANDING_BYTES_PER_TOKEN = 2  # Short writes, with their headers, take this many
 class ContextBudget:
     """Owns what the agent has learned of its provider's real limit."""
 
-    def __init__(self, config: AgentConfig, system: str, toolbox: Toolbox) -> None:
+    def __init__(self, config: AgentConfig, prompt: SystemPrompt, toolbox: Toolbox) -> None:
         self.learned_tokens = 0  # This is the last limit that one of its addresses stored.
         self.window_tokens: int | None = None  # The model's server drops what is past this.
         self._config = config
-        self._system = system
+        self._prompt = prompt
         self._toolbox = toolbox
-        self._weighed: tuple[tuple[ToolSpec, ...] | None, int] = None, 0
+        self._weighed: tuple[tuple[ToolSpec, ...] | None, str, int] = None, "", 0
 
     @property
     def fixed_tokens(self) -> int:
         """What the system prompt and the tools take of each request."""
-        specs = self._toolbox.specs
-        if self._weighed[0] is not specs:
+        specs, system = self._toolbox.specs, self._prompt.text
+        if self._weighed[0] is not specs or self._weighed[1] is not system:
             tools = json.dumps([attrs.astuple(spec, recurse=False) for spec in specs]).decode()
             framing = 2 * ENTRY_TOKENS * len(specs) + ENTRY_TOKENS
-            self._weighed = specs, tokens_of(self._system) + tokens_of(tools) + framing
-        return self._weighed[1]
+            self._weighed = specs, system, tokens_of(system) + tokens_of(tools) + framing
+        return self._weighed[2]
 
     @property
     def history_tokens(self) -> int:

@@ -1,0 +1,1 @@
+"""Prompt files, notes, skills and settings."""

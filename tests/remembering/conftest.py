@@ -1,0 +1,1 @@
+from tests.models.conftest import anthropic, fleet, world  # noqa: F401
