@@ -108,7 +108,7 @@ def _check_document(document: Document) -> None:
 Role = Literal["user", "assistant", "tool", "notice", "summary"]
 # The config can limit which tools the text of these kinds of source may lead to.
 OUTSIDE_SOURCES = ("webhook:", "server:", "token:", "chat:")
-RECALL_SOURCE = "recall"  # The results of the tools that read the history have this source.
+RECALL_TOOLS = ("search_history", "read_entry")  # These read the history of their own address.
 Ending = Literal["replied", "silent", "cancelled", "stopped", "cut_off", "refused"]
 
 
@@ -273,10 +273,9 @@ class View:
         is_write = entry.write_id is not None
         return any(each.covers(entry.seq, is_write=is_write) for each in self.hidden)
 
-    def may_quote_hidden(self, entry: Entry) -> bool:
-        """Whether it is a summary or a search's result from before something was hidden."""
-        is_quoting = entry.role == "summary" or entry.message.source == RECALL_SOURCE
-        return is_quoting and any(each.first < entry.seq <= each.head for each in self.hidden)
+    def may_quote_hidden(self, seq: int) -> bool:
+        """Whether a summary or a search at this seq could still see what is hidden now."""
+        return any(each.first < seq <= each.head for each in self.hidden)
 
 
 @attrs.frozen

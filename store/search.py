@@ -5,7 +5,7 @@ import re
 import attrs
 
 from tarry.messages import documents, json
-from tarry.messages.history import Entry
+from tarry.messages.history import RECALL_TOOLS, Entry
 from tarry.store import reads
 from tarry.store.address import Address, clipped, find_address
 from tarry.store.database import Database
@@ -14,6 +14,7 @@ from tarry.store.database import Database
 _SCAN_ENTRIES = 2_500
 _SCAN_BYTES = 8 << 20
 _CANDIDATES = 100
+_MOST_CALLS = 32  # A result's call is looked for among so many entries before it.
 # A text file is stored in base64, so any entry with a document other than a PDF is a candidate.
 _MAY_HAVE_TEXT_FILE = ('%"type":"document"%', f'"mediaType":"{documents.PDF}"', '%"mediaType":"%')
 
@@ -64,4 +65,16 @@ def entry(db: Database, address: str, seq: int) -> Entry | None:
     if not view.reset < seq <= found.read_mark:
         return None
     page = reads.page_of(db, clipped(found.stretches(), seq - 1, seq), 1, newest=False)
-    return next((it for it in page if not view.hides(it) and not view.may_quote_hidden(it)), None)
+    if not page or view.hides(page[0]):
+        return None
+    return None if view.may_quote_hidden(seq) and _quotes(db, found, page[0]) else page[0]
+
+
+def _quotes(db: Database, address: Address, entry: Entry) -> bool:
+    """Whether an entry is a summary, or the result of a tool that reads the history."""
+    if entry.role != "tool":
+        return entry.role == "summary"
+    stretches = clipped(address.stretches(), 0, entry.seq - 1)
+    earlier = reads.page_of(db, stretches, _MOST_CALLS, newest=True)
+    calls = (call for each in earlier for call in each.message.calls)
+    return next((it.name in RECALL_TOOLS for it in calls if it.id == entry.message.call_id), True)

@@ -10,7 +10,7 @@ from tarry.actors.agent.context.prompt import Presenter, PromptEntry
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.ports import Conversation, Model, ToolSpec
-from tarry.messages.history import Entry, Hidden, Message, Text, View
+from tarry.messages.history import RECALL_TOOLS, Entry, Hidden, Message, Text, View
 from tarry.store import reads
 
 FULL_SHARE = 0.9  # A context that takes more of its budget than this is compacted.
@@ -49,6 +49,7 @@ class ContextWindow:
         self.resumes_at = 0  # This is the index of the first entry after the gap.
         self.through = view.floor
         self._marks = [mark for mark in view.hidden if mark.head > view.floor]
+        self._recalls: set[str] = set()  # These calls of the last round read the history.
         self._agent = agent
         self._presenter = Presenter(
             view, self.history_budget, agent.config, hides=view.floor > view.reset
@@ -144,7 +145,9 @@ class ContextWindow:
                     self._hold_notice(entry.seq, _HIDDEN)
                     self.through = mark.last
                 return
-            if entry.role == "tool" and self.view.may_quote_hidden(entry):
+            if entry.role == "assistant":
+                self._recalls = {it.id for it in entry.message.calls if it.name in RECALL_TOOLS}
+            elif entry.message.call_id in self._recalls and self.view.may_quote_hidden(entry.seq):
                 result = attrs.evolve(entry.message, content=(Text(_STALE),))
                 entry = attrs.evolve(entry, message=result)
         message = entry.message

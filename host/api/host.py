@@ -13,6 +13,7 @@ from tarry.actors.events import Watcher
 from tarry.actors.mailbox import ReplyTo
 from tarry.actors.outbox.actor import Outbox
 from tarry.api import installation, write_ids
+from tarry.api.managing import Managing
 from tarry.api.status import StatusReader, narrowed
 from tarry.api.wiring import Wiring
 from tarry.approvals.requests import Approvals
@@ -52,7 +53,7 @@ class HostFeatures(SimpleNamespace):
         def __getattribute__(self, name: str) -> object: ...
 
 
-class Host:
+class Host(Managing):
     """A running host. Call it only from its own trio loop. Cancelling a call withdraws nothing."""
 
     def __init__(self, wiring: Wiring, own_commands: Callable[["Host"], list[Command]]) -> None:
@@ -247,11 +248,6 @@ class Host:
         self.wiring.intake.agent(address)
         work = partial(self.wiring.canceller.cancel, address)
         return await self.action_log.run(work, OWNER, "agent.cancel", address)
-
-    async def reset(self, address: str) -> int:
-        """Start an address afresh. Returns the last seq that its model can no longer reach."""
-        through: int = await self.command("agent.reset", address=address)
-        return through
 
     async def quiesce(
         self, reason: str | None = None, timeout: float = 120.0, abandon: bool = False

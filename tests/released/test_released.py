@@ -124,3 +124,21 @@ async def test_a_limit_holds_for_what_was_read_before_the_upgrade(folder, autoju
         await host.resume()
         await trio.sleep(20)
         assert "webhook:git" in (await host.ask("a:edits", "/tool deploy {}")).text
+
+
+async def test_its_conversations_can_be_managed(backend, folder, autojump_clock):
+    ran = []
+    platform = agent.platform(backend, folder, MemoryPoster(), "today", start=agent.WRITTEN_AT + 10)
+    async with tarry.open_host(agent.config(ran), platform=platform) as host:
+        await host.undo("a:waiting")
+        await host.undo("a:reminder")
+        assert "a:waiting" not in [each.agent for each in await host.features.approvals.pending()]
+        await host.redo("a:waiting")
+        await host.fork("a:waiting", "a:fork")
+        await host.hide("a:fork", 1, 1)
+        await host.say("a:fork", "A person here.")
+        await host.resume()
+        await trio.sleep(700)
+        assert "rollback" not in (await host.ask("a:fork", "hello")).text
+        assert not any("[Reminder]" in entry.text for entry in await host.history("a:reminder"))
+    assert audit(backend, Folder(folder)).problems == []
