@@ -20,6 +20,7 @@ from tarry.actors.ports import PostError
 from tarry.mcp import wires
 from tarry.messages.codec import from_json
 from tarry.messages.limits import POST_SECONDS
+from tarry.store import reads
 from tarry.store.address import find_address
 from tarry.store.audit import audit
 from tarry.supervisor import addresses, restarts, services
@@ -99,6 +100,9 @@ def has_recovery_file(machine):
 # The store.
 
 
+AGENT_APART = "managed"  # The view leaves out the entries of this agent.
+
+
 class StoreReader:
     """Keeps a `StoreView` up to date from the tables, behind the back of all faults."""
 
@@ -121,7 +125,12 @@ class StoreReader:
             return []
         self._fingerprint = fingerprint
         self._view.read_marks = dict(query("SELECT name, read_mark FROM addresses"))
-        rows = set(query("SELECT coalesce(seq, 0), n, size, at FROM entries"))
+        rows = set(
+            query(
+                "SELECT coalesce(seq, 0), n, size, at FROM entries WHERE address NOT LIKE ?",
+                [f"{AGENT_APART}%"],
+            )
+        )
         for row in self._rows.keys() - rows:
             self._view.remove(self._rows.pop(row), undone=after_power_cut)
         added = []
@@ -132,6 +141,19 @@ class StoreReader:
             self._view.add(entry)
             added += [entry] if entry.seq else []
         return added
+
+
+def history_of(database, address):
+    return reads.history(database.real, address)
+
+
+def has_write(database, address, id):
+    return reads.find_write(database.real, address, id)[0] is not None
+
+
+def is_paused(database, address):
+    found = find_address(database.real, address)
+    return bool(found and found.pending.is_paused)
 
 
 def reset_mark(database, address):

@@ -39,7 +39,7 @@ def model():
 
 
 @pytest.fixture
-def hosting(store, model, ran, autojump_clock):
+def hosting(store, model, ran):
     async def deploy() -> str:
         ran.append("deploy")
         return "deployed"
@@ -71,12 +71,12 @@ async def shown(host, model, address=A):
 
 async def recalled(host, model, word, seqs, address=A):
     reads = [call("read_entry", seq=seq) for seq in seqs]
-    model.script.append([call("search_history", query=word), *reads])
+    model.script += [[call("search_history", query=word), *reads], "Looked."]
     await host.ask(address, "look")
     return " ".join(message.text for message in model.requests[-1] if message.role == "tool")
 
 
-async def test_undo_takes_the_turn_and_leaves_the_question(hosting, model, ran):
+async def test_undo_takes_the_turn_and_leaves_the_question(hosting, model, ran, autojump_clock):
     model.script += ["fine", call("deploy"), "WRONG"]
     async with hosting(crashing) as host:
         await host.ask(A, "one")
@@ -91,7 +91,7 @@ async def test_undo_takes_the_turn_and_leaves_the_question(hosting, model, ran):
     assert ran == ["deploy"]
 
 
-async def test_redo_puts_turns_back_until_something_else_happens(hosting, model):
+async def test_redo_puts_turns_back_until_something_else_happens(hosting, model, autojump_clock):
     async with hosting() as host:
         for text in "ABC":
             await host.ask(A, text)
@@ -105,7 +105,9 @@ async def test_redo_puts_turns_back_until_something_else_happens(hosting, model)
             await host.redo(A)
 
 
-async def test_undo_withdraws_what_its_turn_left_waiting(hosting, model, ran, store):
+async def test_undo_withdraws_what_its_turn_left_waiting(
+    hosting, model, ran, store, autojump_clock
+):
     waiting = [call("deploy"), call("set_reminder", text="ping", in_seconds=600)]
     model.script += [call("set_reminder", text="KEPT", in_seconds=600), "fine", waiting, "WRONG"]
     async with hosting(approve=["deploy"]) as host:
@@ -122,7 +124,7 @@ async def test_undo_withdraws_what_its_turn_left_waiting(hosting, model, ran, st
 
 
 @pytest.mark.parametrize("seqs", [(2, 2), (3, 3), (4, 3), (1, 3), (1, 1), (5, 6)])
-async def test_hide_parts_no_call_from_its_result(hosting, model, seqs):
+async def test_hide_parts_no_call_from_its_result(hosting, model, seqs, autojump_clock):
     model.script += [[call("deploy"), call("deploy")], "done"]
     async with hosting() as host:
         await host.ask(A, "one")
@@ -133,7 +135,7 @@ async def test_hide_parts_no_call_from_its_result(hosting, model, seqs):
     assert ("deployed" in text) == (seqs in [(1, 1), (5, 6)])
 
 
-async def test_no_summary_or_old_search_shows_what_is_hidden(hosting, model):
+async def test_no_summary_or_old_search_shows_what_is_hidden(hosting, model, autojump_clock):
     async with hosting(**SMALL) as host:
         await host.send(A, "EARLY", wake=False)
         for number in range(36):
@@ -151,7 +153,7 @@ async def test_no_summary_or_old_search_shows_what_is_hidden(hosting, model):
     assert not any("SECRET" in message.text for request in model.requests for message in request)
 
 
-async def test_nothing_is_changed_in_a_turn(hosting, model):
+async def test_nothing_is_changed_in_a_turn(hosting, model, autojump_clock):
     async with hosting() as host:
         await host.ask(A, "one")
         model.seconds = 5
@@ -162,7 +164,9 @@ async def test_nothing_is_changed_in_a_turn(hosting, model):
         assert "one | said " in await shown(host, model)
 
 
-async def test_a_fork_goes_its_own_way_and_posts_nothing(hosting, model, ran, store):
+async def test_a_fork_goes_its_own_way_and_posts_nothing(
+    hosting, model, ran, store, autojump_clock
+):
     model.script += [call("deploy"), "ONE", "TWO"]
     async with hosting(crashing) as host:
         await host.ask(A, "one")
@@ -180,10 +184,10 @@ async def test_a_fork_goes_its_own_way_and_posts_nothing(hosting, model, ran, st
         for to in (A, "oncall:a"):
             with pytest.raises(tarry.ConflictError, match="in use"):
                 await host.fork(A, to)
-    assert (ran, texts(store)) == (["deploy"], ["ONE", "TWO", "said ONE"])
+    assert (ran, texts(store)) == (["deploy"], ["ONE", "TWO", "Looked."])
 
 
-async def test_a_fork_keeps_the_marks_of_its_point(hosting, model, ran):
+async def test_a_fork_keeps_the_marks_of_its_point(hosting, model, ran, autojump_clock):
     git = tarry.WebhookConfig(agent=A, scheme="bearer", secret="s", trusted_tools=[])
     async with hosting(webhooks={"git": git}) as host:
         await host.features.webhooks["git"].receive({"authorization": "Bearer s"}, b"stranger")
@@ -201,7 +205,7 @@ async def test_a_fork_keeps_the_marks_of_its_point(hosting, model, ran):
     assert ran == ["deploy"]
 
 
-async def test_a_fork_from_before_a_summary_does_not_see_it(hosting, model):
+async def test_a_fork_from_before_a_summary_does_not_see_it(hosting, model, autojump_clock):
     async with hosting(**SMALL) as host:
         for number in range(30):
             await host.ask(A, f"{'LATE' if number > 14 else 'EARLY'} " + "and so on " * 30)
@@ -211,7 +215,7 @@ async def test_a_fork_from_before_a_summary_does_not_see_it(hosting, model):
     assert "EARLY" in text and "LATE" not in text
 
 
-async def test_a_person_takes_over_and_hands_back(hosting, model, store):
+async def test_a_person_takes_over_and_hands_back(hosting, model, store, autojump_clock):
     async with hosting(crashing) as host:
         assert (await host.pause(A)).paused
         asked = await host.send(A, "ONE")
@@ -234,7 +238,7 @@ async def test_a_person_takes_over_and_hands_back(hosting, model, store):
     assert texts(store) == ["A person here.", "said THREE"]
 
 
-async def test_a_call_approved_in_a_pause_runs_after_a_say(hosting, model, ran):
+async def test_a_call_approved_in_a_pause_runs_after_a_say(hosting, model, ran, autojump_clock):
     model.script.append(call("deploy"))
     async with hosting(approve=["deploy"]) as host:
         await host.ask(A, "go")
@@ -247,7 +251,7 @@ async def test_a_call_approved_in_a_pause_runs_after_a_say(hosting, model, ran):
     assert ran == ["deploy"]
 
 
-async def test_a_nudge_takes_a_turn_with_no_new_entry(hosting, model, store):
+async def test_a_nudge_takes_a_turn_with_no_new_entry(hosting, model, store, autojump_clock):
     model.seconds = 1
     async with hosting() as host:
         await host.ask(A, "ONE")

@@ -9,6 +9,7 @@ from tests.simulator.features.cluster import TwoHosts
 from tests.simulator.features.compaction import Compaction
 from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
+from tests.simulator.features.managing import Managing
 from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.odd_answers import OddAnswers
 from tests.simulator.features.outbox import Outbox
@@ -53,4 +54,5 @@ ALL = (
     ClockJumps,
     Pages,
     Chats,
+    Managing,  # It comes last, so that no other feature configures its agent.
 )

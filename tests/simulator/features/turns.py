@@ -114,7 +114,7 @@ class Turns(Feature):
         return next(fits, agent)
 
     def _check_request(self, address, messages):
-        self._check_whole(messages)
+        self.check_whole(messages)
         ends_well = messages[-1].role != "assistant"
         self.check("whole-turns", ends_well, "a request ends with the model's answer")
         mark, history = self.store.synced_marks.get(address, 0), self.store.histories[address]
@@ -140,7 +140,7 @@ class Turns(Feature):
         read = self._read[address]
         self.check("read-is-final", shapes[: len(read)] == read, f"what {address} read has changed")
 
-    def _check_whole(self, messages):
+    def check_whole(self, messages):
         unanswered = set()
         for message in messages:
             if message.role == "tool":
@@ -215,7 +215,7 @@ class Turns(Feature):
         for address, history in self.store.histories.items():
             messages = [entry.message for entry in history if entry.message.role != "summary"]
             if not self.store.is_in_turn(address):
-                self._check_whole(messages)
+                self.check_whole(messages)
             self._check_still_there(address, [shape(message) for message in messages])
             for number in range(self.store.turns_ended(address)):
                 questions = [entry for entry in self.store.turn(address, number) if entry.wakes]
