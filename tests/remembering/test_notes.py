@@ -112,3 +112,15 @@ def test_over_http_and_in_the_check(tmp_path):
         listed = str(host.get("/memory/a"))
         assert "a/b" not in listed and "Honk" in listed
     assert "webhook:git can reach a: search_notes." in run_tarry(tmp_path, "check").stdout
+
+
+def test_on_postgres(tmp_path, postgres_url):
+    with HostProcess(tmp_path, f'store = "{postgres_url}"\n{CONFIG}') as host:
+        for name, text in (("one", "Old"), ("one", "Straße\0"), ("two", "Ducks")):
+            host.send(
+                "a", f"/tool write_note {json.dumps({'name': name, 'text': text})}", wait=True
+            )
+        found = host.send("a:2", '/tool search_notes {"query": "STRASSE old"}', wait=True)
+        assert found.body["reply"].count('"name"') == 1 and "Straße" in found.body["reply"]
+        assert host.request("DELETE", "/memory/a/one").status == 200
+        assert [note["name"] for note in host.get("/memory/a").body["notes"]] == ["two"]
