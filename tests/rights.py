@@ -7,6 +7,9 @@ TABLE = {
     "agent.history": "read",
     "agent.cancel": "manage",
     "approval.decide": "approve",
+    "agent.list": "read",
+    "agent.export": "read",
+    "agent.import": "manage",
     "action.list": "read",
     "reply.discard": "manage",
     "host.quiesce": "operate",
@@ -27,6 +30,7 @@ def for_the_whole_host(commands):
 def parameters_for(name, keys, address):
     """A caller that has the right is refused a negative timeout, so the host goes on serving."""
     values = {"address": address, "id": "absent", "decision": "deny", "timeoutMs": -1}
+    values |= {"text": "", "messages": [], "from": 0, "to": address if "at" in keys else 0}
     if name == "message.send":
         return {"address": address, "text": "Hi", "wake": False}
     return {key: value for key, value in values.items() if key in keys}

@@ -18,10 +18,13 @@ from tarry.printing import complain
 _MODULES = (
     "hosting",
     "messages",
+    "transfer",
+    "conversations",
     "status",
     "mode",
     "records",
     "work",
+    "notes",
     "trial",
     "call",
     "copy",

@@ -119,7 +119,17 @@ def history(args: Namespace) -> None:
         print("]}")
     else:
         for page in pages:
-            say("\n".join(map(describe_entry, page)))
+            hidden = _hidden_seqs(Client(args.config), args.address, page[0]["seq"] - 1)
+            say("\n".join(describe_entry(each, is_hidden=each["seq"] in hidden) for each in page))
+
+
+def _hidden_seqs(client: Client, address: str, after: int) -> set[int]:
+    try:
+        return set(client.call("agent.hidden", address=address, after=after)["seqs"])
+    except RefusedError as error:
+        if error.answer.get("code") != "not_found":  # A host of the first release hides nothing.
+            raise
+        return set()
 
 
 def _pages(client: Client, args: Namespace) -> Iterator[list[Fields]]:
@@ -140,7 +150,7 @@ def _source(entry: Fields) -> str:
     return json.lenient_dumps(source, ensure_ascii=False) if " " in source else source
 
 
-def describe_entry(entry: Fields) -> str:
+def describe_entry(entry: Fields, *, is_hidden: bool = False) -> str:
     """Later lines are indented, so that no text can pass for an entry of its own."""
     lines = [entry["text"]] if entry["text"] else []
     for block in entry["content"]:
@@ -149,7 +159,7 @@ def describe_entry(entry: Fields) -> str:
             lines.append(f"calls {block['name']} {arguments}")
         elif block["type"] in ("image", "document"):
             lines.append(f"[{' '.join(filter(None, (block['mediaType'], block.get('name'))))}]")
-    who = entry["role"]
+    who = f"hidden {entry['role']}" if is_hidden else entry["role"]
     if "writeId" in entry:  # The source comes first, since a sender chooses its own name.
         who += f" via {_source(entry)}"
     if entry.get("sender"):

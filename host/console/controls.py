@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from tarry.client import RefusedError
+from tarry.console.managing import Managing
 from tarry.console.source import Source
 from tarry.console.state import Page, Prompt, Question, Refusal, State
 from tarry.console.terminal import Key, Paste
@@ -81,6 +82,8 @@ class Controls:
         elif key == "escape":
             self._open(None)
             if dialog is None:
+                if self.state.page == "main" and not self.state.refusal:
+                    self.state.prefix, self.state.found = None, ()
                 self._turn_to("main")
         elif isinstance(dialog, Prompt) and key == "enter":
             self._open(None)
@@ -116,6 +119,8 @@ class Controls:
                 self._move(1)
             case "/":
                 self._open(Prompt("Go to address", self._go_to))
+            case "f":
+                self._open(Prompt("Find the addresses that start with", self._find))
             case "enter" | "m" | Paste() if address:
                 blank = Prompt(f"To {address}", partial(self._send, address))
                 prompt = self._drafts.setdefault(address, blank)
@@ -148,6 +153,10 @@ class Controls:
                 self._open(Question("Quit?", self.quit_warning, self.nursery.cancel_scope.cancel))
             case "q":
                 self.nursery.cancel_scope.cancel()
+            case _ if address:
+                managing = Managing(self.source, self.state, self.watch, self._start, address)
+                if dialog := managing.dialog_for(key):
+                    self._open(dialog)
 
     def _open(self, dialog: Prompt | Question | None) -> None:
         self.state.dialog, self.state.scroll = dialog, 0
@@ -165,6 +174,19 @@ class Controls:
         if address := address.strip():
             self.state.page = "main"
             self.watch.select(address)
+
+    def _find(self, prefix: str) -> None:
+        state = self.state
+        state.page, state.prefix, state.found = "main", prefix.strip(), ()
+
+        async def find() -> str:
+            await self.watch.find(prefix.strip())
+            if not state.found:
+                return "No address starts with that. Press esc to see the busiest again."
+            self.watch.select(state.found[0].address)
+            return "Press esc to see the busiest again."
+
+        self._start(find)
 
     def _choose_next_approval(self) -> None:
         state = self.state

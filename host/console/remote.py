@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 import httpx2
@@ -58,6 +58,8 @@ class RemoteSource(Source):
             answer = json.loads(response.content)
             if response.is_error:
                 raise RefusedError(answer)
+            if result is object:  # The caller has no use for the result.
+                return cast(T, answer)
             if not attrs.has(result):  # A list or a flag comes under a key.
                 (answer,) = answer.values()
             if result == list[Entry]:

@@ -8,6 +8,7 @@ import attrs
 
 from tarry.messages.history import Block, Document, Entry, Message, Text, ToolCall
 from tarry.messages.status import AddressStatus, Status
+from tarry.messages.transfer import ListedAddress
 from tarry.messages.work import Approval
 from tarry.messages.writes import agent_of
 
@@ -73,6 +74,7 @@ class Transcript:
     entries: list[Entry] = attrs.Factory(list)
     streaming: str = ""
     problem: str = ""  # This says why the history could not be read.
+    hidden: frozenset[int] = frozenset()  # The model no longer sees the entries with these seqs.
 
     @property
     def settled(self) -> int:
@@ -102,6 +104,7 @@ class Prompt:
     accept: Callable[[str], None]
     before: str = ""
     after: str = ""
+    shows_seqs: bool = False  # While it is open, the transcript numbers its entries.
 
     @property
     def text(self) -> str:
@@ -152,6 +155,17 @@ class State:
     refusal: Refusal | None = None  # A refusal stays until the next action, or escape.
     note: str = ""  # The note says what became of the last action.
     chosen: str = ""  # This is the id of the approval that the keys decide.
+    prefix: str | None = None  # The user has asked for the addresses that start with this.
+    found: Sequence[ListedAddress] = ()  # These are the first of them, sleeping ones too.
+    selected: ListedAddress | None = None  # This is what the list says of the selected address.
+
+    def listed(self, address: str) -> ListedAddress | None:
+        known = (self.selected, *self.found)
+        return next((each for each in known if each and each.address == address), None)
+
+    def is_paused(self, address: str) -> bool:
+        listed = self.listed(address)
+        return listed is not None and listed.paused
 
     def report(self, status: Status) -> None:
         self.status, self.lost = status, ""
@@ -171,12 +185,19 @@ class State:
 
     @property
     def rows(self) -> list[AddressStatus | str]:
-        """The busiest addresses. Then, by name alone, the selected one and the quiet agents."""
+        """The busiest addresses. Then, by name alone, the selected one and the quiet agents.
+
+        After a search, the rows are the addresses that it has found.
+        """
         if self.status is None:
             return []
         listed = {row.address for row in self.status.addresses}
         active = set(map(agent_of, listed))
         names = [self.transcript.address, *(a for a in self.status.agents if a not in active)]
+        if self.prefix is not None:
+            by_name = {row.address: row for row in self.status.addresses}
+            found = {self.transcript.address, *(each.address for each in self.found)}
+            return [by_name.get(name, name) for name in sorted(found) if name]
         rest = sorted({name for name in names if name and name not in listed})
         return [*sorted(self.status.addresses, key=_urgency), *rest]
 

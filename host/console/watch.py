@@ -16,6 +16,7 @@ from tarry.console.state import ENTRIES, State, Transcript
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Entry
 from tarry.messages.status import Status
+from tarry.messages.transfer import ListedAddress
 from tarry.messages.work import Approval
 
 FAILURES = (TarryError, OSError)
@@ -56,6 +57,17 @@ class Watch:
         if address != self._state.transcript.address:
             self._state.transcript, self._state.scroll = Transcript(address), 0
             self._selected.notify()
+
+    async def find(self, prefix: str) -> None:
+        """Look for the addresses that the user has asked for, unless that has changed since."""
+        found = await self._list(prefix, MOST_ADDRESSES)
+        if self._state.prefix == prefix:
+            self._state.found = found
+
+    async def _list(self, prefix: str, limit: int) -> list[ListedAddress]:
+        return await self._source.call(
+            "agent.list", list[ListedAddress], prefix=prefix, limit=limit
+        )
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -99,6 +111,8 @@ class Watch:
                     await self._read(state.transcript)
                     state.approvals = await self._source.call("approval.list", list[Approval])
                     seen = status.counters
+                    if (prefix := state.prefix) is not None:
+                        await self.find(prefix)
                 self._on_change()
             await _rest(began, hurry)
 
@@ -119,6 +133,20 @@ class Watch:
                 transcript.problem = str(error)
             else:
                 transcript.extend(page)
+                with suppress(*FAILURES):  # A host of the first release has no such commands.
+                    await self._read_marks(transcript)
+
+    async def _read_marks(self, transcript: Transcript) -> None:
+        """Find out whether the address is paused or erased, and which entries are hidden."""
+        address = transcript.address
+        own = [each for each in await self._list(address, 1) if each.address == address]
+        self._state.selected = next(iter(own), None)
+        if sum(each.entries for each in own) < len(transcript.entries):
+            transcript.entries = []
+        if transcript.entries:
+            after = transcript.entries[0].seq - 1
+            seqs = await self._source.call("agent.hidden", list[int], address=address, after=after)
+            transcript.hidden = frozenset(seqs)
 
     async def _follow(self, transcript: Transcript) -> None:
         await trio.sleep(_SELECT_SECONDS)

@@ -15,10 +15,16 @@ WEBSOCKET = "WEBSOCKET"  # A route takes a WebSocket's handshake as if it had th
 
 
 class Route:
-    """A path and its methods. A `{name}` in the path takes any text, slashes too."""
+    """A path and its methods. A `{name}` in the path takes any text, slashes too.
+
+    An address that ends the path must have its slashes escaped. Otherwise a mistaken
+    `DELETE /agents/a:1/history` would be taken for the erasure of some other address.
+    """
 
     def __init__(self, path: str, handler: Handler, methods: Sequence[str]) -> None:
         pattern = PATH_PARAMETER.sub(r"(?P<\1>.+?)", path.replace(".", r"\."))
+        if path.endswith("/{address}"):
+            pattern = pattern.removesuffix(".+?)") + "[^/]+)"
         self.match = re.compile(pattern, re.DOTALL).fullmatch
         self.handler = handler
         self.methods = [*methods, "HEAD"] if "GET" in methods else methods

@@ -42,6 +42,8 @@ def document(commands: CommandTable) -> Schema:
     for command in commands:
         paths.setdefault(command.path, {})[command.method.lower()] = _operation(command, schemas)
     _allow_lists(paths[commands.find("message.send").path]["post"], schemas, error)
+    export = paths[commands.find("agent.export").path]["get"]
+    export["responses"]["200"]["content"]["text/markdown"] = {"schema": _TEXT}
     refusals = {}
     for status in set(STATUSES.values()):
         codes = ", ".join(code for code in STATUSES if STATUSES[code] == status)

@@ -19,6 +19,7 @@ from tarry.commands.table import CommandTable
 from tarry.http import wire
 from tarry.http.app import WEBSOCKET, Route
 from tarry.http.capacity import Capacity
+from tarry.http.exports import send_export
 from tarry.http.health import HealthCheck
 from tarry.http.openapi import document
 from tarry.http.request import Request
@@ -27,6 +28,7 @@ from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
 from tarry.messages.errors import InvalidInputError, NotDurableError
 from tarry.messages.text import parse_json
+from tarry.messages.transfer import Export
 
 _MESSAGES = msgspec.json.Decoder(MessageBody | list[MessageBody])
 _HEARTBEAT_SECONDS = 15.0
@@ -48,9 +50,10 @@ def _asks_to_wait(query_string: str) -> bool:
     return convert(dict(parse_qsl(query_string, keep_blank_values=True)), _SendQuery).wait
 
 
-async def _read_fields(request: Request) -> dict[str, Any]:
+async def _read_fields(request: Request, command: Command | None = None) -> dict[str, Any]:
     """Read a command's parameters from the query, and from a JSON body if there is one."""
-    body = (await request.body(limits.MIB)).strip()
+    is_large = command is not None and command.name == "agent.import"
+    body = (await request.body(limits.REQUEST_BYTES if is_large else limits.MIB)).strip()
     fields = parse_json(body) if body else {}
     if not isinstance(fields, dict):
         raise InvalidInputError("the body must be a JSON object")
@@ -95,24 +98,36 @@ class Routes:
             Route("/ws", websocket, [WEBSOCKET]),
         ]
 
-    async def by_route(self, by_method: Mapping[str, Command], request: Request) -> Response:
+    async def by_route(self, by_method: Mapping[str, Command], request: Request) -> Response | None:
         """A command with no options ignores the query, to which a monitor may add anything."""
         command = by_method.get(request.head.method) or by_method["GET"]  # HEAD is taken as GET.
         in_path = request.path_params
         command.admit(request.grant, in_path.get("address"))
-        fields = await _read_fields(request) if len(command.fields) > len(in_path) else {}
+        fields = await _read_fields(request, command) if len(command.fields) > len(in_path) else {}
         for name in in_path:
             if fields.get(name) is not None:
                 raise InvalidInputError(f"Object contains unknown field `{name}`")
         for name in command.lists:
             if values := [value for key, value in request.query if key == name]:
                 fields[name] = values
+        if command.name == "agent.export":
+            return await self._export(command, {**fields, **in_path}, request)
         return await self._answer(command, {**fields, **in_path}, request)
+
+    async def _export(
+        self, command: Command, fields: dict[str, Any], request: Request
+    ) -> Response | None:
+        async def read_after(after: object) -> Export:
+            work = await command.begin({**fields, "after": after}, self._caller(request))
+            page: Export = await work()
+            return page
+
+        return await send_export(request, await read_after(fields.get("after")), read_after)
 
     async def by_name(self, request: Request) -> Response:
         command = self._commands.find(request.path_params["name"])
         command.admit(request.grant)
-        return await self._answer(command, await _read_fields(request), request)
+        return await self._answer(command, await _read_fields(request, command), request)
 
     async def _answer(self, command: Command, fields: dict[str, Any], request: Request) -> Response:
         result, status = await command.finish(await command.begin(fields, self._caller(request)))

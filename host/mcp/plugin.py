@@ -4,6 +4,7 @@ from functools import partial
 
 from tarry.mcp.mcpl.admission import Admission
 from tarry.mcp.mcpl.channels import Channels
+from tarry.mcp.mcpl.chat_commands import ChatCommands
 from tarry.mcp.mcpl.commands import ServerCommands
 from tarry.mcp.mcpl.extension import McplExtension
 from tarry.mcp.mcpl.identity import EventIds
@@ -62,7 +63,10 @@ def _mcpl(context: PluginContext, server: McpServer) -> McplExtension:
     admission = Admission(
         context.intake, context.run_id, server.name, agents, identity, channels, server.log
     )
-    commands = ServerCommands(server.name, server.config, context.commands, context.mode.current)
+    chat = ChatCommands(context, server.name, agents, server.log)
+    commands = ServerCommands(
+        server.name, server.config, context.commands, context.mode.current, chat
+    )
     session = McplSession(server, admission, context.writer, commands)
     outbound = ChannelClient(session)
     presence = Presence(
@@ -71,4 +75,5 @@ def _mcpl(context: PluginContext, server: McpServer) -> McplExtension:
         show_typing=outbound.show_typing,
         every_seconds=_TYPING_SECONDS,
     )
-    return McplExtension(session, outbound, TurnReporter(session, context.intake.new_id), presence)
+    reporter = TurnReporter(session, context.intake.new_id)
+    return McplExtension(session, outbound, reporter, presence, chat)

@@ -8,6 +8,7 @@ from tarry.console.state import State
 from tarry.console.view import parts
 from tarry.console.view.parts import fit, plain
 from tarry.messages.status import AddressStatus
+from tarry.messages.transfer import ListedAddress
 
 _STATES = {
     "idle": ("○", "dim"),
@@ -15,6 +16,7 @@ _STATES = {
     "thinking": ("●", "magenta"),
     "tools": ("●", "cyan"),
     "parked": ("◌", "bold yellow"),
+    "paused": ("‖", "bold yellow"),
     "restarting": ("✗", "red"),
     "failed": ("✗", "bold red"),
 }
@@ -72,6 +74,13 @@ def _cells(row: AddressStatus, *, wide: bool) -> Cells:
     }
 
 
+def _describe(listed: ListedAddress) -> str:
+    last = listed.last_activity_at and f"last {listed.last_activity_at[:16].replace('T', ' ')} UTC"
+    fork = listed.fork_of and f"fork of {plain(listed.fork_of)}"
+    entries = "1 entry" if listed.entries == 1 else f"{listed.entries:,} entries"
+    return ", ".join(filter(None, (entries, fork, last)))
+
+
 def _line(cells: Cells, widths: dict[str, int], gap: str) -> Text:
     line = Text()
     for name, width in widths.items():
@@ -118,9 +127,17 @@ def addresses(state: State, width: int, height: int) -> Panel:
         cells: Cells = {"state": (f"· {unlisted}" if wide else unlisted, "dim")}
         if isinstance(row, AddressStatus):
             cells = _cells(row, wide=wide)
+        elif listed := state.listed(name):
+            cells["step"] = (_describe(listed), "dim")
+        if state.is_paused(name) and (isinstance(row, str) or row.state in ("idle", "waiting")):
+            mark, colour = _STATES["paused"]
+            cells["state"] = (f"{mark} paused" if wide else "paused", colour)
         mark, style = ("❯ ", "bold blue") if name == selected else ("  ", "")
         cells["address"] = (_name(name, widths["address"]), style)
         lines.append(Text.assemble((mark, style), _line(cells, widths, gap)))
     title = Text.assemble("Addresses", (f" {active:,} active", "dim not bold"))
     note = f"{max(len(rows), active) - room:,} more, busiest first" if len(rows) > room else ""
+    if state.prefix is not None:
+        title = Text.assemble("Addresses", (f" {plain(state.prefix)}*", "dim not bold"))
+        note = note and f"{len(rows) - room:,} more of the first {len(state.found)}"
     return parts.box(title, lines, note)

@@ -7,7 +7,7 @@ import attrs
 from rich.panel import Panel
 from rich.text import Text
 
-from tarry.console.state import ENTRY_CHARS, State
+from tarry.console.state import ENTRY_CHARS, Prompt, State
 from tarry.console.view import parts
 from tarry.console.view.parts import plain
 from tarry.messages import json
@@ -102,8 +102,14 @@ def _newest_first(state: State) -> Iterator[Speech]:
     if transcript.streaming:
         yield Speech(agent, "◆", "magenta", transcript.streaming[-ENTRY_CHARS:] + "▌")
     tools = {call.id: call.name for entry in transcript.entries for call in entry.message.calls}
+    shows_seqs = isinstance(state.dialog, Prompt) and state.dialog.shows_seqs
     for entry in reversed(transcript.entries):
-        yield from reversed(list(_speeches(entry, agent, tools, state.now)))
+        for speech in reversed(list(_speeches(entry, agent, tools, state.now))):
+            tags = [f"#{entry.seq}"] if shows_seqs else []
+            if entry.seq in transcript.hidden:
+                speech = attrs.evolve(speech, colour="dim", style="dim strike")
+                tags.append("hidden")
+            yield attrs.evolve(speech, tag=", ".join(filter(None, (*tags, speech.tag))))
 
 
 def transcript(state: State, width: int, height: int) -> Panel:
@@ -120,4 +126,6 @@ def transcript(state: State, width: int, height: int) -> Panel:
     if not lines and state.transcript.address:
         lines = [Text("Nothing here yet. Press enter to send a message.", "dim")]
     title = Text(plain(state.transcript.address) or "Transcript", "blue")
+    if state.is_paused(state.transcript.address):
+        title.append(" paused", "bold yellow")
     return parts.box(title, lines, f"{count(scroll, 'line')} below" if scroll else "")

@@ -9,6 +9,7 @@ import trio
 
 from tarry.commands.command import Caller, Later
 from tarry.commands.table import CommandTable
+from tarry.mcp.mcpl import chat_commands
 from tarry.mcp.rpc import Json
 from tarry.messages import json
 from tarry.messages.access import Grant
@@ -30,6 +31,7 @@ class ServerCommands:
     _config: ServerConfig
     _table: CommandTable
     _mode: Callable[[], HostMode]
+    _chat: chat_commands.ChatCommands
 
     async def run(self, params: Any, begun: trio.Event) -> Json:
         """Sets `begun` once the part that must keep the order of requests is done."""
@@ -38,6 +40,8 @@ class ServerCommands:
         name = str(given.pop("command", None))
         given.pop("_meta", None)
         try:
+            if name in chat_commands.NAMES:
+                return {"ok": True, **await self._chat.run(name, given, self._grant())}
             if name in _MODE_COMMANDS or not self._config.may:
                 begun.set()
                 return await self._run_mode_command(name, given)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from tarry.mcp.mcpl.chat_commands import ChatCommands
 from tarry.mcp.mcpl.lifecycle import TurnReporter
 from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.mcp.mcpl.policy import advertisement
@@ -26,6 +27,7 @@ class McplExtension:
     outbound: ChannelClient
     lifecycle: TurnReporter
     presence: Presence
+    chat_commands: ChatCommands
 
     def advertise(self) -> Json:
         return {"mcpl": advertisement(self.session.server.config)}
@@ -49,4 +51,5 @@ class McplExtension:
         assert connection.frames
         await nursery.start(self.session.serve, connection)
         nursery.start_soon(self.outbound.run)
+        nursery.start_soon(self.chat_commands.serve_unsticks, self.outbound.publish)
         nursery.start_soon(self.lifecycle.run, connection.frames)

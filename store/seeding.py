@@ -1,0 +1,51 @@
+"""Giving an address that has no history one that was made elsewhere."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from tarry.messages.codec import to_json
+from tarry.messages.history import Entry
+from tarry.store.operation import AddressOperation
+from tarry.store.schema import Place
+from tarry.store.transaction import NewEntry, Transaction
+
+
+@attrs.frozen
+class Seed(AddressOperation[bool]):
+    """Store a whole history, and wake nobody. Gives false, and stores nothing, if there is one."""
+
+    rows: Sequence[NewEntry]
+    read_mark: int
+    origins: frozenset[str]
+
+    @classmethod
+    def of(cls, address: str, entries: Sequence[Entry]) -> "Seed":
+        """The entries' seqs must count from 1. They are encoded here, and not in the commit."""
+        rows = []
+        for entry in entries:
+            body = to_json(entry.message)
+            row = NewEntry(
+                address,
+                int(Place.HISTORY),
+                entry.seq,
+                entry.at,
+                size=len(body) + len(entry.write_id or ""),
+                body=body.decode(),
+                id=entry.write_id,
+                closes_turn=int(entry.message.ending is not None),
+            )
+            rows.append(row)
+        # The writes that follow the last turn are unread, so the next turn answers them.
+        read_mark = max((entry.seq for entry in entries if entry.message.ending), default=0)
+        origins = frozenset(origin for entry in entries for origin in entry.message.all_origins)
+        return cls(address, rows, read_mark, origins)
+
+    def apply(self, tx: Transaction) -> bool:
+        address = tx.address(self.address)
+        if address.head or address.busy or address.pending.unrendered:
+            return False
+        tx.new_entries += self.rows
+        address.head, address.read_mark = len(self.rows), self.read_mark
+        address.note_origins(sorted(self.origins))
+        return True

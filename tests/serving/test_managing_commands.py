@@ -1,0 +1,39 @@
+"""The command line's commands for managing a conversation."""
+
+import pytest
+
+
+@pytest.fixture
+def run(host, address, tarry):
+    def run(command, *arguments):
+        ran = tarry(host.folder, command, address, *arguments)
+        assert ran.status == 0, ran.err
+        return ran.out
+
+    run("send", "Hello", "--wait")
+    return run
+
+
+def test_undo_redo_and_hide_show_in_the_history(run):
+    assert run("undo") == "Turns undone: 1.\n"
+    assert "hidden assistant:" in run("history")
+    run("redo")
+    assert "hidden" not in run("history")
+    assert run("hide", 1) == "Entries hidden: 1.\n"
+    assert "hidden user" in run("history")
+
+
+def test_a_person_takes_over_and_a_fork_is_listed(run, address):
+    run("fork", f"{address}-fork", "--at", 2)
+    run("pause")
+    assert "paused" in run("list").splitlines()[3]
+    assert run("list").splitlines()[4].endswith(address)
+    run("say", "I am Ada.")
+    run("unpause")
+    assert "I am Ada." in run("history")
+
+
+def test_settings_are_set_shown_and_cleared(run):
+    run("settings", "--context", "Gold customer.")
+    assert "Context: Gold customer." in run("settings")
+    assert "Context: none" in run("settings", "--context", "")
