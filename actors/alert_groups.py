@@ -1,5 +1,6 @@
 """Counting the alerts that a sink is spared, so that one alert can stand for them all."""
 
+from collections.abc import Callable, Collection
 from typing import Self
 
 import attrs
@@ -38,6 +39,14 @@ class AlertGroup:
         self._last = alert
         if alert.agent and len(self._addresses) < LISTED_ADDRESSES:
             self._addresses[alert.agent] = None
+
+    def erase(self, addresses: Collection[str], is_erased: Callable[[Alert], bool]) -> None:
+        """Keep the count, and nothing that names one of these addresses."""
+        self._addresses = {each: None for each in self._addresses if each not in addresses}
+        if self._last and is_erased(self._last):
+            agent = GroupKey.of(self._last).agent
+            reason = "It was about an address that has been erased."
+            self._last = attrs.evolve(self._last, agent=agent, reason=reason, data={})
 
     def take_summary(self) -> Alert | None:
         """Make one alert of those that were withheld, if any were, and forget them."""

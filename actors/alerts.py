@@ -7,6 +7,7 @@ each kind and agent, and later one that counts the rest. A flood of one kind thu
 import html
 import logging
 from collections import Counter, deque
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -24,6 +25,7 @@ from tarry.messages import json
 from tarry.messages.codec import iso_time, to_plain
 from tarry.messages.status import Alert
 from tarry.messages.text import clean
+from tarry.store.erased_files import drop_lines, names_any
 
 logger = logging.getLogger("tarry.alerts")
 
@@ -73,6 +75,7 @@ class Alerts:
         self._posted_groups: dict[GroupKey, AlertGroup] = {}  # These are in their cooldown.
         self._minute_begun = trio.Event()
         self._unlogged = 0
+        self._log_lock = trio.Lock()  # Whoever changes `failures.log` holds it.
 
     def alert(
         self,
@@ -119,6 +122,26 @@ class Alerts:
                 return
             await trio.sleep(0.01)
 
+    async def erase(self, addresses: Collection[str]) -> None:
+        """Drop each alert that names one of these addresses. Raises `OSError`."""
+
+        def is_erased(alert: Alert) -> bool:
+            return names_any(json.dumps(to_plain(alert), default=str), addresses)
+
+        self.latest = deque(alert for alert in self.latest if not is_erased(alert))
+        for group in (*self._logged_groups.values(), *self._posted_groups.values()):
+            group.erase(addresses, is_erased)
+        for _ in range(self._logs.statistics().current_buffer_used):
+            if is_erased(alert := self._logs.receive_nowait()):
+                self._unlogged -= 1
+            else:
+                self._to_log.send_nowait(alert)
+        await trio.sleep(0.001)  # An alert that has left the queue gets the lock first.
+        folder, is_dropped = self._platform.folder, partial(names_any, addresses=addresses)
+        async with self._log_lock:
+            drop = partial(drop_lines, folder.disk, folder.failures_log, is_dropped)
+            await self._platform.start_job(drop).wait_result()
+
     def _keep_latest(self, alert: Alert) -> None:
         """The most frequent kind makes room, so that a flood pushes no other kind out."""
         self.latest.append(alert)
@@ -161,8 +184,8 @@ class Alerts:
             line = json.dumps(to_plain(alert), default=str) + b"\n"
             try:
                 append = partial(folder.disk.write, folder.failures_log, None, line)
-                job = self._platform.start_job(append)
-                await job.wait_result()
+                async with self._log_lock:
+                    await self._platform.start_job(append).wait_result()
             except OSError as error:
                 logger.warning("Could not add an alert to %s: %s", folder.failures_log, error)
             finally:

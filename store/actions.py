@@ -1,4 +1,4 @@
-"""The record of operators' actions. Rows are only ever added."""
+"""The record of operators' actions. Rows are only ever added, and lose only an erased name."""
 
 import attrs
 
@@ -6,6 +6,7 @@ from tarry.messages.access import Grant
 from tarry.messages.actions import Action
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.errors import NotFoundError
+from tarry.store import erased
 from tarry.store.covered import covered_rows
 from tarry.store.database import Database
 from tarry.store.operation import Operation
@@ -19,10 +20,27 @@ class RecordAction(Operation[None]):
     action: Action
 
     def apply(self, tx: Transaction) -> None:
+        action = self.action
+        if action.address and erased.is_gone(tx.db, action.address):
+            action = _anonymous(action, action.address)
         tx.db.query(
             "INSERT INTO actions (id, address, body) VALUES (?, ?, ?) ON CONFLICT (id) DO NOTHING",
-            (self.action.id, self.action.address, to_json(self.action).decode()),
+            (action.id, action.address, to_json(action).decode()),
         )
+
+
+def _anonymous(action: Action, address: str) -> Action:
+    return attrs.evolve(action, address=erased.stand_in_for(address), target=None)
+
+
+def anonymize(db: Database, address: str, most: int) -> int:
+    """Take an erased address's name out of up to `most` actions. Gives how many there were."""
+    rows = db.query("SELECT n, body FROM actions WHERE address = ? LIMIT ?", (address, most))
+    for n, body in rows:
+        action = _anonymous(from_json(body, Action), address)
+        sql = "UPDATE actions SET address = ?, body = ? WHERE n = ?"
+        db.query(sql, (action.address, to_json(action).decode(), n))
+    return len(rows)
 
 
 def newest(db: Database, grant: Grant, before: str | None, limit: int) -> list[Action]:

@@ -13,8 +13,9 @@ from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import Message
 from tarry.messages.pages import Page
 from tarry.messages.writes import Keyed, Receipt, Write, WriteState
-from tarry.store import alarms, audience, coalescing, pages, queue, repeats, subjects
+from tarry.store import alarms, audience, coalescing, erased, pages, queue, repeats, subjects
 from tarry.store.address import Address
+from tarry.store.erased import Erasure
 from tarry.store.operation import AddressOperation, Operation
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
@@ -71,6 +72,8 @@ def _admit(
 ) -> Receipt | None:
     """Accept a write, or recognize it as a repeat. Returns None if it has to be held."""
     address = tx.address(write.address)
+    if tx.erasures and (receipt := _admit_after_erasure(tx, address, write)):
+        return receipt
     if receipt := repeats.by_id(tx, address, write):
         return receipt
     if write.state and not behind_held:
@@ -83,6 +86,31 @@ def _admit(
     if receipt and write.id in tx.known_ids:
         tx.known_ids[write.id].add(write.address)
     return receipt
+
+
+def _admit_after_erasure(tx: Transaction, address: Address, write: Write) -> Receipt | None:
+    """Answer a repeat of an erased write, and keep a new one aside while the old rows go."""
+    erasure = tx.erasures.get(address.name)
+    if erasure is None:
+        return None
+    is_under_way = erasure == Erasure.UNDER_WAY
+    if erased.is_erased_id(tx.db, address.name, write.id) or (
+        is_under_way and queue.find(tx, address.name, write.id)
+    ):
+        return repeats.receipt_of_erased(write)
+    if is_under_way:
+        sql = (
+            "INSERT INTO arrivals (address, hash, body) VALUES (?, ?, ?) "
+            "ON CONFLICT DO NOTHING RETURNING 1"
+        )
+        row = address.name, erased.hash_of(address.name, write.id), to_json(write).decode()
+        is_new = bool(tx.db.query(sql, row))
+        return Receipt(write.id, address.name, "queued", durable=True, duplicate=not is_new)
+    is_empty = not (address.head or address.queued or address.pending.unrendered)
+    if is_empty and write.keyed and write.keyed.retract:  # What it takes back has been erased.
+        erased.note_ids(tx.db, [erased.hash_of(address.name, write.id)])
+        return Receipt(write.id, address.name, "retracted", durable=True, duplicate=False)
+    return None
 
 
 def _admit_new(
@@ -229,6 +257,11 @@ class Withdraw(AddressOperation[None]):
     def apply(self, tx: Transaction) -> None:
         address = tx.address(self.address)
         stored = queue.find(tx, self.address, self.id)
+        if self.address in tx.erasures:
+            write_hash = erased.hash_of(self.address, self.id)
+            tx.db.query("DELETE FROM arrivals WHERE hash = ?", (write_hash,))
+            if tx.erasures[self.address] == Erasure.UNDER_WAY:
+                return
         if not stored or stored.outcome is not None:
             return
         turn = address.pending.turn

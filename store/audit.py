@@ -7,13 +7,14 @@ one snapshot shows, or what can never change again.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 import attrs
 
 from tarry.messages.codec import from_json
 from tarry.messages.errors import BootError, StoreUnavailableError
 from tarry.messages.history import Message
-from tarry.store import schema
+from tarry.store import erased, schema
 from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Backend, Database, Row
 from tarry.store.folder import Folder
@@ -137,6 +138,24 @@ class _StoreCheck:
         self._report = report
         self._progress = progress
         self._last_row: int = self._query("SELECT max(n) FROM entries")[0][0] or 0
+        self._erasing: set[str] = set()  # These were being erased when the audit began.
+        self._last_erasure = 0.0
+        if self._has_counts:
+            sql = "SELECT coalesce(max(at), 0) FROM erased_addresses"
+            [(self._last_erasure,)] = self._query(sql)
+            sql = "SELECT address FROM erasures WHERE is_emptied = 0"
+            self._erasing = {name for (name,) in self._query(sql)}
+
+    def _note(self, name: str, problem: str, db: Database | None = None) -> None:
+        """Report a problem of an address, unless an erasure explains it."""
+
+        def is_erased(db: Database) -> bool:
+            return erased.hash_of(name) in erased.erased_since(db, self._last_erasure)
+
+        if name in self._erasing:
+            return
+        if not (self._has_counts and (is_erased(db) if db else self._store.read(is_erased))):
+            self._report.note(f"{name}: {problem}")
 
     def run(self) -> None:
         for (name,) in self._pages("SELECT name FROM addresses WHERE name > ? ORDER BY name", ""):
@@ -145,35 +164,35 @@ class _StoreCheck:
                 self._check_history(address)
         self._check_rows()
         for name, missing in (+self._unexplained_gaps).items():
-            self._report.note(f"{name}: {missing} entries are missing from its history")
+            self._note(name, f"{missing} entries are missing from its history")
         sql = "SELECT (SELECT coalesce(sum(created), 0) FROM address_counts) - count(*)"
         if self._has_counts and (missing := self._query(f"{sql} FROM addresses")[0][0]) > 0:
             self._report.note(f"{missing} addresses are missing from the store")
 
     def _check_counts(self, db: Database, name: str) -> Address | None:
         """Compare an address's row with its entries. Returns the address if its row can be read."""
-        note = self._report.note
+        note = partial(self._note, name, db=db)
         try:
             columns = COLUMNS if self._has_counts else COLUMNS.replace("gaps", "0")
             row = db.query(f"SELECT {columns} FROM addresses WHERE name = ?", (name,))[0]
             address = Address.from_row(row)
         except _UNREADABLE:
-            note(f"{name}: its record cannot be read")
+            note("its record cannot be read")
             return None
         of_address = "FROM entries WHERE address = ? AND"
         queued, size = db.query(f"SELECT count(*), sum(size) {of_address} place = 0", (name,))[0]
         if (queued, size or 0) != (address.queued, address.queued_bytes):
             note(
-                f"{name}: its queue holds {queued} writes of {size or 0} bytes, and its record "
+                f"its queue holds {queued} writes of {size or 0} bytes, and its record "
                 f"says {address.queued} of {address.queued_bytes}"
             )
         [(count, newest)] = db.query(f"SELECT count(*), max(seq) {of_address} seq > 0", (name,))
         if (missing := address.head - address.gaps - count) > 0:
             self._unexplained_gaps[name] = missing
         if max(newest or 0, address.read_mark) > address.head:
-            note(f"{name}: its history or read mark goes past its head, {address.head}")
+            note(f"its history or read mark goes past its head, {address.head}")
         if address.busy and not address.was_busy:
-            note(f"{name}: it has work waiting, and is not marked so that a host finds it")
+            note("it has work waiting, and is not marked so that a host finds it")
         return address
 
     def _check_history(self, address: Address) -> None:
@@ -187,9 +206,9 @@ class _StoreCheck:
             self._report_progress(report.entries)
             message = self._parse(row[1], row[-1])
             for fault in history.faults(row, message) if message else ["cannot be read"]:
-                report.note(f"{name}: entry {row[0]} {fault}")
+                self._note(name, f"entry {row[0]} {fault}")
         if history.in_turn and not address.pending.turn:
-            report.note(f"{name}: its last turn has no end, and no host will take it up")
+            self._note(name, "its last turn has no end, and no host will take it up")
 
     def _check_rows(self) -> None:
         """Check that each row of `entries` is in exactly one place.
@@ -206,12 +225,14 @@ class _StoreCheck:
         last_row = self._query("SELECT max(n) FROM entries")[0][0] or 0
         for n, name, write_id, place, seq, read_mark, body in self._pages(sql, 0, last_row):
             self._report_progress(self._last_row + n)
-            what = f"{name}: write {write_id}" if write_id else f"{name}: row {n}"
+            what = f"write {write_id}" if write_id else f"row {n}"
             is_placed = (place == Place.HISTORY) == (seq is not None) and 0 <= place < len(Place)
             if read_mark is None or not is_placed:
-                report.note(f"{what} is neither in a queue nor in a history, and was not removed")
+                self._note(
+                    name, f"{what} is neither in a queue nor in a history, and was not removed"
+                )
             elif place == Place.QUEUE and not self._parse(n, body):
-                report.note(f"{what} cannot be read")
+                self._note(name, f"{what} cannot be read")
             elif write_id is not None:
                 report.writes[state_of(place, seq, read_mark)] += 1
             if not self._has_counts and place in (Place.REPLACED, Place.RETRACTED):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from tarry.messages.codec import from_json, to_json
-from tarry.store import leases
+from tarry.store import erased, leases
 from tarry.store.database import Database
 from tarry.store.facts import fact, lock_of, set_fact
 from tarry.store.operation import Operation
@@ -80,6 +80,22 @@ def threads_since(db: Database, chat: str, since: float) -> list[tuple[str, str]
     return [(room, thread) for room, thread in db.query(sql, (chat, since, _MOST_THREADS))]
 
 
+def _without_erased(db: Database, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """A post or a write may have been on its way while its address was erased."""
+    addresses = erased.erased_among(db, {message.address for message in messages})
+    kept = []
+    for it in messages:
+        if it.address in addresses and (
+            erased.is_erased_id(db, it.address, it.write_id)
+            if it.write_id
+            else erased.is_gone(db, it.address)
+        ):
+            erased.note_ids(db, [erased.hash_of(it.chat, it.room, it.id)])
+        else:
+            kept.append(it)
+    return kept
+
+
 @attrs.frozen
 class NoteMessages(Operation[None]):
     """Store messages. With `replaces`, each takes the place of any row that it has already."""
@@ -90,7 +106,7 @@ class NoteMessages(Operation[None]):
     def apply(self, tx: Transaction) -> None:
         rows = [
             (m.chat, m.room, m.id, m.address, m.thread, m.at, m.post_key, to_json(m).decode())
-            for m in self.messages
+            for m in _without_erased(tx.db, self.messages)
         ]
         action = "UPDATE SET body = excluded.body" if self.replaces else "NOTHING"
         tx.db.execute_many(_INSERT + action, rows)

@@ -7,8 +7,9 @@ import attrs
 from tarry.messages import json
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.writes import Coalesced, LatestState, Receipt, Write
-from tarry.store import queue, reads
+from tarry.store import erased, queue, reads
 from tarry.store.address import Address
+from tarry.store.database import Database
 from tarry.store.facts import fact, set_fact
 from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
@@ -19,7 +20,7 @@ class _ReportedState:
     """The latest state that an address has had under one key."""
 
     digest: str
-    write_id: str
+    write_id: str | None  # This is None once the address has been erased.
     at: float
 
 
@@ -44,6 +45,9 @@ def by_state(tx: Transaction, address: Address, write: Write, state: LatestState
         return None
     if abs(write.at - latest.at) >= state.window_seconds:
         return None
+    if latest.write_id is None:
+        erased.note_ids(tx.db, [erased.hash_of(write.address, write.id)])
+        return receipt_of_erased(write)
     receipt = _receipt_of(tx, address, latest.write_id)
     # The sender of a retracted write was told that it was not kept.
     if receipt is None or receipt.state == "retracted":
@@ -56,7 +60,25 @@ def by_state(tx: Transaction, address: Address, write: Write, state: LatestState
 
 def note_state(tx: Transaction, write: Write, state: LatestState) -> None:
     latest = _ReportedState(state.digest, write.id, write.at)
-    set_fact(tx.db, _fact_name(write, state), to_json(latest).decode())
+    name = _fact_name(write, state)
+    set_fact(tx.db, name, to_json(latest).decode())
+    sql = "INSERT INTO state_facts VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.db.query(sql, (name, write.address))
+
+
+def erase_states(db: Database, address: str, most: int) -> int:
+    """Keep only the digests of up to `most` of the address's states. Gives how many there were."""
+    names = db.query("SELECT name FROM state_facts WHERE address = ? LIMIT ?", (address, most))
+    for (name,) in names:
+        if body := fact(db, name):
+            state = attrs.evolve(from_json(body, _ReportedState), write_id=None)
+            set_fact(db, name, to_json(state).decode())
+    db.execute_many("DELETE FROM state_facts WHERE name = ?", names)
+    return len(names)
+
+
+def receipt_of_erased(write: Write) -> Receipt:
+    return Receipt(write.id, write.address, "retracted", durable=True, duplicate=True)
 
 
 def _fact_name(write: Write, state: LatestState) -> str:

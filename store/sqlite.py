@@ -20,10 +20,12 @@ from tarry.store import schema
 from tarry.store.database import Database, Listener, Row
 from tarry.store.disk import Disk, error_code
 from tarry.store.sqlite_files import StoreFiles
+from tarry.store.sweep import PAGES_AT_ONCE, Sweep, can_tell_pages_apart, pages_in_wal, zero_gaps
 
 DIALECT = schema.Dialect(serial="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")
 # SQLite gives up on a lock before the flush supervisor gives up on the commit.
 _LOCK_WAIT_SECONDS = 1.5
+_SWEEP_WAIT_MILLISECONDS = 20  # Senders wait while a sweep waits for readers.
 _BEGIN_ATTEMPTS = 5
 _ROWS_PER_INSERT = 64
 _UNREADABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
@@ -95,6 +97,10 @@ class SqliteDatabase:
     def close(self) -> None:
         self.connection.close()
 
+    def sweep_some(self, sweep: Sweep) -> None:
+        """Only a host's own files are swept."""
+        sweep.is_done = True
+
     def copy_to(self, path: Path) -> None:
         """Write a consistent snapshot to a new file that only its owner can read."""
         path.touch(0o600, exist_ok=False)
@@ -164,6 +170,32 @@ class _GuardedDatabase(SqliteDatabase):
         finally:
             self._files = None
             files.release(super().close)
+
+    def sweep_some(self, sweep: Sweep) -> None:
+        """Empty the WAL, and zero the gaps of the next pages. No transaction may be open."""
+        assert self._files
+        database, wal = self._files.database, self._files.wal
+        [(page_bytes,)] = self.query("PRAGMA page_size")
+        self.query(f"PRAGMA busy_timeout = {_SWEEP_WAIT_MILLISECONDS}")
+        if not sweep.is_blocked:  # Behind a long reader, the WAL may grow too large to list.
+            sweep.changed_pages |= pages_in_wal(wal, page_bytes)
+        sweep.is_blocked = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+        self.query(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1_000:.0f}")
+        if sweep.is_blocked:
+            return
+        self.begin(write=True)
+        if not os.fstat(wal).st_size:  # Otherwise another program has just written.
+            [(page_count,)] = self.query("PRAGMA page_count")
+            end = sweep.next_page + PAGES_AT_ONCE
+            if can_tell_pages_apart(database, page_count):
+                behind = [each for each in sweep.changed_pages if 1 < each < sweep.next_page]
+                zero_gaps(database, page_bytes, [*behind, *range(sweep.next_page, end)])
+            else:
+                end = page_count + 1
+            os.fsync(wal)
+            sweep.next_page, sweep.changed_pages, sweep.is_done = end, set(), end > page_count
+        self.rollback()
+        self.query("PRAGMA shrink_memory")  # A cached page would bring its old gap back.
 
     def _check_files(self, files: StoreFiles) -> None:
         """If a file has gone, save what is stored while it can still be read, and raise."""
@@ -269,6 +301,7 @@ class SqliteBackend:
         db.query("PRAGMA journal_mode = WAL")
         db.query("PRAGMA wal_autocheckpoint = 2000")
         db.query("PRAGMA synchronous = FULL")
+        db.query("PRAGMA secure_delete = ON")  # Whether this is the default depends on the build.
         db.query("PRAGMA cache_size = -16000")
         db.query("PRAGMA journal_size_limit = 16777216")
         if version == len(schema.MIGRATIONS):
@@ -277,6 +310,8 @@ class SqliteBackend:
             snapshot = self.path.with_name(f"{self.path.name}.format-{version}")
             snapshot.unlink(missing_ok=True)
             db.copy_to(snapshot)
+        if version == 1:  # It may have old text in free pages, where no erasure would find it.
+            db.query("VACUUM")
         db.begin(write=True)
         schema.migrate(db, version, DIALECT)
         db.commit()

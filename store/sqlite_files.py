@@ -99,6 +99,15 @@ class StoreFiles:
                 close_connection()
                 self._close()
 
+    @property
+    def database(self) -> int:
+        """The descriptor of the database. Closing another one would drop SQLite's locks."""
+        return self._descriptors[0]
+
+    @property
+    def wal(self) -> int:
+        return self._descriptors[1]
+
     def index_header(self) -> bytes:
         return os.pread(self._descriptors[2], _INDEX_HEADER_BYTES, 0)
 
@@ -165,7 +174,9 @@ class StoreFiles:
     def _open_and_lock(self) -> None:
         try:
             for name in self._names:
-                self._descriptors.append(open_private(Path(name), os.O_RDONLY))
+                is_swept = name == self._names[0] and os.access(name, os.W_OK)
+                flags = os.O_RDWR if is_swept else os.O_RDONLY
+                self._descriptors.append(open_private(Path(name), flags))
             database, _, index = self._descriptors
             _lock(database, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _DATABASE_IN_USE)
             _lock(index, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _INDEX_IN_USE)

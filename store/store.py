@@ -15,6 +15,8 @@ from tarry.messages.errors import BootError, StoreUnavailableError
 from tarry.store import admission, leases
 from tarry.store.database import Backend, Database, LockBusyError
 from tarry.store.operation import Operation
+from tarry.store.sqlite import SqliteDatabase
+from tarry.store.sweep import Sweep
 from tarry.store.transaction import Batch, Committed, Surveyed, Transaction
 
 T = TypeVar("T")
@@ -70,6 +72,16 @@ class Survey(Operation[None]):
         tx.survey()
 
 
+@attrs.frozen
+class SweepSome(Operation[None]):
+    """Have the store do the next slice of a sweep, straight after this commit."""
+
+    sweep: Sweep
+
+    def apply(self, tx: Transaction) -> None:
+        tx.sweep = self.sweep
+
+
 class Store:
     """The owner of one host's connections to the database.
 
@@ -108,6 +120,8 @@ class Store:
 
         committed = self._write(work)
         self._known = committed.known
+        if committed.sweep:
+            self._sweep_some(committed.sweep)
         return committed
 
     def settle(self, batch: Batch) -> tuple[Committed | None, Committed]:
@@ -150,6 +164,17 @@ class Store:
     @property
     def _mark_key(self) -> str:
         return self.host if self.backend.shared else ""
+
+    def _sweep_some(self, sweep: Sweep) -> None:
+        """The batch has been stored by now, so a failure here is the sweep's alone."""
+        if not isinstance(self._writer, SqliteDatabase):
+            sweep.is_done = True
+            return
+        try:
+            self._writer.sweep_some(sweep)
+        except Exception as error:
+            sweep.failure = error
+            self.close()
 
     def _take_reader(self) -> Database | None:
         with suppress(IndexError):

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from tarry.messages.errors import ConflictError
 from tarry.messages.turns import QueueState
 from tarry.messages.writes import Receipt, Write
-from tarry.store import alarms, leases, spare_alarms
+from tarry.store import alarms, erased, leases, spare_alarms
 from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Database, Row
+from tarry.store.erased import Erasure
 from tarry.store.operation import Operation
+from tarry.store.sweep import Sweep
 
 
 class NewEntry(NamedTuple):
@@ -36,9 +39,10 @@ class NewEntry(NamedTuple):
 
 
 _ENTRIES = f"entries ({', '.join(NewEntry._fields)})"
-_ADDRESSES = f"addresses ({COLUMNS})"
+_ALL_COLUMNS = f"{COLUMNS}, erasure, touched_at"
+_ADDRESSES = f"addresses ({_ALL_COLUMNS})"
 _UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
-    f"{column} = excluded.{column}" for column in COLUMNS.split(", ")[1:]
+    f"{column} = excluded.{column}" for column in _ALL_COLUMNS.split(", ")[1:]
 )
 # Every transaction with an id below the first of these has ended, and none from the second on has.
 _TRANSACTION_IDS = (
@@ -81,6 +85,11 @@ class Committed:
     surveyed: bool  # `queues` has every address with work waiting, touched or not.
     signals: set[str]
     known: Surveyed | None  # None means that the next survey has to be a whole one.
+    sweep: Sweep | None = None  # The store is to do a slice of this, now that it has committed.
+
+
+def _is_blank(address: Address) -> bool:
+    return not (address.head or address.queued) and address.pending.is_blank
 
 
 class Transaction:
@@ -113,9 +122,15 @@ class Transaction:
         self.new_model_calls: list[Row] = []
         # For each address, these are the indexes of the `new_entries` that are in its queue.
         self.newly_queued: dict[str, list[int]] = {}
+        # These loaded addresses have been erased, or are being.
+        self.erasures: dict[str, int] = {}
+        self.sweep: Sweep | None = None
+        # These erased addresses have no row, and get one only if something is stored for them.
+        self._gone: set[str] = set()
         self._locked: Collection[str] = ()
         self._addresses: dict[str, Address] = {}
         self._new_addresses = 0
+        self._deleted_addresses = 0
         self._known = known
         self._surveyed: list[Address] = []
         self._is_survey_whole = False
@@ -134,15 +149,39 @@ class Transaction:
             raise RuntimeError(f"An operation uses {name!r} without declaring it among its locks")
 
     def load(self, names: Collection[str]) -> None:
-        for row in self.db.query_in(f"SELECT {COLUMNS} FROM addresses WHERE name IN ?", names):
-            address = self._addresses[row[0]] = Address.from_row(row)
+        sql = f"SELECT {COLUMNS}, erasure FROM addresses WHERE name IN ?"
+        for row in self.db.query_in(sql, names):
+            address = self._addresses[row[0]] = Address.from_row(row[:-1])
+            if row[-1]:
+                self.erasures[address.name] = row[-1]
             if address.pending.alarms:
                 spare_alarms.bring_future(self.db, address.name, address.pending.alarms, self.now)
                 alarms.follow_clock(address.pending.alarms, self.now)
-        for name in names:
-            if name not in self._addresses:
-                self._addresses[name] = Address(name)
-                self._new_addresses += 1
+        if new := [name for name in dict.fromkeys(names) if name not in self._addresses]:
+            self._addresses.update((name, Address(name)) for name in new)
+            self._new_addresses += len(new)
+            for name in erased.erased_among(self.db, new):
+                self.erasures[name] = int(Erasure.PAST)
+                self._gone.add(name)
+
+    def has_touched(self, name: str) -> bool:
+        """Whether a write or an operation of this commit is for the address."""
+        return name in self._addresses
+
+    def begin_erasure(self, name: str) -> None:
+        """Give an address a blank row, which can take nothing until `end_erasure`."""
+        self._addresses[name] = Address(name, was_busy=self.address(name).was_busy)
+        self.erasures[name] = int(Erasure.UNDER_WAY)
+        self._gone.discard(name)
+
+    def end_erasure(self, name: str) -> None:
+        """Delete the row of an address whose other rows are gone."""
+        self._check_unused(self.address(name))
+        self.db.query("DELETE FROM addresses WHERE name = ?", (name,))
+        self.erasures[name] = int(Erasure.PAST)
+        self._gone.add(name)
+        self._deleted_addresses += 1
+        self._new_addresses += 1  # It counts as new until `finish` finds that nothing has come.
 
     def address(self, name: str) -> Address:
         """Get a locked address. Changes to it are stored when the transaction ends."""
@@ -198,9 +237,11 @@ class Transaction:
         for address in touched:
             if address.pending.alarms:
                 spare_alarms.put_away(self.db, address.name, address.pending.alarms)
-        self.db.insert(_ADDRESSES, [address.to_row() for address in touched], _UPSERT)
-        if self._new_addresses:
-            self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", self._new_addresses))
+        stored = self._without_erased() if self.erasures else touched
+        rows = [(*each.to_row(), self.erasures.get(each.name), self.now) for each in stored]
+        self.db.insert(_ADDRESSES, rows, _UPSERT)
+        if added := self._new_addresses - self._deleted_addresses - (len(touched) - len(stored)):
+            self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", added))
         queues: dict[str, QueueState | None] = {}
         for address in (*self._surveyed, *touched):
             if address.busy:
@@ -214,7 +255,24 @@ class Transaction:
         known = self._known
         if known and self._working_hosts not in (None, known.working_hosts):
             known = None
-        return Committed(self.receipts, results, queues, self._is_survey_whole, self.signals, known)
+        return Committed(
+            self.receipts, results, queues, self._is_survey_whole, self.signals, known, self.sweep
+        )
+
+    def _without_erased(self) -> list[Address]:
+        """The addresses to store. A late operation that stores nothing brings no name back."""
+        stored = []
+        for name, address in self._addresses.items():
+            if self.erasures.get(name) == Erasure.UNDER_WAY:
+                self._check_unused(address)
+            if not (name in self._gone and _is_blank(address)):
+                stored.append(address)
+        return stored
+
+    @staticmethod
+    def _check_unused(address: Address) -> None:
+        if not _is_blank(address):
+            raise ConflictError(f"{address.name} is being erased. Try again when that has ended.")
 
     def _find_working_hosts(self) -> set[str]:
         if self._working_hosts is None:
@@ -224,4 +282,6 @@ class Transaction:
     def _insert_entries(self) -> None:
         if self.new_entries:
             self.db.insert(_ENTRIES, self.new_entries)
+            if self._gone:
+                self._gone.difference_update(entry.address for entry in self.new_entries)
             self.new_entries, self.newly_queued = [], {}

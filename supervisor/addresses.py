@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 
 import attrs
@@ -37,6 +37,8 @@ class AwakeAddress:
     activity: Activity = attrs.Factory(Activity)
     begun: ReplyTo[StepResult] | None = None  # It answers the last `BeginTurn` sent with a write.
     is_retiring: bool = False
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)  # Cancelling it ends both actors.
+    ended: trio.Event = attrs.Factory(trio.Event)
 
     @property
     def is_beginning(self) -> bool:
@@ -109,6 +111,14 @@ class AddressSupervisor:
             self._sleepers.add(address, seconds)
         elif queue and not queue.elsewhere:
             self._start(address, is_urgent=queue.is_urgent)
+
+    async def evict(self, addresses: Iterable[str]) -> None:
+        """End these addresses' actors at once, and with them their turns and cached contexts."""
+        evicted = [self.awake[address] for address in addresses if address in self.awake]
+        for awake in evicted:
+            awake.scope.cancel()
+        for awake in evicted:
+            await awake.ended.wait()
 
     def line_statistics(self) -> list[LineStatus]:
         """The agents' lines for a place in memory. One in which nobody waits is left out."""
@@ -196,11 +206,14 @@ class AddressSupervisor:
             if awake.is_retiring:
                 awake.retire()
 
-        try:
-            run = partial(self._run_actors, address, awake.mailbox, awake.activity)
-            await keep_running(address, run, on_crash)
-        except Exception as error:
-            await self._rest(address, awake, error)
+        with awake.scope:
+            try:
+                run = partial(self._run_actors, address, awake.mailbox, awake.activity)
+                await keep_running(address, run, on_crash)
+            except Exception as error:
+                await self._rest(address, awake, error)
+            finally:
+                awake.ended.set()
         agent = agent_of(address)
         del self.awake[address]
         self._counts[agent] -= 1

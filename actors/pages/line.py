@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 import attrs
 import trio
@@ -60,7 +60,9 @@ class PageLine:
         now: Callable[[], float],
         secrets: Secrets,
         on_arrived: Callable[[Sequence[DuePage]], None],
+        watched: Container[str],
     ) -> None:
+        self._watched = watched  # A page whose name leaves this has been erased.
         self._destination = destination
         self._announcer = announcer
         self._now = now
@@ -79,6 +81,11 @@ class PageLine:
             while not self._waiting:
                 most_chars = self._destination.most_chars
                 await self._added.wait()
+            self._waiting = {
+                name: it for name, it in self._waiting.items() if name in self._watched
+            }
+            if not self._waiting:
+                continue
             post = next_post(self._next_pages(), most_chars, self._secrets)
             try:
                 await self._send(post, was_tried=failures > 0)

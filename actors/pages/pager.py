@@ -27,10 +27,11 @@ from tarry.actors.signals import Signals
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.config import Config
 from tarry.messages.errors import StoreRejectedError, StoreUnavailableError
-from tarry.messages.pages import PAGE_SECONDS
+from tarry.messages.pages import PAGE_SECONDS, Page
 from tarry.messages.secrets import Secrets
-from tarry.store import answers, pages
+from tarry.store import answers, erased, pages
 from tarry.store.answers import Failed, InHand, NotStored, Settled, Standing, Unanswered
+from tarry.store.database import Database
 from tarry.store.pages import ClaimPages, DuePage, ForgetPages, RecordPages
 
 _PAGES_AT_ONCE = 500
@@ -38,6 +39,14 @@ _STORE_SECONDS = 2.0  # A page waits no longer than this for a read, or for a co
 _LOGGED = ". The page was only logged, as neither page_to nor alert_webhook is set"
 _GAP_SECONDS = 0.25  # Looks are this far apart, so that a flood is handled in batches.
 _DEFER_SECONDS = 3.0  # A host that knows the reason better has this long to page first.
+
+
+def _standings(db: Database, some: Sequence[Page]) -> list[Standing]:
+    """A repeat of an erased write is watched like any other write, and is owed no page."""
+    hashes = [erased.hash_of(page.address, page.id) for page in some]
+    found = erased.erased_ids_among(db, hashes)
+    pairs = zip(hashes, answers.standings(db, some), strict=True)
+    return [Settled() if its_hash in found else standing for its_hash, standing in pairs]
 
 
 @attrs.frozen(kw_only=True)
@@ -79,6 +88,7 @@ class Pager:
                             self._platform.now,
                             self._secrets,
                             on_arrived,
+                            self._watchlist,
                         )
                         lines[destination] = line
                         nursery.start_soon(line.run)
@@ -112,7 +122,7 @@ class Pager:
                 watched.look_at = now + LOOK_SECONDS
                 if isinstance(standing, Settled):
                     settled.append(watched.page)
-                elif why:
+                elif why and watched.page.name in self._watchlist:
                     found[watched.page.name] = watched
                     its_due.append(DuePage(watched.page, self._secrets.mask(why)))
                 elif now < (deadline := self._deadline(watched)):
@@ -123,11 +133,11 @@ class Pager:
             for each in await self._claim(its_due) if can_ask and its_due else its_due:
                 found[each.page.name].look_at = math.inf
                 due.append(each)
-        return due
+        return [each for each in due if each.page.name in self._watchlist]
 
     async def _read_standings(self, some: list[Watched]) -> list[Standing] | None:
         with trio.move_on_after(_STORE_SECONDS), suppress(StoreUnavailableError):
-            return await self._reader.read(answers.standings, [each.page for each in some])
+            return await self._reader.read(_standings, [each.page for each in some])
         return None
 
     def _deadline(self, watched: Watched) -> float:
@@ -186,6 +196,7 @@ class Pager:
     async def _record(self, arrived: Sequence[DuePage]) -> None:
         """Until the store has the record, the watchlist keeps the pages from being sent again."""
         now = self._platform.now()
+        arrived = [each for each in arrived if each.page.name in self._watchlist]
         for start in range(0, len(arrived), _PAGES_AT_ONCE):
             some = arrived[start : start + _PAGES_AT_ONCE]
             with suppress(StoreRejectedError):

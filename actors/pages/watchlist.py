@@ -1,7 +1,7 @@
 """The urgent writes that may need a page, in memory, so that the store may be down."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import attrs
 import trio
@@ -25,14 +25,14 @@ class Watched:
 
 
 class Watchlist:
-    """Owns the pages that this host watches. Anyone adds to it, and only the pager removes."""
+    """Owns the pages that this host watches. Only the pager or an erasure removes one."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self.changed = Signal()
         self._now = now
         self._by_name: dict[str, Watched] = {}
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._by_name
 
     def add(self, page: Page) -> None:
@@ -57,6 +57,10 @@ class Watchlist:
     def remove(self, pages: Iterable[Page]) -> None:
         for page in pages:
             self._by_name.pop(page.name, None)
+
+    def forget(self, addresses: Collection[str]) -> None:
+        """Give up the pages of addresses that are being erased."""
+        self.remove([it.page for it in self._by_name.values() if it.page.address in addresses])
 
     def look_at_all(self) -> None:
         """A pager that has crashed may have been posting any of them."""

@@ -25,7 +25,8 @@ from tarry.messages.errors import (
 from tarry.messages.history import Reply
 from tarry.messages.status import LineStatus
 from tarry.messages.writes import Receipt
-from tarry.store import reads
+from tarry.store import erased, reads
+from tarry.store.database import Database
 from tarry.store.queue import REPLY_SIGNAL
 from tarry.supervisor.flushes.state import FlushState
 
@@ -204,6 +205,15 @@ class Replies:
         # Until a failed commit is settled, what a reader sees of it may not be on disk.
         if stored and (disk.connection.up or receipt is None or receipt.durable):
             return stored, reply
-        if receipt is None:
-            raise NotFoundError(f"{address} has no write with the id {write_id!r}.")
-        return receipt, None
+        return receipt or await self._reader.read(_find_elsewhere, address, write_id), None
+
+
+def _find_elsewhere(db: Database, address: str, write_id: str) -> Receipt:
+    """Account for a write that had no entry a moment ago. Raises `NotFoundError`."""
+    if erased.is_waiting(db, address, write_id):
+        return Receipt(write_id, address, "queued", durable=True, duplicate=False)
+    if receipt := reads.find_write(db, address, write_id)[0]:
+        return receipt
+    if erased.is_erased_id(db, address, write_id):
+        raise NotFoundError(f"The write {write_id!r} has been erased, with all of {address}.")
+    raise NotFoundError(f"{address} has no write with the id {write_id!r}.")

@@ -39,7 +39,7 @@ from tarry.messages.text import clean
 from tarry.messages.work import Outgoing
 from tarry.messages.writes import Keyed, Receipt, Write
 from tarry.plugin import Intake, Reader, ReplyTo, Writer, subject_name
-from tarry.store import chats, outbox, reads
+from tarry.store import chats, erased, outbox, reads
 from tarry.store.atomic import Atomic
 from tarry.store.chats import ChatMessage, NoteMessages
 from tarry.store.database import Database
@@ -70,7 +70,7 @@ class Incoming:
     async def take(self, events: Sequence[Event]) -> list[Operation[Any]]:
         """Put the events' writes on disk. Gives what is left to commit before the cursor moves."""
         events = [_checked(event) for event in events]
-        known, unnoted = await self.reader.read(self._look_up, events)
+        events, known, unnoted = await self.reader.read(self._look_up, events)
         batch = _Batch(self, {(each.room, each.id): each for each in (*known, *unnoted)})
         for event in events:
             await batch.add(event)
@@ -80,17 +80,27 @@ class Incoming:
 
     def _look_up(
         self, db: Database, events: Sequence[Event]
-    ) -> tuple[list[ChatMessage], list[ChatMessage]]:
-        """The messages that the events refer to, and the bot's own posts that have no row yet.
+    ) -> tuple[list[Event], list[ChatMessage], list[ChatMessage]]:
+        """The events to take, the messages that they refer to, and posts that have no row yet.
 
         People can answer a post before the host has stored its id, as when it crashes in between.
         The outbox then still has the item, and the platform has sent the post back first.
         """
+        events = self._without_erased(db, events)
         ids = {id for event in events for id in _message_ids(event)}
         known = chats.find_all(db, self.names.chat, ids)
         noted = {(each.room, each.id) for each in known}
         echoes = [it for it in events if isinstance(it, Echo) and (it.room, it.id) not in noted]
-        return known, [row for echo in echoes if (row := self._row_of(db, echo))]
+        return events, known, [row for echo in echoes if (row := self._row_of(db, echo))]
+
+    def _without_erased(self, db: Database, events: Sequence[Event]) -> list[Event]:
+        """An edit or a deletion needs its message's row, so only the message can come back."""
+        hashes = [
+            erased.hash_of(self.names.chat, it.room, it.id) if isinstance(it, Said) else None
+            for it in events
+        ]
+        found = erased.erased_ids_among(db, [each for each in hashes if each is not None])
+        return [event for event, its in zip(events, hashes, strict=True) if its not in found]
 
     def _row_of(self, db: Database, echo: Echo) -> ChatMessage | None:
         item = outbox.find(db, item_id_of(echo.key))

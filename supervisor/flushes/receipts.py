@@ -33,6 +33,7 @@ class Receipts:
         self.writes = 0  # So many writes have been acknowledged.
         self.unwatched_bytes = 0  # This counts waiting writes whose senders have gone on.
         self.failure: Exception | None = None  # The last write failed for this reason.
+        self.set_aside_lock = trio.Lock()  # Whoever changes the file of such writes holds it.
         self._cap_bytes = config.queue_cap_bytes
         self._platform = platform
         self.held = held
@@ -111,9 +112,10 @@ class Receipts:
             folder.disk.sync(folder.set_aside)
             folder.disk.sync(folder.set_aside.parent)
 
-        job = self._platform.start_job(partial(keep, recovery.encode(write)))
-        if not await job.wait(APPEND_SECONDS) or job.failed:
-            return False
+        async with self.set_aside_lock:
+            job = self._platform.start_job(partial(keep, recovery.encode(write)))
+            if not await job.wait(APPEND_SECONDS) or job.failed:
+                return False
         self.held.release(write)
         self._alert_rejected(write, error, f"It is kept in {folder.set_aside}.")
         return True
