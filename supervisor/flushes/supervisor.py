@@ -17,7 +17,7 @@ import trio
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.mailbox import ReplyTo, Signal
 from tarry.actors.runtime.retry import retrying
-from tarry.messages.errors import BootError, StoreRejectedError
+from tarry.messages.errors import BootError, ConflictError, StoreRejectedError
 from tarry.messages.pages import Page
 from tarry.messages.protocol.flushes import (
     AcceptWrite,
@@ -319,7 +319,7 @@ class FlushSupervisor:
     async def _reject(self, request: AcceptWrite | Commit, error: Exception) -> bool:
         self._pending.remove(request)
         if isinstance(request, Commit):
-            request.reply_to.fail(_rejection(error))
+            request.reply_to.fail(error if isinstance(error, ConflictError) else _rejection(error))
         else:
             self._receipts.reject(request, error)
         return True
