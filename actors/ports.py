@@ -14,6 +14,7 @@ from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Block, Channel, Message, Text, ToolCall, Usage
+from tarry.messages.secrets import Secrets
 from tarry.messages.work import Outgoing
 from tarry.store.operation import Operation
 from tarry.store.subjects import Frozen
@@ -63,6 +64,15 @@ class ToolOutput:
 
 
 @attrs.frozen
+class Background:
+    """How a tool runs as a job, after the call that asked for it has been answered."""
+
+    # It raises no error of the tool's, and masks the secrets in its result.
+    run: Callable[[Invocation, Secrets], Awaitable[ToolOutput]]
+    check: Callable[[Invocation], object]  # It raises `InvalidInputError` for wrong arguments.
+
+
+@attrs.frozen
 class Tool:
     """Something that a model can call, and what may be assumed about running it."""
 
@@ -73,6 +83,7 @@ class Tool:
     interruptible: bool = True  # A cancelled turn has to wait for code that runs on a thread.
     server: str | None = None  # The host's own tools belong to no server.
     line: Line | None = None  # Each call takes a place in it before `run` is called.
+    background: Background | None = None  # With this, each call becomes a job.
 
 
 # Given the tool that a call names, it returns the tool that is to run, which may wrap that one or

@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from tarry.api.exports import *  # noqa: F403
 else:  # A type checker that saw `__getattr__` would accept any name, even a misspelt one.
     # Any other name in lower case may be a submodule, which must not load all the rest.
-    _LOWER_CASE_NAMES = ("__all__", "idempotent", "load_config", "on_asyncio", "open_host")
+    _LOWER_CASE_NAMES = (
+        "__all__",
+        "background",
+        "idempotent",
+        "load_config",
+        "on_asyncio",
+        "open_host",
+    )
 
     def __getattr__(name: str) -> object:
         if name[:1].isupper() or name in _LOWER_CASE_NAMES:

@@ -8,6 +8,15 @@ from tarry.messages.access import Grant
 
 
 @attrs.frozen
+class RunningJob:
+    """A call of a background tool that a restart would cut off."""
+
+    id: str
+    agent: str
+    tool: str
+
+
+@attrs.frozen
 class HostMode:
     """Whether the host is serving or quiesced, and whether it is safe to restart."""
 
@@ -21,9 +30,14 @@ class HostMode:
     since: str | None = None  # ISO 8601.
     unabandonable: tuple[str, ...] = attrs.field(default=(), metadata={"always": True})
     quiesced_by: str | None = None  # This is the name of the token or the server that asked.
+    jobs: tuple[RunningJob, ...] = ()  # These run on this host.
 
     def seen_by(self, grant: Grant) -> "HostMode":
-        return attrs.evolve(self, unabandonable=tuple(filter(grant.covers, self.unabandonable)))
+        return attrs.evolve(
+            self,
+            unabandonable=tuple(filter(grant.covers, self.unabandonable)),
+            jobs=tuple(job for job in self.jobs if grant.covers(job.agent)),
+        )
 
 
 @attrs.frozen

@@ -11,6 +11,7 @@ import attrs
 from tarry.messages import json
 from tarry.messages.history import Usage
 from tarry.messages.writes import agent_of
+from tarry.store import tasks
 from tarry.store.database import Database
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
@@ -26,6 +27,11 @@ ADD_TO_ADDRESS = (
     "INSERT INTO address_spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, address) DO UPDATE SET "
     "tokens = address_spend.tokens + excluded.tokens, usd = address_spend.usd + excluded.usd, "
     "unpriced_tokens = address_spend.unpriced_tokens + excluded.unpriced_tokens"
+)
+_ADD_TO_DELEGATOR = (
+    "INSERT INTO task_spend VALUES (?, ?, ?, ?, ?) ON CONFLICT (address, day) DO UPDATE SET "
+    "tokens = task_spend.tokens + excluded.tokens, usd = task_spend.usd + excluded.usd, "
+    "unpriced_tokens = task_spend.unpriced_tokens + excluded.unpriced_tokens"
 )
 
 
@@ -65,10 +71,12 @@ def totals_of(db: Database, day: int) -> dict[str, Totals]:
     return {agent: Totals(*numbers) for agent, *numbers in db.query(sql, (date_of(day),))}
 
 
-def totals_of_address(db: Database, day: int, address: str) -> Totals:
-    sql = "SELECT tokens, usd, unpriced_tokens FROM address_spend WHERE day = ? AND address = ?"
-    rows = db.query(sql, (date_of(day), address))
-    return Totals(*rows[0]) if rows else Totals()
+def charged_to_address(db: Database, day: int, address: str) -> Totals:
+    """What counts against an address's daily cap: its own calls, and those of tasks below it."""
+    select = "SELECT tokens, usd, unpriced_tokens FROM {} WHERE day = ? AND address = ?"
+    sql = f"{select.format('address_spend')} UNION ALL {select.format('task_spend')}"
+    rows = db.query(sql, (date_of(day), address) * 2)
+    return Totals(*map(sum, zip(*rows, strict=True)))
 
 
 @attrs.frozen
@@ -84,6 +92,10 @@ class RecordCall(Operation[None]):
     usd: float | None
     estimated: bool  # The provider did not report all of `usage`.
     head: int  # The history ended at this seq when the call was made.
+
+    def locks(self, db: Database) -> list[str]:
+        task = tasks.find(db, self.address)
+        return [task.root] if task else []
 
     def apply(self, tx: Transaction) -> None:
         usage = self.usage
@@ -107,3 +119,7 @@ class RecordCall(Operation[None]):
             amounts = tokens, self.usd or 0.0, tokens * (self.usd is None)
             tx.db.query(_ADD, (day, agent, host, *amounts))
             tx.db.query(ADD_TO_ADDRESS, (day, self.address, agent, *amounts))
+            for task in tasks.lineage(tx.db, self.address):
+                sql = "UPDATE tasks SET tokens = tokens + ? WHERE child = ?"
+                tx.db.query(sql, (tokens, task.child))
+                tx.db.query(_ADD_TO_DELEGATOR, (task.address, day, *amounts))

@@ -17,6 +17,7 @@ from tarry.actors.tool_failure import failure
 from tarry.messages import documents, results
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.history import Block, Document, Text, check_content
+from tarry.messages.secrets import Secrets
 
 logger = logging.getLogger("tarry.tools")
 
@@ -49,16 +50,7 @@ class CallRunner:
     async def call(
         self, run: Callable[[Invocation], Awaitable[ToolOutput]], invocation: Invocation
     ) -> ToolOutput:
-        """Make a call, and turn whatever goes wrong into an error result."""
-        try:
-            return self._make_safe(await run(invocation), invocation)
-        except BaseException as error:
-            # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
-            if isinstance(error, _THE_HOSTS_OWN):
-                raise
-            if isinstance(error, BaseExceptionGroup) and (own := error.subgroup(_THE_HOSTS_OWN)):
-                raise own from None  # The tool failed as it was being cancelled.
-            return self._make_safe(failure(error), invocation)
+        return await call_safely(run, invocation, self.agent.secrets)
 
     async def _wait_in(self, line: Line) -> str | None:
         """Wait for a place. If the call gets none, returns what the model is to be told."""
@@ -97,33 +89,51 @@ class CallRunner:
             self.alerts.alert("tool-stuck", reason, agent=self.agent.name, data={"tools": [name]})
         return ToolOutput.error(f"Outcome unknown: no result within {seconds:g} s. {results.CHECK}")
 
-    def _make_safe(self, output: ToolOutput, invocation: Invocation) -> ToolOutput:
-        """Mask secrets, and keep what no store could take from a commit that others share."""
-        if output.traceback:
-            self._log_traceback(output.traceback, invocation)
-            output = attrs.evolve(output, traceback="")
-        try:
-            check_content(output.content)
-        except InvalidInputError as error:
-            return ToolOutput.error(f"The tool ran, but its result cannot be used: {error}.")
-        masked = tuple(map(self._without_secrets, output.content))
-        return output if masked == output.content else attrs.evolve(output, content=masked)
 
-    def _without_secrets(self, block: Block) -> Block:
-        mask = self.agent.secrets.mask
-        if type(block) is Text:
-            return block if (masked := mask(block.text)) == block.text else Text(masked)
-        if type(block) is not Document:
-            return block
-        if (text := documents.text_of(block)) and (masked := mask(text)) != text:
-            block = documents.with_text(block, masked)
-        return attrs.evolve(block, name=block.name and mask(block.name))
+async def call_safely(
+    run: Callable[[Invocation], Awaitable[ToolOutput]], invocation: Invocation, secrets: Secrets
+) -> ToolOutput:
+    """Make a call, and turn whatever goes wrong into an error result."""
+    try:
+        return _make_safe(await run(invocation), invocation, secrets)
+    except BaseException as error:
+        # A tool must not end the host, even by `sys.exit` or by asyncio's cancellation.
+        if isinstance(error, _THE_HOSTS_OWN):
+            raise
+        if isinstance(error, BaseExceptionGroup) and (own := error.subgroup(_THE_HOSTS_OWN)):
+            raise own from None  # The tool failed as it was being cancelled.
+        return _make_safe(failure(error), invocation, secrets)
 
-    def _log_traceback(self, traceback: str, invocation: Invocation) -> None:
-        """The exception may be another process's, so its text is put where a formatter looks."""
-        if logger.isEnabledFor(logging.WARNING):
-            facts = invocation.call.name, invocation.address, invocation.call.id
-            message = "Tool %s of %s raised an exception in %s"
-            record = logger.makeRecord(logger.name, logging.WARNING, "", 0, message, facts, None)
-            record.exc_text = self.agent.secrets.mask(traceback).rstrip()
-            logger.handle(record)
+
+def _make_safe(output: ToolOutput, invocation: Invocation, secrets: Secrets) -> ToolOutput:
+    """Mask secrets, and keep what no store could take from a commit that others share."""
+    if output.traceback:
+        _log_traceback(output.traceback, invocation, secrets)
+        output = attrs.evolve(output, traceback="")
+    try:
+        check_content(output.content)
+    except InvalidInputError as error:
+        return ToolOutput.error(f"The tool ran, but its result cannot be used: {error}.")
+    masked = tuple([_without_secrets(block, secrets) for block in output.content])
+    return output if masked == output.content else attrs.evolve(output, content=masked)
+
+
+def _without_secrets(block: Block, secrets: Secrets) -> Block:
+    mask = secrets.mask
+    if type(block) is Text:
+        return block if (masked := mask(block.text)) == block.text else Text(masked)
+    if type(block) is not Document:
+        return block
+    if (text := documents.text_of(block)) and (masked := mask(text)) != text:
+        block = documents.with_text(block, masked)
+    return attrs.evolve(block, name=block.name and mask(block.name))
+
+
+def _log_traceback(traceback: str, invocation: Invocation, secrets: Secrets) -> None:
+    """The exception may be another process's, so its text is put where a formatter looks."""
+    if logger.isEnabledFor(logging.WARNING):
+        facts = invocation.call.name, invocation.address, invocation.call.id
+        message = "Tool %s of %s raised an exception in %s"
+        record = logger.makeRecord(logger.name, logging.WARNING, "", 0, message, facts, None)
+        record.exc_text = secrets.mask(traceback).rstrip()
+        logger.handle(record)

@@ -14,6 +14,7 @@ from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.places import Places
 from tarry.actors.agent.router import ModelRoute
 from tarry.actors.agent.spend import Account, SpendHold
+from tarry.actors.agent.task_limits import TaskLimits
 from tarry.actors.agent.turn_log import SetAsideError, TurnLog
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
@@ -24,10 +25,12 @@ from tarry.actors.runtime.retry import retrying
 from tarry.messages.history import Message, Usage
 from tarry.messages.text import clean
 from tarry.messages.turns import SetAside
+from tarry.store import tasks
 from tarry.store.facts import SetFact
 from tarry.store.operation import Operation
-from tarry.store.spend import RecordCall, totals_of_address
+from tarry.store.spend import RecordCall, charged_to_address
 from tarry.store.steps import NoteStop, SetTurnAside
+from tarry.store.task_steps import StopTask
 
 _SUMMARY_ATTEMPTS = 3
 _MOST_TOO_WIDE = 3
@@ -78,6 +81,7 @@ class ModelCaller:
         self._live = log.live
         self._places = Places(agent.router.share, log.live)
         self._own_account: Account | None = None  # An address has one only if it has a cap.
+        self._task_limits: TaskLimits | None = None  # Only the child of a task has them.
         self._has_waited = False
         self._rate_refusals = 0
         self._was_too_wide = False  # The latest call was refused as one too many.
@@ -207,13 +211,15 @@ class ModelCaller:
         """Read from the store whatever decides if a call may be made."""
         spend_limits, address = self._router.spend_limits, self._live.address
         if spend_limits.caps_addresses(self._router.agent):
-            spent = await self._log.read(totals_of_address, spend_limits.today(), address)
+            spent = await self._log.read(charged_to_address, spend_limits.today(), address)
             before, self._own_account = (
                 self._own_account,
                 spend_limits.address_account(address, spent),
             )
             if before and before.spent.tokens == spent.tokens:  # A wait repeats no alert.
                 self._own_account.alerted |= before.alerted
+        if tasks.may_be_child(address):
+            self._task_limits = await TaskLimits.read(self._log, spend_limits)
         await self._router.prepare(self._log)
 
     async def _admit(self, request: ModelRequest, routes: list[ModelRoute]) -> ModelRoute:
@@ -226,6 +232,11 @@ class ModelCaller:
                 if len(routes) > 1:
                     route = min(routes, key=lambda route: route.wait_seconds(address))
                 state, seconds = route.breaker.state, route.breaker.wait_seconds(address)
+                limits = self._task_limits
+                if limits and (why := limits.objection(request.tokens, route.rates)):
+                    await self._log.record(StopTask(address, why)).wait()
+                    self._live.cancel()
+                    raise TurnCancelledError
                 own, is_urgent = self._own_account, self._live.is_urgent
                 if is_urgent:
                     spend_limits.keep_reserve(router.agent)

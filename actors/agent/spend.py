@@ -174,8 +174,9 @@ class SpendLimits:
             account.spent = Totals(*map(max, attrs.astuple(account.spent), theirs))
 
     def caps_addresses(self, agent: str) -> bool:
-        config = self._config.agents[agent]
-        return (config.daily_tokens_per_address, config.daily_usd_per_address) != (None, None)
+        config = self._config.agents.get(agent)  # A task's delegator may have left the config.
+        caps = config and (config.daily_tokens_per_address, config.daily_usd_per_address)
+        return caps not in (None, (None, None))
 
     def address_account(self, address: str, spent: Totals) -> Account:
         """An account for the caller to keep. Only the store has the totals of every address."""

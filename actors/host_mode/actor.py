@@ -126,18 +126,22 @@ class HostModeActor:
     async def _drain(self, request: Quiesce, first: bool, resumes: int) -> None:
         gate = self._gate
 
-        async def wait_for_turns(seconds: float) -> None:
+        async def wait_for_work(seconds: float) -> None:
             with trio.move_on_after(seconds):
-                while self._resumes == resumes and (gate.running or self._disk.may_be_landing):
+                while self._resumes == resumes and (
+                    gate.running or gate.jobs or self._disk.may_be_landing
+                ):
                     await gate.stilled.wait()
 
         if first or not request.abandon:
-            await wait_for_turns(request.timeout_seconds)
+            await wait_for_work(request.timeout_seconds)
         if request.abandon and self._resumes == resumes:
             abandoned = gate.running
             deadline = trio.current_time() + ABANDON_SECONDS
+            for stop_asked in gate.jobs.values():
+                stop_asked.set()
             await self._canceller.abandon(abandoned)
-            await wait_for_turns(max(0.0, deadline - trio.current_time()))
+            await wait_for_work(max(0.0, deadline - trio.current_time()))
             for turn in abandoned:
                 turn.unabandonable |= self._resumes == resumes
         request.reply_to.answer(self._mode())

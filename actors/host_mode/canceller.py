@@ -18,7 +18,8 @@ from tarry.actors.runtime.jobs import Job
 from tarry.actors.runtime.retry import retrying
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
-from tarry.store.cancel import Cancel, CancelFile, Cancelled
+from tarry.store.cancel import Cancel, CancelFile
+from tarry.store.task_steps import CancelledWork, CancelWork
 
 _WAIT_SECONDS = 5.0  # A cancel waits this long for the store, and then as long for the file.
 
@@ -35,7 +36,7 @@ class Canceller:
         self._disk = disk
         self._events = events
         self._file = CancelFile(platform.folder)
-        self._unstored: dict[Cancel, ReplyTo[Cancelled]] = {}
+        self._unstored: dict[Cancel, ReplyTo[CancelledWork]] = {}
         self._filed: frozenset[Cancel] = frozenset()
         self._changed = Signal()
         self._job: Job[None] | None = None
@@ -46,12 +47,15 @@ class Canceller:
         self._unstored = {cancel: self._submit(cancel) for cancel in self._filed}
 
     async def cancel(self, address: str) -> bool:
-        """Whether there was a turn or an approved call to stop. Raises `StoreUnavailableError`."""
+        """Whether there was a turn, an approved call, a job or a task to stop.
+
+        Raises `StoreUnavailableError`.
+        """
         turn = self._gate.turns.get(address)
         if turn is None:
             try:
-                cancelled = await self._writer.commit_soon(
-                    Cancel(address, withdraws_approvals=True)
+                work = await self._writer.commit_soon(
+                    CancelWork(Cancel(address, withdraws_approvals=True))
                 )
             except StoreUnavailableError as error:
                 advice = "Cancel again once it is back, and before any resume."
@@ -63,12 +67,16 @@ class Canceller:
             if not answer.answered:
                 self._check_it_holds(turn)
                 return True
-            cancelled = await answer.wait()
+            work = await answer.wait()
+        cancelled = work.own
+        for child in work.children:
+            if turn := self._gate.turns.get(child):
+                turn.cancel()
         if cancelled.had_turn and (turn := self._gate.turns.get(address)):
             turn.cancel()  # It may have come to the gate only since the cancel was asked for.
         for approval in cancelled.withdrawn:
             self._events.publish("approval:denied", approval, address)
-        return cancelled.had_turn or bool(cancelled.withdrawn)
+        return cancelled.had_turn or bool(cancelled.withdrawn or work.had_jobs or work.children)
 
     async def abandon(self, turns: Iterable[LiveTurn]) -> None:
         """Cancel these turns. One whose cancel no disk has taken goes on counting as running."""
@@ -88,11 +96,11 @@ class Canceller:
             else:
                 await (self._gate.stilled if self._filed else self._changed).wait()
 
-    def _submit(self, cancel: Cancel) -> ReplyTo[Cancelled]:
-        return self._writer.commit_nowait(cancel, urgent=True)
+    def _submit(self, cancel: Cancel) -> ReplyTo[CancelledWork]:
+        return self._writer.commit_nowait(CancelWork(cancel), urgent=True)
 
     async def _make_durable(
-        self, answers: dict[LiveTurn, ReplyTo[Cancelled]], *, withdraws_approvals: bool
+        self, answers: dict[LiveTurn, ReplyTo[CancelledWork]], *, withdraws_approvals: bool
     ) -> None:
         """Wait until the store has each cancel or, if it is away, until the file has."""
         await self._wait_until(

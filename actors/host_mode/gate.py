@@ -10,7 +10,7 @@ import trio
 
 from tarry.actors.line import Line
 from tarry.actors.mailbox import Signal
-from tarry.messages.status import AddressState
+from tarry.messages.status import AddressState, RunningJob
 
 
 @attrs.define
@@ -40,8 +40,8 @@ class Activity:
 class Gate:
     """Whether turns may start. It is read directly, since an answer by message would be stale.
 
-    The host-mode actor sets `quiesced` and `abandoning`, the service supervisor calls `stop`, and
-    each agent actor keeps its own entry in `turns`.
+    The host-mode actor sets `quiesced` and `abandoning`, the service supervisor calls `stop`,
+    each agent actor keeps its own entry in `turns`, and each running job its own in `jobs`.
     """
 
     def __init__(self, *, quiesced: bool) -> None:
@@ -49,6 +49,7 @@ class Gate:
         self.abandoning = False  # A quiesce with abandon is about to close it.
         self.stopping = False
         self.turns: dict[str, LiveTurn] = {}
+        self.jobs: dict[RunningJob, trio.Event] = {}  # Setting its event asks a job to stop.
         self.moved = Signal()  # The gate has opened or closed.
         self.stilled = Signal()  # Something that a drain waits for has ended.
 
@@ -68,6 +69,16 @@ class Gate:
     async def wait_open(self) -> None:
         while not self.is_open:
             await self.moved.wait()
+
+    @contextmanager
+    def job(self, job: RunningJob, stop_asked: trio.Event) -> Iterator[None]:
+        """Register a job that is starting, so that a drain waits for it."""
+        self.jobs[job] = stop_asked
+        try:
+            yield
+        finally:
+            del self.jobs[job]
+            self.stilled.notify()
 
     @contextmanager
     def turn(self, address: str, after: int, activity: Activity) -> Iterator["LiveTurn"]:

@@ -31,8 +31,9 @@ from tarry.messages.history import Channel, Reply
 from tarry.messages.status import LineStatus
 from tarry.messages.work import Outgoing, Undelivered
 from tarry.messages.writes import agent_of
-from tarry.store import outbox
+from tarry.store import outbox, tasks
 from tarry.store.operation import Operation
+from tarry.store.task_steps import PostFromChild
 
 LISTED = 1_000
 _RESENT_AT_ONCE = 200  # Each takes a lock, and PostgreSQL has room for only a few thousand.
@@ -68,8 +69,10 @@ class Outbox:
             if agent.reply_url
         }
 
-    def post(self, item: Outgoing) -> tuple[Operation[Any], ...]:
+    def post(self, item: Outgoing, *, is_reply: bool = False) -> tuple[Operation[Any], ...]:
         """What to commit to have `item` delivered. Nothing, if it has nowhere to go."""
+        if not item.channel and tasks.may_be_child(item.agent):
+            return (PostFromChild(item, is_reply, frozenset(self._urls)),)
         return (outbox.Post(item),) if item.channel or agent_of(item.agent) in self._urls else ()
 
     def post_reply(self, reply: Reply, channel: Channel | None) -> tuple[Operation[Any], ...]:
@@ -79,7 +82,7 @@ class Outbox:
         item = Outgoing(
             reply.id, reply.agent, reply.text, now, reply.in_reply_to, channel, ending=reply.ending
         )
-        return self.post(item)
+        return self.post(item, is_reply=True)
 
     def statistics(self) -> LineStatus:
         """The replies that wait, as they were counted about a second ago."""

@@ -32,7 +32,7 @@ from tarry.messages.history import Document, Entry, Image, Message, Reply, Text,
 from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
-from tarry.tools.marks import SchemaTool, idempotent, on_asyncio
+from tarry.tools.marks import SchemaTool, background, idempotent, on_asyncio
 
 __all__ = [
     "Action",
@@ -83,6 +83,7 @@ __all__ = [
     "UnknownAgentError",
     "WakeRule",
     "WebhookConfig",
+    "background",
     "idempotent",
     "load_config",
     "on_asyncio",

@@ -32,9 +32,10 @@ def _add_drain_options(command: ArgumentParser) -> None:
             raise ArgumentTypeError(f"must be from 0 to {limits.QUIESCE_SECONDS}")
         return float(text)
 
-    about = "how long to wait for live turns (default: 120)"
+    about = "how long to wait for live turns and jobs (default: 120)"
     command.add_argument("--timeout", type=seconds, default=120.0, metavar="SECONDS", help=about)
-    command.add_argument("--abandon", action="store_true", help="cancel the turns that outlast it")
+    about = "cancel the turns and jobs that outlast it"
+    command.add_argument("--abandon", action="store_true", help=about)
 
 
 def _drain(args: Namespace) -> dict[str, Any]:
@@ -53,6 +54,8 @@ def describe_mode(mode: dict[str, Any]) -> str:
     if held := mode["heldWrites"]:
         advice = "Resume before any restart." if mode["quiesced"] else "Do not restart."
         lines.append(f"HELD: {count(held, 'write')} in memory only. {advice}")
+    for job in mode.get("jobs", ()):
+        lines.append(f"Job {job['id']} of {job['agent']} is running {job['tool']}.")
     if stuck := mode.get("unabandonable"):
         lines.append(f"Unabandonable: {', '.join(stuck)}.")
     return "\n".join(line.replace("\n", "\\n") for line in lines)

@@ -31,6 +31,7 @@ class Function:
 
     spec: ToolSpec
     idempotent: bool
+    is_background: bool
     runs_on: Literal["thread", "trio", "asyncio"]
     # It checks the arguments, and gives the call to make. It raises `InvalidInputError`.
     bind: Callable[[Invocation], Callable[[], Any]]
@@ -128,6 +129,7 @@ def _function(function: Any, spec: ToolSpec, bind: _Bind, *, idempotent: bool) -
     return Function(
         spec=spec,
         idempotent=idempotent or is_marked("tarry_idempotent"),
+        is_background=is_marked("tarry_background"),
         runs_on="asyncio" if on_asyncio else "trio" if is_async(function) else "thread",
         bind=bind_or_refuse,
         on_trio=function if awaits and not on_asyncio else None,

@@ -28,6 +28,14 @@ def idempotent(function: F) -> F:
     return cast(F, _marked(function, "tarry_idempotent"))
 
 
+def background(function: F) -> F:
+    """Declare that a tool takes long. A call answers at once, and its result comes as a write.
+
+    A function is marked and returned. A bound method is left alone, and a marked copy is returned.
+    """
+    return cast(F, _marked(function, "tarry_background"))
+
+
 def on_asyncio(function: F) -> F:
     """Declare that an async tool needs asyncio. Calling it directly works as before.
 

@@ -21,6 +21,7 @@ from tarry.messages.config.agent import SchemaToolLike, ToolFunction
 from tarry.messages.errors import InvalidInputError
 from tarry.tools import loops
 from tarry.tools.functions import Function, inspect_function
+from tarry.tools.jobs import in_background
 from tarry.tools.results import await_output, needs_loop, to_output
 
 # This counts the threads of a tool's calls that have passed their deadline, too.
@@ -31,10 +32,12 @@ def function_tool(given: ToolFunction | SchemaToolLike) -> Tool:
     """Make a tool of a function, or of a `SchemaTool`. Raises `ConfigError`."""
     function = inspect_function(given)
     if function.runs_on != "thread":
-        return Tool(function.spec, partial(_run_async, function), function.idempotent)
-    run = partial(_run_on_thread, function, trio.CapacityLimiter(_MOST_THREADS))
-    line = Line(f"tool {function.spec.name}", limits.CALLS_AT_ONCE, limits.CALLS_WAITING)
-    return Tool(function.spec, run, function.idempotent, interruptible=False, line=line)
+        tool = Tool(function.spec, partial(_run_async, function), function.idempotent)
+    else:
+        run = partial(_run_on_thread, function, trio.CapacityLimiter(_MOST_THREADS))
+        line = Line(f"tool {function.spec.name}", limits.CALLS_AT_ONCE, limits.CALLS_WAITING)
+        tool = Tool(function.spec, run, function.idempotent, interruptible=False, line=line)
+    return in_background(tool, function.bind) if function.is_background else tool
 
 
 def bind(function: Function, invocation: Invocation) -> Callable[[], Any]:

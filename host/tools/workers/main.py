@@ -84,7 +84,9 @@ def _load(request: Load) -> dict[str, Function]:
 def _describe(functions: dict[str, Function], *, finds_doubts: bool) -> Loaded:
     return Loaded(
         {
-            reference: LoadedTool(it.spec, it.idempotent, it.find_doubts() if finds_doubts else ())
+            reference: LoadedTool(
+                it.spec, it.idempotent, it.find_doubts() if finds_doubts else (), it.is_background
+            )
             for reference, it in functions.items()
         }
     )

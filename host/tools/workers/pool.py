@@ -17,6 +17,7 @@ from tarry.actors.runtime.nurseries import root_cause, until
 from tarry.actors.runtime.retry import backoff_seconds
 from tarry.messages import limits
 from tarry.messages.errors import ConfigError
+from tarry.tools.jobs import check_required, in_background
 from tarry.tools.workers.protocol import VERSION, Load, LoadedTool
 from tarry.tools.workers.worker import GRACE_SECONDS, Worker, WorkerDiedError
 
@@ -122,7 +123,10 @@ class WorkerPool:
             name = tool.spec.name
             line = Line(f"tool {name}", limits.CALLS_AT_ONCE * self._size, limits.CALLS_WAITING)
             run = partial(self._call, reference, name)
-            self.tools[reference] = Tool(tool.spec, run, tool.idempotent, line=line)
+            made = Tool(tool.spec, run, tool.idempotent, line=line)
+            if tool.is_background:
+                made = in_background(made, partial(check_required, tool.spec))
+            self.tools[reference] = made
             self.doubts += tool.doubts
         self._on_load()
 

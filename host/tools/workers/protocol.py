@@ -53,6 +53,7 @@ class LoadedTool(msgspec.Struct):
     spec: ToolSpec
     idempotent: bool
     doubts: tuple[str, ...]
+    is_background: bool = False
 
 
 class Loaded(msgspec.Struct, tag=2, array_like=True):

@@ -15,7 +15,12 @@ CREATE TABLE tasks (
     at DOUBLE PRECISION NOT NULL, tokens BIGINT NOT NULL, body TEXT NOT NULL
 );
 CREATE INDEX tasks_by_address ON tasks (address);
-CREATE INDEX tasks_by_state ON tasks (state, root)
+CREATE INDEX tasks_by_state ON tasks (state, root);
+-- What the tasks below an address have spent in a day. It counts against that address's own cap.
+CREATE TABLE task_spend (
+    address TEXT NOT NULL, day TEXT NOT NULL, tokens BIGINT NOT NULL,
+    usd DOUBLE PRECISION NOT NULL, unpriced_tokens BIGINT NOT NULL, PRIMARY KEY (address, day)
+)
 """
 
 STEPS: list[Step] = [_TABLES]
