@@ -2,6 +2,7 @@
 
 import json
 
+from tests.postgres import running_server
 from tests.processes import HostProcess, wait_until
 
 CONFIG = """
@@ -67,3 +68,23 @@ def test_each_outcome_comes_once_after_a_kill(tmp_path):
         assert "second is done" in wait_until(lambda: outcomes(host, "job")[1:])[0]
         assert len(outcomes(host, "task")) == 1
     assert runs.read_text().split().count("first") == 1
+
+
+def test_another_host_reports_the_work_of_one_that_was_killed(tmp_path):
+    with running_server() as server:
+        config = f'store = "{server.new_database()}"\n{CONFIG}'
+        first, second = (HostProcess(tmp_path / name, config) for name in ("first", "second"))
+        for host in (first, second):
+            (host.folder / "slow.py").write_text(TOOLS)
+            (host.folder / "runs").touch()
+        (second.folder / "release").touch()
+        with first:
+            use(first, "reindex", site="docs")
+            use(first, "delegate", agent="helper", task="/tool look {}")
+            wait_until(lambda: len((first.folder / "runs").read_text().split()) == 2)
+            with second:
+                first.kill()
+                (answer,) = wait_until(lambda: outcomes(second, "task"))
+                (lost,) = wait_until(lambda: outcomes(second, "job"))
+    assert ("look is done" in answer, "Outcome unknown" in lost) == (True, True)
+    assert (second.folder / "runs").read_text().split() == ["look"]
