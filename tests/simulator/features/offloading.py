@@ -44,10 +44,12 @@ class Offloading(Feature):
             self.check(self.kind, len(entries) == 1, f"the outcome of {id} came twice")
             self.check(self.kind, id in started, f"no stored call asked for {id}")
             if stored := started.get(id):
+                name = name_in(str(stored.call.arguments))
+                self.world.depart(self.kind, name, stored.result)
                 home = stored.entry.address, self.store.origin(stored.entry)
                 at_home = (entries[0].address, origin_of(entries[0].message)) == home
                 self.check("origin", at_home, f"the outcome of {id} came back elsewhere")
-                self.judge_outcome(id, name_in(str(stored.call.arguments)), entries[0].message.text)
+                self.judge_outcome(id, name, entries[0].message.text)
 
     def judge_outcome(self, id, name, text):
         raise NotImplementedError
