@@ -25,6 +25,7 @@ _MODULES = (
     "records",
     "work",
     "notes",
+    "jobs",
     "trial",
     "call",
     "copy",
