@@ -84,7 +84,7 @@ def _standing_of_write(db: Database, address: str, write_id: str) -> Standing:
     end = db.query(sql, (address, seq))
     answers = f"{later} AND id IS NULL AND body LIKE ? AND body NOT LIKE ?"
     sql = f"SELECT seq {answers} ORDER BY seq LIMIT 1"
-    answer = db.query(sql, (address, seq, '{"role":"assistant"%', '%"source":"approval"}'))
+    answer = db.query(sql, (address, seq, '{"role":"assistant"%', '%"source":"host"}'))
     if end:
         last = from_json(end[0][1], Message)
         if answer and answer[0][0] <= end[0][0] and last.ending not in ("stopped", "refused"):

@@ -106,7 +106,7 @@ class TurnRunner:
                 continue
             if log.approved:
                 await self._rounds.wait_for_servers(log.approved)
-                await self._act(Message("assistant", tuple(log.approved), source="approval"), ())
+                await self._act(Message("assistant", tuple(log.approved), source="host"), ())
                 continue
             if reply := await self._check_progress() or await self._think():
                 return reply
