@@ -49,6 +49,7 @@ from tarry.messages.access import Grant
 from tarry.messages.config import Config
 from tarry.messages.errors import NotDurableError
 from tarry.messages.history import Channel
+from tarry.messages.secrets import Secrets
 from tarry.messages.writes import Draft, Receipt
 from tarry.posting import new_http_client, parse_retry_after
 from tarry.tools.python import function_tool
@@ -169,6 +170,7 @@ class PluginContext:
     events: Events
     mode: ModeControl
     outbox: Outbox
+    secrets: Secrets
     toolboxes: Mapping[str, Toolbox]  # Each agent's is here once every plugin has returned.
     commands: CommandTable  # So are the host's commands.
     turns: Mapping[str, LiveTurn]  # These run on this host now. The key is the address.

@@ -113,6 +113,7 @@ class Wiring:
         toolboxes: dict[str, Toolbox] = {}
         self.table = CommandTable()  # `Host` fills it, as its own commands need the host.
         self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
+        secrets = self.secrets = Secrets(find_secrets(config, os.environ))
         self.plugins = {
             name: make_parts(plugin, self._context(name, toolboxes))
             for name, plugin in find_plugins(config, plugins, self.watchlist).items()
@@ -120,7 +121,6 @@ class Wiring:
         parts = list(self.plugins.values())
         sinks.update(_by_name("a sink", [item for each in parts for item in each.sinks.items()]))
         self.spend_limits = SpendLimits(config, alerts, now, shared=shared)
-        secrets = self.secrets = Secrets(find_secrets(config, os.environ))
         workers = self.workers = WorkerSupervisor(config, platform, secrets, alerts)
         builder = self._builder = AgentBuilder(
             config,
@@ -225,6 +225,7 @@ class Wiring:
             events=self.events,
             mode=self.mode,
             outbox=self.outbox,
+            secrets=self.secrets,
             toolboxes=toolboxes,
             commands=self.table,
             turns=self.gate.turns,

@@ -20,7 +20,7 @@ from tarry.messages.access import Right
 from tarry.messages.errors import ConflictError, NotFoundError
 from tarry.messages.status import Status
 from tarry.plugin import Caller, CommandTable, Grant, Reader
-from tarry.store import approvals
+from tarry.store import approvals, tasks
 
 logger = logging.getLogger("tarry.chats")
 
@@ -72,6 +72,9 @@ class Controls:
             return "Only an approver can decide this."
         record = await self._reader.read(approvals.find, id) if id.isprintable() else None
         channel = record and record.channel
+        if record and not channel:  # A task's child asks where its first delegator was asked.
+            lineage = await self._reader.read(tasks.lineage, record.approval.agent)
+            channel = lineage[-1].terms.channel if lineage else None
         if not record or not channel or (channel.server, channel.id) != self._place(pressed):
             return "No such request was made here."
         fields = {"id": id, "decision": pressed.decision}

@@ -1,10 +1,7 @@
 """Jobs and delegation as plugins."""
 
-import os
-
 from tarry.messages.errors import ConfigError
 from tarry.messages.offloading import Job, Task
-from tarry.messages.secrets import Secrets, find_secrets
 from tarry.offloading.delegation import Delegation
 from tarry.offloading.job_runner import JobRunner
 from tarry.offloading.jobs import Jobs
@@ -19,7 +16,7 @@ def jobs(context: PluginContext) -> Parts:
         signals=context.signals,
         mode=context.mode,
         toolboxes=context.toolboxes,
-        secrets=Secrets(find_secrets(context.config, os.environ)),
+        secrets=context.secrets,
         run_id=context.run_id,
         shared=context.shared,
     )

@@ -194,7 +194,7 @@ class Restarter:
         was_serving = not control.current().quiesced
         try:
             mode = await control.quiesce("restart", timeout_ms / 1000, abandon=False, by=by)
-            if abandon and mode.quiesced and mode.active_turns:
+            if abandon and mode.quiesced and (mode.active_turns or mode.jobs):
                 mode = await control.quiesce("restart", timeout_seconds=0, abandon=True, by=by)
         except trio.Cancelled:  # The caller has left, so nobody would ever resume the host.
             if was_serving:
@@ -213,6 +213,12 @@ class Restarter:
             raise self._blocked(
                 f"{_there_are(turns, 'turn')} still running. Wait longer, or abandon them.",
                 "tarry restart --timeout 600",
+                "tarry restart --abandon",
+            )
+        if mode.jobs:
+            raise self._blocked(
+                f"{_there_are(len(mode.jobs), 'job')} still running. Wait longer, or abandon them.",
+                "tarry jobs",
                 "tarry restart --abandon",
             )
         raise self._blocked("it did not come to rest. See `tarry status`, and try again.")

@@ -11,7 +11,9 @@ from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
 from tests.simulator.features.managing import Managing
 from tests.simulator.features.messaging import Messaging
+from tests.simulator.features.notes import Notes
 from tests.simulator.features.odd_answers import OddAnswers
+from tests.simulator.features.offloading import Jobs, Tasks
 from tests.simulator.features.outbox import Outbox
 from tests.simulator.features.pages import Pages
 from tests.simulator.features.quiesce import Quiesce
@@ -54,5 +56,8 @@ ALL = (
     ClockJumps,
     Pages,
     Chats,
+    Jobs,
+    Tasks,
+    Notes,
     Managing,  # It comes last, so that no other feature configures its agent.
 )
