@@ -41,6 +41,7 @@ from tarry.actors.signals import Signals
 from tarry.actors.store import StoreActor
 from tarry.actors.writer import Writer
 from tarry.api.agents import AgentBuilder
+from tarry.api.erasing import make_erasing
 from tarry.api.plugins import blaming, find_plugins, make_parts
 from tarry.api.replies import Replies
 from tarry.api.variants import Variants
@@ -152,6 +153,18 @@ class Wiring:
         self.flushes = FlushSupervisor(
             disk, gate, self.addresses.expect_write, store_only=not config.host.recovery_file
         )
+        self.erasing = make_erasing(
+            platform,
+            self.agents,
+            self.addresses,
+            gate=gate,
+            intake=self.intake,
+            writer=writer,
+            reader=reader,
+            disk=disk,
+            signals=signals,
+            alerts=alerts,
+        )
         services = _by_name("a service", [(each.name, each) for each in self._services()])
         self.services = ServiceSupervisor(services, gate, writer, alerts, config.host.stop_seconds)
 
@@ -242,6 +255,7 @@ class Wiring:
             Service("host-mode", self._run_host_mode, self.mode.mailbox, essential=True),
             Service("pages", self._run_pager),
             Service("replies", self.replies.run),
+            *self.erasing.services,
             Service("coalescer", self._run_coalescer, self.coalescer),
             Service("spend", partial(self.spend_limits.follow, self.reader)),
             Service("providers", self._run_providers),

@@ -9,6 +9,7 @@ from tests.simulator.features.cluster import TwoHosts
 from tests.simulator.features.compaction import Compaction
 from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
+from tests.simulator.features.erasure import Erasure
 from tests.simulator.features.managing import Managing
 from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.notes import Notes
@@ -60,4 +61,5 @@ ALL = (
     Tasks,
     Notes,
     Managing,  # It comes last, so that no other feature configures its agent.
+    Erasure,
 )
