@@ -51,6 +51,7 @@ ERASED_TABLES = [
     "resets",
     "state_facts",
     "subjects",
+    "task_spend",
     "tasks",
 ]
 TABLES_OF_NO_ADDRESS = [
