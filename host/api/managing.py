@@ -1,10 +1,14 @@
 """The methods by which a program manages conversations. Each runs the command of its name."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from tarry.messages.conversations import Fork, Turns, ViewChange
+from tarry.messages.erasure import Erased
 from tarry.messages.history import Reply
+from tarry.messages.transfer import Export, Format, ListedAddress
+from tarry.messages.turns import Settings
 
 
 class Managing(ABC):
@@ -53,3 +57,34 @@ class Managing(ABC):
     async def nudge(self, address: str) -> Turns:
         """Have an address take a turn with no new message."""
         return cast(Turns, await self.command("agent.nudge", address=address))
+
+    async def settings(
+        self, address: str, *, context: str | None = None, model: str | None = None
+    ) -> Settings:
+        """Give an address its own context or model, and return its settings. "" clears one."""
+        if context is None and model is None:
+            return cast(Settings, await self.command("agent.get_settings", address=address))
+        changed = await self.command(
+            "agent.settings", address=address, context=context, model=model
+        )
+        return cast(Settings, changed)
+
+    async def addresses(
+        self, prefix: str = "", *, after: str = "", limit: int = 100
+    ) -> list[ListedAddress]:
+        """A page of the addresses, by name. Give the last one as `after` for the next page."""
+        page = await self.command("agent.list", prefix=prefix, after=after, limit=limit)
+        return cast(list[ListedAddress], page)
+
+    async def export(self, address: str, format: Format = "json", *, after: int = 0) -> Export:
+        """A page of a history, as OpenAI-style messages or as Markdown."""
+        page = await self.command("agent.export", address=address, format=format, after=after)
+        return cast(Export, page)
+
+    async def import_history(self, address: str, messages: Sequence[Mapping[str, Any]]) -> int:
+        """Give an empty address a history, from OpenAI-style messages. Returns its length."""
+        return cast(int, await self.command("agent.import", address=address, messages=messages))
+
+    async def erase(self, address: str, *, forks: bool = False) -> Erased:
+        """Returns once none of the address's text is left in the data folder."""
+        return cast(Erased, await self.command("agent.erase", address=address, forks=forks))

@@ -108,7 +108,7 @@ async def _close(wiring: Wiring, platform: Platform) -> None:
     wiring.replies.close()
     await wiring.disk.close()
     await platform.start_job(wiring.store.close).wait_result()
-    for agent in wiring.agents.values():
-        for route in agent.router.routes:
+    for router in wiring.routers():
+        for route in router.routes:
             await route.model.aclose()
     await platform.poster.aclose()

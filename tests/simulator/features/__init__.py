@@ -60,6 +60,6 @@ ALL = (
     Jobs,
     Tasks,
     Notes,
-    Managing,  # It comes last, so that no other feature configures its agent.
     Erasure,
+    Managing,  # It comes last, so that no other feature configures its agent.
 )
