@@ -35,3 +35,13 @@ async def test_a_sleeping_address_is_found_and_taken_over(autojump_clock):
         await operator.press("F", "enter")
         assert operator.state.transcript.address == "a:ticket-fork"
         assert "Ada here." in operator.screen
+
+
+async def test_an_erased_address_leaves_the_screen(autojump_clock):
+    async with operating() as operator:
+        await operator.host.ask("a", "My secret")
+        await operator.press("E")
+        assert "My secret" in operator.screen
+        await operator.press("y")
+        await trio.sleep(5)
+        assert "My secret" not in operator.screen

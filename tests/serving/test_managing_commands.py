@@ -1,6 +1,13 @@
 """The command line's commands for managing a conversation."""
 
+import io
+
 import pytest
+
+
+class Typed(io.StringIO):
+    def isatty(self):
+        return True
 
 
 @pytest.fixture
@@ -37,3 +44,12 @@ def test_settings_are_set_shown_and_cleared(run):
     run("settings", "--context", "Gold customer.")
     assert "Context: Gold customer." in run("settings")
     assert "Context: none" in run("settings", "--context", "")
+
+
+def test_erase_asks_at_a_terminal(run, host, address, tarry, monkeypatch):
+    monkeypatch.setattr("sys.stdin", Typed("\n"))
+    assert tarry(host.folder, "erase", address).status == 1
+    assert "Hello" in run("history")
+    monkeypatch.setattr("sys.stdin", Typed("y\n"))
+    run("erase")
+    assert run("history") == ""
