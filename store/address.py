@@ -124,6 +124,11 @@ class Address:
             set_aside=turn.set_aside if turn and turn.owner == host else None,
         )
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it has a history, or a write that is on its way to one."""
+        return bool(self.head or self.busy or self.pending.unrendered)
+
     def stretches(self) -> list["Stretch"]:
         """Where the entries of its history are stored, oldest first."""
         ends = [*self.pending.shared, (self.name, LAST_SEQ)]

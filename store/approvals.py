@@ -16,6 +16,7 @@ from tarry.messages.history import OUTSIDE_SOURCES, Message, Text, ToolCall
 from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Outgoing, Verdict
 from tarry.messages.writes import AT_ONCE, WakeTiming, Write
 from tarry.store import outbox, queue
+from tarry.store.address import Address
 from tarry.store.admission import Accept
 from tarry.store.clock import SKEW_SECONDS
 from tarry.store.database import Database
@@ -115,6 +116,13 @@ def withdraw(tx: Transaction, address: str, only: Collection[str] | None = None)
 def waiting_at(db: Database, address: str) -> list[ApprovalRecord]:
     """The address's approvals that are not decided, or whose call has not started."""
     return _select(db, "address = ? AND state IN ('pending', 'unstarted')", address)
+
+
+def unread_approving(tx: Transaction, address: Address) -> list[queue.Stored]:
+    """The writes that carry an approved call, and that no turn has read yet."""
+    ids = [f"approval:{each.approval.id}:approved" for each in waiting_at(tx.db, address.name)]
+    found = filter(None, [queue.find(tx, address.name, id) for id in ids])
+    return [stored for stored in found if stored.is_unread(address.read_mark)]
 
 
 def void(tx: Transaction, record: ApprovalRecord) -> None:

@@ -35,7 +35,7 @@ class StartFork(Operation[Fork | ConflictError]):
 
     def apply(self, tx: Transaction) -> Fork | ConflictError:
         parent, fork = tx.address(self.parent), tx.address(self.to)
-        if fork.head or fork.busy or fork.pending.unrendered or fork is parent:
+        if fork.is_in_use or fork is parent:
             return ConflictError(f"{self.to} is in use. A fork needs an address with no history.")
         if self.at is not None and self.at > parent.head:
             return ConflictError(f"The history of {self.parent} ends at {parent.head}.")

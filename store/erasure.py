@@ -24,6 +24,7 @@ from tarry.store.erased import hash_of
 from tarry.store.facts import fact, lock_of, set_fact
 from tarry.store.family import Family, family_of, has_expired
 from tarry.store.operation import Operation
+from tarry.store.outline import IS_SAID
 from tarry.store.queue import REPLY_SIGNAL
 from tarry.store.transaction import Transaction
 
@@ -175,13 +176,17 @@ def _delete_rows(db: Database, address: str, room: int) -> int:
     return room
 
 
+# A person's reply has no write id. Its reply id, with which its JSON ends, stands for the sender's.
+_SENDERS_ID = f"CASE WHEN {IS_SAID} THEN substr(body, length(body) - 30, 29) ELSE id END"
+
+
 def _delete_entries(db: Database, address: str, most: int) -> int:
     """Gives the number of rows, or `most` if their size has ended the batch."""
     numbers: list[tuple[int]] = []
     ids: list[str] = []
     size_bytes = 0
     for where in ("place = 0", "place > 1", "seq > 0"):
-        sql = f"SELECT n, id, size FROM entries WHERE address = ? AND {where} LIMIT ?"
+        sql = f"SELECT n, {_SENDERS_ID}, size FROM entries WHERE address = ? AND {where} LIMIT ?"
         for n, write_id, size in db.query(sql, (address, most - len(numbers))):
             if size_bytes < _BYTES_AT_ONCE:
                 size_bytes += size

@@ -12,7 +12,7 @@ from tarry.messages.history import Channel, Message, Reply
 from tarry.messages.turns import Turn
 from tarry.messages.work import Outgoing
 from tarry.messages.writes import AT_ONCE, Write
-from tarry.store import alarms, approvals, queue, steps
+from tarry.store import alarms, approvals, erased, queue, steps
 from tarry.store.address import Address
 from tarry.store.admission import Accept
 from tarry.store.marks import BetweenTurns
@@ -74,7 +74,10 @@ class Say(BetweenTurns[Reply]):
     def change(self, tx: Transaction, address: Address) -> Reply | ConflictError:
         name, reply_id, text = address.name, self.message.reply_id, self.message.text
         assert reply_id
-        if tx.entries(_SAID, (name, address.head - _LOOK_BACK, f'%"replyId":"{reply_id}"%')):
+        is_repeat = tx.entries(
+            _SAID, (name, address.head - _LOOK_BACK, f'%"replyId":"{reply_id}"%')
+        )
+        if is_repeat or erased.is_erased_id(tx.db, name, reply_id):
             return Reply(reply_id, name, text, in_reply_to=())
         if address.queued > _MOST_LANDINGS * queue.LANDING_WRITES or (
             address.queued and not tx.serving
@@ -100,12 +103,10 @@ class Say(BetweenTurns[Reply]):
 def _take_out_approving_writes(tx: Transaction, address: Address) -> list[Write]:
     """An approved call runs only in a turn that reads its write, so that must follow the `say`."""
     writes = []
-    for record in approvals.waiting_at(tx.db, address.name):
-        id = f"approval:{record.approval.id}:approved"
-        stored = queue.find(tx, address.name, id)
-        if stored and stored.is_unread(address.read_mark):
-            [(at, body)] = tx.db.query("SELECT at, body FROM entries WHERE n = ?", (stored.n,))
-            queue.remove(tx, address, stored, Place.RETRACTED)
-            tx.db.query("DELETE FROM entries WHERE n = ?", (stored.n,))
-            writes.append(Write.of(address.name, id, at, from_json(body, Message), AT_ONCE))
+    for stored in approvals.unread_approving(tx, address):
+        sql = "SELECT id, at, body FROM entries WHERE n = ?"
+        [(id, at, body)] = tx.db.query(sql, (stored.n,))
+        queue.remove(tx, address, stored, Place.RETRACTED)
+        tx.db.query("DELETE FROM entries WHERE n = ?", (stored.n,))
+        writes.append(Write.of(address.name, id, at, from_json(body, Message), AT_ONCE))
     return writes

@@ -1,5 +1,6 @@
 """Reset, hide, undo and redo. Each changes the model's view of a history, and never the history."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from itertools import islice, takewhile
@@ -11,18 +12,20 @@ from tarry.messages.codec import to_json
 from tarry.messages.conversations import NothingToChangeError, ViewChange
 from tarry.messages.errors import ConflictError
 from tarry.messages.history import Hidden, View
-from tarry.store import approvals, outbox, timers
+from tarry.store import approvals, outbox, queue, timers
 from tarry.store.address import Address, PendingWork
 from tarry.store.database import Database
 from tarry.store.operation import AddressOperation
 from tarry.store.outline import Outline, Walker, covers_hidden
 from tarry.store.queue import LANDING_WRITES
+from tarry.store.schema import Place
 from tarry.store.transaction import Transaction
 
 T = TypeVar("T")
 
 MOST_MARKS = 500  # An address keeps so many hidden stretches and undone turns since its last reset.
 _FIRST_WAKING = "SELECT min(seq) FROM entries WHERE address = ? AND seq > ? AND wake IS NOT NULL"
+_REMINDER_SET = re.compile(r"Reminder (\w+) is set")
 _NEWEST_UNSENT = "SELECT id FROM outbox WHERE address = ? ORDER BY n DESC LIMIT 200"
 
 
@@ -97,7 +100,12 @@ class Hide(BetweenTurns[ViewChange]):
     def change(self, tx: Transaction, address: Address) -> ViewChange | ConflictError:
         if self.last > address.head:
             return ConflictError(f"The history of {address.name} ends at {address.head}.")
-        return _hide(Walker(tx, address), address, self.first, self.last)
+        if self.last <= (reset := address.pending.view.reset):
+            return ConflictError(f"The entries up to {reset} are out of reach already, by a reset.")
+        for stored in approvals.unread_approving(tx, address):
+            if self.first <= (stored.seq or 0) <= self.last:
+                return ConflictError(f"Entry {stored.seq} has an approved call. Deny that first.")
+        return _hide(Walker(tx, address), address, max(self.first, reset + 1), self.last)
 
 
 @attrs.frozen
@@ -122,9 +130,14 @@ class _TakingBack(BetweenTurns[ViewChange]):
             if asked.call_id in call_ids if asked.call_id else asked.id in results:
                 approvals.void(tx, record)
                 unsent.add(f"approval_{asked.id}")
+        reminder_ids = _REMINDER_SET.findall(results)
         for reminder in timers.reminders_of(tx.db, self.address):
-            if f"Reminder {reminder.id} is set" in results:
+            if reminder.id in reminder_ids:
                 timers.EndReminder(reminder).apply(tx)
+        for id in reminder_ids:  # One that has fired may still be unread.
+            fired = queue.find(tx, self.address, f"reminder:{id}")
+            if fired and fired.is_unread(tx.read_mark(self.address)):
+                queue.remove(tx, tx.address(self.address), fired, Place.RETRACTED)
         for (id,) in tx.db.query(_NEWEST_UNSENT, (self.address,)):
             if id in unsent:
                 outbox.Discard(id).apply(tx)
@@ -175,7 +188,7 @@ def _turns_in(backwards: Iterable[Outline]) -> Iterable[list[Outline]]:
         if turn and (entry.closes_turn or writes_in_a_row > LANDING_WRITES):
             yield turn
             turn = []
-        if not entry.is_write:
+        if not entry.is_write and not entry.is_said:
             turn.append(entry)
     if turn:
         yield turn

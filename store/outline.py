@@ -10,6 +10,7 @@ from tarry.store import reads
 from tarry.store.address import Address, clipped
 from tarry.store.transaction import Transaction
 
+IS_SAID = """(closes_turn = 1 AND body LIKE '%"replyId":"said%')"""  # This is a condition on a row.
 _PAGE = 64
 _SUMMARY_SEARCH = 20_000  # An earlier summary is looked for among so many entries.
 _START = "substr(body, 1, 300)"
@@ -25,6 +26,7 @@ class Outline:
     is_write: bool
     wakes: bool
     closes_turn: bool
+    is_said: bool  # A person gave this reply in the agent's place.
     start: str  # The entry's JSON begins like this.
 
     @property
@@ -42,7 +44,7 @@ class Walker:
     def walk(self, after: int, through: int, *, backwards: bool) -> Iterator[Outline]:
         """The entries in `(after, through]`."""
         order = "DESC" if backwards else "ASC"
-        columns = f"seq, id IS NOT NULL, wake IS NOT NULL, closes_turn = 1, {_START}"
+        columns = f"seq, id IS NOT NULL, wake IS NOT NULL, closes_turn = 1, {IS_SAID}, {_START}"
         sql = f"SELECT {columns} {_IN_STRETCH} ORDER BY seq {order} LIMIT {_PAGE}"
         stretches = clipped(self._address.stretches(), after, through)
         for owner, after, through in reversed(stretches) if backwards else stretches:
@@ -92,5 +94,8 @@ class Walker:
 
 
 def covers_hidden(summary: int, floor: int, hidden: tuple[Hidden, ...]) -> bool:
-    """Whether the summary at a seq was made from entries that have been hidden since."""
-    return any(each.first <= floor and summary <= each.head for each in hidden)
+    """Whether the summary at a seq is hidden, or was made from entries that are hidden now."""
+    is_stale = any(each.first <= floor and summary <= each.head for each in hidden)
+    return is_stale or any(
+        each.first <= summary <= each.last for each in hidden if not each.is_undo
+    )

@@ -245,6 +245,9 @@ async def test_a_call_approved_in_a_pause_runs_after_a_say(hosting, model, ran, 
         await host.pause(A)
         [approval] = await host.features.approvals.pending()
         await host.features.approvals.decide(approval.id, "approve")
+        await trio.sleep(1)
+        with pytest.raises(tarry.ConflictError, match="approved call"):
+            await host.hide(A, 1, (await host.history(A))[-1].seq)
         await host.say(A, "I have allowed it.")
         await host.unpause(A)
         await trio.sleep(1)
@@ -263,3 +266,45 @@ async def test_a_nudge_takes_a_turn_with_no_new_entry(hosting, model, store, aut
         assert [entry.role for entry in await host.history(A)] == ["user", *["assistant"] * 3]
         await shown(host, model)
     assert [request[-1].role for request in model.requests] == ["user", "user", "notice", "user"]
+
+
+async def test_undo_passes_over_what_a_person_has_said(hosting, model, autojump_clock):
+    async with hosting() as host:
+        await host.ask(A, "WRONG")
+        await host.say(A, "A correction.")
+        await host.undo(A)
+        text = await shown(host, model)
+    assert "A correction." in text and "said WRONG" not in text
+
+
+async def test_undo_takes_back_a_reminder_that_has_fired_unread(hosting, model, autojump_clock):
+    model.script.append(call("set_reminder", text="GONE", in_seconds=5))
+    async with hosting() as host:
+        await host.ask(A, "one")
+        await host.pause(A)
+        await trio.sleep(10)
+        await host.undo(A)
+        await host.unpause(A)
+        assert await shown(host, model) == "one | next"
+
+
+async def test_a_summary_can_be_hidden(hosting, model, autojump_clock):
+    async with hosting(**SMALL) as host:
+        for _ in range(30):
+            await host.ask(A, "and so on " * 30)
+        summary = [entry for entry in await host.history(A) if entry.role == "summary"][-1]
+        await host.hide(A, summary.seq, summary.seq)
+        await shown(host, model)
+        summaries = [entry for entry in await host.history(A) if entry.role == "summary"]
+    assert model.requests[-1][0] == summaries[-1].message and summaries[-1].seq > summary.seq
+
+
+async def test_a_say_that_is_sent_again_does_not_outlive_an_erasure(autojump_clock):
+    store = new_store()
+    async with open_test_host(config(reply_url=CHAT), store) as host:
+        await host.say(A, "Private.", id="k")
+        await trio.sleep(1)
+        await host.erase(A)
+        await host.say(A, "Private.", id="k")
+        assert await host.history(A) == []
+    assert texts(store) == ["Private."]
