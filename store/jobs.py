@@ -13,13 +13,13 @@ import attrs
 from tarry.messages import results
 from tarry.messages.access import Grant
 from tarry.messages.codec import from_json, iso_time, to_json
-from tarry.messages.history import Block, Message, Text
+from tarry.messages.history import Block, Text
 from tarry.messages.offloading import Job, JobRecord
-from tarry.messages.writes import AT_ONCE, WakeTiming, Write
+from tarry.messages.writes import AT_ONCE, WakeTiming
 from tarry.store import leases
-from tarry.store.admission import Accept
 from tarry.store.database import Database
 from tarry.store.operation import Operation
+from tarry.store.outcomes import write_outcome
 from tarry.store.transaction import Transaction
 
 SIGNAL = "jobs"
@@ -110,15 +110,17 @@ def _end(tx: Transaction, job: JobRecord, outcome: Outcome, wake: WakeTiming | N
     heading = Text(f"[Job {job.id}, your call of {job.tool}, {outcome.verdict}]")
     # Providers reject a user's text that is blank.
     content = [it for it in outcome.content if not isinstance(it, Text) or it.text.strip()]
-    message = Message(
-        "user",
+    write_outcome(
+        tx,
+        job.address,
         (heading, *content),
         source="job",
+        name=job.id,
         channel=job.channel,
-        hops=job.hops,
-        origins=tuple(dict.fromkeys(job.origins + outcome.origins)),
+        hops=job.hops + 1,  # The outcome is a hop, so that a chain of jobs comes to an end.
+        origins=job.origins + outcome.origins,
+        wake=wake,
     )
-    Accept(Write.of(job.address, f"job:{job.id}", tx.now, message, wake)).apply(tx)
 
 
 def _cancel(tx: Transaction, id: str, wake: WakeTiming | None) -> bool:

@@ -9,24 +9,23 @@ from collections.abc import Iterator
 
 import attrs
 
-from tarry.messages.codec import from_json, to_json
+from tarry.messages.codec import to_json
 from tarry.messages.history import Message, Text
 from tarry.messages.offloading import TaskRecord, TaskState
 from tarry.messages.work import Outgoing, Verdict
 from tarry.messages.writes import AT_ONCE, WakeTiming, Write, agent_of
 from tarry.store import approvals, jobs, outbox, tasks
+from tarry.store.address import find_address
 from tarry.store.admission import Accept
 from tarry.store.cancel import Cancel, Cancelled
 from tarry.store.database import Database
 from tarry.store.operation import Operation
+from tarry.store.outcomes import write_outcome
+from tarry.store.outline import Walker
 from tarry.store.reads import reply_of
 from tarry.store.transaction import Transaction
 
 _CANCELLED = "it was cancelled"
-_LAST_ENDING = (
-    "SELECT body FROM entries WHERE address = ? AND seq > 0 AND closes_turn = 1 "
-    "ORDER BY seq DESC LIMIT 1"
-)
 
 
 def _open_below(db: Database, address: str) -> Iterator[str]:
@@ -41,6 +40,14 @@ def _family(db: Database, address: str) -> list[str]:
     return [address, *above, *_open_below(db, address)]
 
 
+def _last_ending(tx: Transaction, child: str) -> Message | None:
+    """The last entry that ends a turn, among those that are not undone, hidden or reset."""
+    address = tx.address(child)
+    walker = Walker(tx, address)
+    last = next((entry for entry in walker.visible(address.head) if entry.closes_turn), None)
+    return walker.entry(last.seq).message if last else None
+
+
 def _set_state(tx: Transaction, task: TaskRecord, state: TaskState) -> None:
     tx.db.query("UPDATE tasks SET state = ? WHERE child = ?", (state, task.child))
 
@@ -49,15 +56,17 @@ def _tell(
     tx: Transaction, task: TaskRecord, text: str, origins: tuple[str, ...], wake: WakeTiming | None
 ) -> None:
     terms = task.terms
-    message = Message(
-        "user",
+    write_outcome(
+        tx,
+        task.address,
         (Text(text),),
         source="task",
+        name=task.child,
         channel=terms.channel,
         hops=terms.hops,
-        origins=tuple(dict.fromkeys(terms.origins + origins)),
+        origins=terms.origins + origins,
+        wake=wake,
     )
-    Accept(Write.of(task.address, f"task:{task.child}", tx.now, message, wake)).apply(tx)
 
 
 def _tell_failure(tx: Transaction, task: TaskRecord, why: str, wake: WakeTiming | None) -> None:
@@ -138,8 +147,7 @@ class ReportTask(Operation[None]):
         return not tx.address(self.child).busy and tasks.waits_for_nothing(tx.db, self.child)
 
     def _tell_ending(self, tx: Transaction, task: TaskRecord) -> None:
-        rows = tx.entries(_LAST_ENDING, (task.child,))
-        last = from_json(rows[0][0], Message) if rows else None
+        last = _last_ending(tx, task.child)
         if last and last.ending in ("replied", "cut_off") and last.role == "assistant":
             text = f"[Task {task.child} answered]\n{reply_of(task.child, last, ()).text}"
         elif last and last.role == "notice":
@@ -205,7 +213,8 @@ class PostFromChild(Operation[None]):
     """Post for an address that may be a task's child.
 
     A child's replies go nowhere. Its requests for approval go to the channel that asked its root,
-    or else to the root's `reply_url`, or else to its own.
+    or else to the root's `reply_url`, or else to its own. If the root is a fork that posts nothing,
+    they go nowhere.
     """
 
     item: Outgoing
@@ -225,6 +234,9 @@ class PostFromChild(Operation[None]):
         choices = [item]
         if lineage := tasks.lineage(db, item.agent):
             first = lineage[-1]
+            root = find_address(db, first.address)
+            if root and root.pending.is_muted:
+                return None
             at_root = attrs.evolve(item, agent=first.address, channel=first.terms.channel)
             choices = [] if self.is_reply else [at_root, item]
         posts = (

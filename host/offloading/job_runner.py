@@ -27,7 +27,7 @@ from tarry.store import jobs
 from tarry.store.jobs import Outcome
 from tarry.store.operation import Operation
 
-AT_ONCE = 200  # A host runs so many jobs at a time, and the rest wait in the store.
+MOST_RUNNING = 200  # A host runs so many jobs at a time, and the rest wait in the store.
 MOST_HOURS = 24
 
 
@@ -63,7 +63,7 @@ class JobRunner:
                 continue
             if job.owner:
                 await self._writer.commit(jobs.RecoverJob(job.address, id, job.owner))
-            elif len(self._taken) < AT_ONCE and agent_of(job.address) in self._toolboxes:
+            elif len(self._taken) < MOST_RUNNING and agent_of(job.address) in self._toolboxes:
                 self._taken[id] = trio.Event()
                 nursery.start_soon(self._take_up, job.address, id)
 

@@ -1,14 +1,17 @@
 """Jobs as the model and people see them: asking for one, listing them, and cancelling one."""
 
 import hashlib
+from collections.abc import Mapping
 from functools import partial
 
 import attrs
 
 from tarry.messages.access import OWNER
+from tarry.messages.config import AgentConfig
 from tarry.messages.errors import InvalidInputError, NotFoundError
 from tarry.messages.offloading import Job, JobRecord
-from tarry.plugin import Grant, Intake, Invocation, Reader, Tool, ToolOutput, Writer
+from tarry.messages.writes import agent_of
+from tarry.plugin import Alerts, Grant, Intake, Invocation, Reader, Tool, ToolOutput, Writer
 from tarry.store import jobs
 
 
@@ -16,6 +19,8 @@ from tarry.store import jobs
 class Jobs:
     """`host.features.jobs`. The store owns the jobs, and `JobRunner` runs them."""
 
+    _agents: Mapping[str, AgentConfig]
+    _alerts: Alerts
     _intake: Intake
     _writer: Writer
     _reader: Reader
@@ -52,6 +57,14 @@ class Jobs:
             tool.background.check(invocation)
         except InvalidInputError as error:
             return ToolOutput.error(f"The tool did not run, as its arguments are wrong: {error}")
+        max_hops = self._agents[agent_of(invocation.address)].max_hops
+        if invocation.hops >= max_hops:
+            reason = f"A job of {tool.spec.name} was stopped at max_hops ({max_hops})."
+            self._alerts.alert("hop-limit", reason, agent=invocation.address)
+            return ToolOutput.error(
+                f"The call did not run, as {invocation.hops} jobs, tasks or messages have led from "
+                "one to the next, which is the limit. Answer with what you have."
+            )
         if why := await self._reader.read(jobs.why_no_room, invocation.address):
             return ToolOutput.error(f"The call did not run, as {why}.")
         job = JobRecord(

@@ -9,7 +9,13 @@ from tarry.plugin import Caller, Command, Parts, PluginContext, Service
 
 
 def jobs(context: PluginContext) -> Parts:
-    api = Jobs(intake=context.intake, writer=context.writer, reader=context.reader)
+    api = Jobs(
+        agents=context.config.agents,
+        alerts=context.alerts,
+        intake=context.intake,
+        writer=context.writer,
+        reader=context.reader,
+    )
     runner = JobRunner(
         writer=context.writer,
         reader=context.reader,

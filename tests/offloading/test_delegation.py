@@ -212,3 +212,37 @@ async def test_bad_input_is_refused(store, autojump_clock):
     with pytest.raises(tarry.ConfigError, match="may_delegate names 'b'"):
         async with open_test_host(alone, store):
             pass
+
+
+async def test_a_chain_of_jobs_ends_at_max_hops(store, autojump_clock):
+    def crawl_again(messages):
+        return "Waiting." if messages[-1].role == "tool" else call("crawl")
+
+    settings = setup(ScriptedModel(default=crawl_again), ScriptedModel(), tools=[crawl], max_hops=3)
+    async with open_test_host(settings, store) as host:
+        await host.ask("boss", "Go.")
+        await trio.sleep(3_000)
+        assert len(await writes_from(host, "boss", "job")) == 3
+        assert "which is the limit" in (await host.history("boss"))[-2].text
+
+
+async def test_an_undone_reply_is_not_the_answer(store, autojump_clock):
+    settings = setup(ScriptedModel(GIVE), ScriptedModel(call("refund"), "Wrong."))
+    async with open_test_host(settings, store) as host:
+        await host.ask("boss", "Go.")
+        await trio.sleep(2)
+        await host.undo(*await children(host))
+        await trio.sleep(30)
+        assert await answers(host) == ["failed, as it ended without an answer]"]
+
+
+async def test_the_tasks_of_a_muted_fork_post_no_requests_for_approval(store, autojump_clock):
+    boss, helper = ScriptedModel("Hi.", GIVE), ScriptedModel(call("refund"))
+    settings = setup(boss, helper, reply_url=CHAT, of_helper={"reply_url": CHAT})
+    async with open_test_host(settings, store) as host:
+        await host.ask("boss", "Hello.")
+        await host.fork("boss", "boss:try")
+        await host.ask("boss:try", "Go.")
+        await trio.sleep(5)
+        assert len(await host.features.approvals.pending()) == 1
+    assert texts(store) == ["Hi."]

@@ -176,7 +176,7 @@ async def test_one_asked_for_during_a_drain_starts_after_the_restart(store, auto
 
 
 async def test_number_and_time_are_bounded(store, autojump_clock, monkeypatch):
-    monkeypatch.setattr(job_runner, "AT_ONCE", 15)
+    monkeypatch.setattr(job_runner, "MOST_RUNNING", 15)
     endless = [call("reindex", site=str(n), seconds=1e9) for n in range(jobs.PER_ADDRESS + 2)]
     settings, log = setup(endless)
     async with open_test_host(settings, store) as host:
