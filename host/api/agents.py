@@ -103,7 +103,7 @@ class AgentBuilder:
         make_route = partial(self._route, agent.name, config, model, 0, provider)
         try:  # Looking a price up is slow, so this runs off the loop.
             route = await self.platform.start_job(make_route).wait_result()
-        except ConfigError:
+        except _UnknownPriceError:  # Its advice names a key that does not apply to this model.
             raise ConfigError(
                 f"daily_usd cannot be kept, as the price of {name} is unknown"
             ) from None
@@ -169,7 +169,7 @@ class AgentBuilder:
             else:  # The look-up is slow, so it waits for the first call, and runs off the loop.
                 route.look_up_rates = cache(lambda: self.platform.start_job(look_up))
         if needs_price and not route.rates:
-            raise ConfigError(
+            raise _UnknownPriceError(
                 f"daily_usd cannot be kept, as the price of {model.name} is unknown. Set "
                 f"agents.{agent}.{price_key} = {{ input_usd = …, output_usd = … }}"
             )
@@ -197,3 +197,7 @@ class AgentBuilder:
         )
         fact_name = f"breaker/{agent}/{place}/{model.name}/{zlib.crc32(ascii(setup).encode())}"
         return Breaker(agent, model.name, fact_name, self.alerts, self.platform.now)
+
+
+class _UnknownPriceError(ConfigError):
+    """A ceiling in dollars is set, and a model has no known price."""

@@ -16,7 +16,7 @@ from tarry.messages.writes import agent_of
 
 @attrs.frozen
 class Variants:
-    """Owns the routers of the models that addresses have chosen.
+    """Owns the routers of the models that addresses have chosen and taken a turn with.
 
     The addresses of one agent that have chosen one model share its router, and so its breaker.
     """
@@ -27,28 +27,41 @@ class Variants:
     routers: dict[tuple[str, str], ModelRouter] = attrs.Factory(dict)  # By agent and model.
 
     async def define(self, address: str, settings: Settings) -> AgentDefinition:
-        """Raises `ConfigError` if the model cannot be used."""
+        """Try settings out, and keep nothing. The result is to be looked at, and cannot be run.
+
+        Raises `ConfigError` if the model cannot be used.
+        """
         agent = self._agents[agent_of(address)]
+        if settings.model is not None and settings.model != agent.config.model:
+            tried = await self._builder.other_router(agent, settings.model)
+            for route in tried.routes:
+                await route.model.aclose()
+        return self._with_settings(agent, settings, agent.router)
+
+    def _with_settings(
+        self, agent: AgentDefinition, settings: Settings, router: ModelRouter
+    ) -> AgentDefinition:
         prompt = agent.prompt.followed_by(settings.context or "")
         return attrs.evolve(
             agent,
             prompt=prompt,
             budget=ContextBudget(agent.config, prompt, agent.toolbox),
-            router=await self._router(agent, settings.model),
+            router=router,
             settings=settings,
         )
 
     async def for_turn(self, address: str, settings: Settings | None) -> AgentDefinition:
         """The config may have changed since the settings were checked, and the turn must go on."""
+        agent = self._agents[agent_of(address)]
         if settings is None:
-            return self._agents[agent_of(address)]
+            return agent
         try:
-            return await self.define(address, settings)
+            router = await self._router(agent, settings.model)
         except ConfigError as error:
             reason = f"Its agent's model answers, as its own can no longer be used: {error}"
             self._alerts.alert("settings-unusable", reason, agent=address)
-        agent = await self.define(address, attrs.evolve(settings, model=None))
-        return attrs.evolve(agent, settings=settings)
+            router = agent.router
+        return self._with_settings(agent, settings, router)
 
     async def _router(self, agent: AgentDefinition, model: str | None) -> ModelRouter:
         if model is None or model == agent.config.model:
