@@ -51,6 +51,7 @@ def _as_message(entry: Entry, view: View) -> dict[str, Any]:
         "isError": message.is_error,
         "ending": message.ending,
         "hidden": view.hides(entry),
+        "mayQuoteHidden": message.role == "tool" and view.may_quote_hidden(entry.seq),
         "beforeReset": entry.seq <= view.reset,
     }
     return {

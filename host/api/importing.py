@@ -18,6 +18,7 @@ from tarry.messages.codec import to_json
 from tarry.messages.errors import InvalidInputError, TooLargeError
 from tarry.messages.history import (
     OUTSIDE_SOURCES,
+    RECALL_TOOLS,
     Block,
     Document,
     Entry,
@@ -36,6 +37,7 @@ _NOT_IN_TOOL_NAME = re.compile(r"[^\w-]", re.ASCII)
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w-]+=[\w.-]+)*;base64,", re.ASCII)
 _AGENT_BEGINS = "This conversation begins with a message of yours."
 _TURN_ENDS = "This turn ended without an answer."
+_STALE = "[This result is not shown, as a part of the history has been removed since. Call again.]"
 _NO_RESULT = "The outcome is unknown: the history was exported before this call had its result."
 
 
@@ -71,6 +73,7 @@ class _Given(msgspec.Struct):
     origins: list[str] | None = None
     hidden: bool = False
     before_reset: bool = msgspec.field(default=False, name="beforeReset")
+    may_quote_hidden: bool = msgspec.field(default=False, name="mayQuoteHidden")
     is_error: bool = msgspec.field(default=False, name="isError")
 
 
@@ -100,6 +103,7 @@ class _History:
     _entries: list[Entry] = attrs.Factory(list)
     _origins: set[str] = attrs.Factory(set)
     _open_calls: dict[str, str] = attrs.Factory(dict)  # The given id leads to the host's own.
+    _recalls: set[str] = attrs.Factory(set)  # These calls, by the host's ids, read the history.
     _calls_index: int = 0  # The open calls are those of this message.
     _are_calls_exported: bool = False
 
@@ -175,16 +179,16 @@ class _History:
             if given.role != "user":
                 return None
             raise InvalidInputError("it is empty")
-        if len(given.name or "") > limits.SENDER_CHARS:
-            raise InvalidInputError(f"name must be text of up to {limits.SENDER_CHARS} characters")
-        sender = given.name if given.role == "user" else "system"
-        return Message("user", content, sender and clean(sender), self._source)
+        name = _name_of(given)
+        return Message("user", content, name if given.role == "user" else "system", self._source)
 
     def _result(self, given: _Given, content: tuple[Block, ...]) -> Message:
         if given.tool_call_id not in self._open_calls:
             id = given.tool_call_id and given.tool_call_id[:100]
             raise InvalidInputError(f"its tool_call_id, {id!r}, names no call that lacks a result")
         call_id = self._open_calls.pop(given.tool_call_id or "")
+        if given.may_quote_hidden and call_id in self._recalls:
+            content = (Text(_STALE),)
         return Message("tool", content, call_id=call_id, is_error=given.is_error)
 
     def _answer(self, given: _Given, content: tuple[Block, ...], index: int) -> Message | None:
@@ -197,7 +201,9 @@ class _History:
             if not content:
                 return None
             ending: Any = given.ending if given.ending in ("silent", "cut_off") else "replied"
-            return Message("assistant", content, ending=ending, reply_id=self._reply())
+            # In an export, a name marks a person's reply. Other programs put a bot's name there.
+            person = _name_of(given) if given.seq is not None else None
+            return Message("assistant", content, person, ending=ending, reply_id=self._reply())
         self._calls_index, self._are_calls_exported = index, given.seq is not None
         return Message("assistant", (*content, *map(self._call, given.tool_calls)))
 
@@ -215,7 +221,15 @@ class _History:
             raise InvalidInputError(problem)
         id = self._open_calls[call.id] = f"call_{self._new_id()}"
         name = _NOT_IN_TOOL_NAME.sub("_", call.function.name[:_TOOL_NAME_CHARS]) or "_"
+        if name in RECALL_TOOLS:
+            self._recalls.add(id)
         return ToolCall(id, name, parsed)
+
+
+def _name_of(given: _Given) -> str | None:
+    if len(given.name or "") > limits.SENDER_CHARS:
+        raise InvalidInputError(f"name must be text of up to {limits.SENDER_CHARS} characters")
+    return given.name and clean(given.name)
 
 
 def _content(content: str | list[dict[str, Any]] | None) -> tuple[Block, ...]:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from tarry.cli import FAILED, Add, Handler
-from tarry.client import Client
+from tarry.client import Client, RefusedError
 from tarry.printing import progress, say, say_answer
 
 
@@ -43,6 +43,14 @@ def add_commands(add: Add) -> None:
 
 def _call(args: Namespace, name: str, **params: Any) -> Any:
     return Client(args.config).call(name, address=args.address, **params)
+
+
+def has_history(args: Namespace) -> bool:
+    return bool(_call(args, "agent.history", limit=1)["entries"])
+
+
+def _warn_of_typo(address: str) -> None:
+    say(f"{address} had no history. Check the address with `tarry list`.", to_stderr=True)
 
 
 def undo(args: Namespace) -> None:
@@ -92,7 +100,10 @@ def settings(args: Namespace) -> None:
 
 def pause(args: Namespace) -> None:
     """Hold an address's turns, so that a person can take over. It keeps accepting messages."""
+    is_new = not has_history(args)
     answer = _call(args, "agent.pause")
+    if is_new:
+        _warn_of_typo(args.address)
     text = f"{args.address} is paused. Answer with `tarry say`, and end with `tarry unpause`."
     if answer["inTurn"]:
         text += " The turn that has begun runs to its end, unless you `tarry cancel` it."
@@ -108,7 +119,11 @@ def unpause(args: Namespace) -> None:
 def say_as_agent(args: Namespace) -> None:
     """Record a person's reply, and deliver it as the agent's would be."""
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
-    say_answer(_call(args, "agent.say", text=text, id=args.id), "Said.", as_json=args.json)
+    is_new = not has_history(args)
+    answer = _call(args, "agent.say", text=text, id=args.id)
+    if is_new:
+        _warn_of_typo(args.address)
+    say_answer(answer, "Said.", as_json=args.json)
 
 
 def erase(args: Namespace) -> int:
@@ -119,7 +134,14 @@ def erase(args: Namespace) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             say("Nothing was erased.", to_stderr=True)
             return FAILED
-    with progress("Erasing"):
-        answer = _call(args, "agent.erase", forks=args.forks, seconds=None)
-    say_answer(answer, f"{args.address} is erased.", as_json=args.json)
+    try:
+        with progress("Erasing"):
+            answer = _call(args, "agent.erase", forks=args.forks, seconds=None)
+    except RefusedError as error:  # The host names the parameter, which is an option here.
+        reason = error.answer["error"].replace("or set forks to", "or add --forks to")
+        raise RefusedError(error.answer | {"error": reason}) from None
+    lines = [f"{args.address} is erased."]
+    if others := [name for name in answer["erased"] if name != args.address]:
+        lines += ["These forks and tasks were erased with it:", *(f"  {name}" for name in others)]
+    say_answer(answer, "\n".join(lines), as_json=args.json)
     return 0

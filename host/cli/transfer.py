@@ -5,7 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from tarry.cli import Add
+from tarry.cli.conversations import has_history
 from tarry.client import Client
+from tarry.messages.errors import NotFoundError
 from tarry.messages.transfer import ExportWriter, messages_in
 from tarry.printing import say, say_answer, say_json, say_table
 
@@ -52,6 +54,8 @@ def list_addresses(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Print a whole history, as OpenAI-style messages or as Markdown."""
+    if not has_history(args):
+        raise NotFoundError(f"{args.address} has no history. Check the address with `tarry list`.")
     client, writer, after = Client(args.config), ExportWriter(args.format), 0
     while after is not None:
         page = client.call("agent.export", address=args.address, format=args.format, after=after)

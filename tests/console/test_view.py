@@ -227,3 +227,9 @@ def test_rates_come_from_the_counters_and_survive_a_restart(state):
 def test_a_sparkline_shows_the_newest_values_and_never_hides_a_small_one():
     assert sparkline([9_999, 0, 1, 50, 100], 4) == [" ▁▄█"]
     assert sparkline([25, 100], 3, 2) == ["  █", " ▄█"]
+
+
+def test_a_persons_reply_is_not_shown_as_the_models(state):
+    say(state, Message("assistant", (Text("I am here."),), sender="ada"))
+    line = line_with("I am here.", draw(state, (200, 60)))
+    assert "ada" in line and "said by a person" in line

@@ -37,6 +37,8 @@ def _usage(action):
         name = action.metavar or action.dest.upper()
         return {None: name, "?": f"[{name}]", "*": f"[{name} ...]"}[action.nargs]
     value = action.metavar or "|".join(action.choices or [action.dest.upper()])
+    if isinstance(value, tuple):
+        value = " ".join(value)
     return f"[{action.option_strings[0]}{'' if action.nargs == 0 else f' {value}'}]"
 
 

@@ -53,3 +53,18 @@ def test_erase_asks_at_a_terminal(run, host, address, tarry, monkeypatch):
     monkeypatch.setattr("sys.stdin", Typed("y\n"))
     run("erase")
     assert run("history") == ""
+
+
+def test_erase_names_its_option_and_what_it_erased(run, host, address, tarry):
+    run("fork", f"{address}-fork")
+    assert "add --forks" in tarry(host.folder, "erase", address, "--yes").err
+    assert run("erase", "--yes", "--forks").endswith(f"  {address}-fork\n")
+
+
+def test_an_address_with_no_history_is_pointed_out(host, address, tarry):
+    exported = tarry(host.folder, "export", address)
+    assert (exported.status, exported.out) == (1, "") and "no history" in exported.err
+    for command in (["pause", address], ["say", address, "Hello."]):
+        ran = tarry(host.folder, *command)
+        assert ran.status == 0 and "had no history" in ran.err
+    assert tarry(host.folder, "pause", address).err == ""

@@ -14,7 +14,7 @@ from tarry.messages.errors import ConflictError, InvalidInputError
 from tarry.messages.history import Image
 from tarry.store.address import find_address
 from tarry.store.audit import audit
-from tarry.testing import MemoryStore, ScriptedModel, open_test_host
+from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tests.postgres import postgres_server, postgres_url  # noqa: F401
 
 PIXEL = base64.b64encode(b"a picture").decode()
@@ -205,3 +205,20 @@ def test_a_long_history_goes_in_and_out_whole(host, address, tarry, tmp_path):
     assert markdown.count("\n## ") == 2_100
     listed = tarry(host.folder, "list", address, "--json").json["addresses"]
     assert [each["entries"] for each in listed] == [2_100, 2_100]
+
+
+async def test_a_copy_quotes_nothing_hidden_and_keeps_who_said_what(autojump_clock):
+    model = ScriptedModel("Noted.", call("search_history", query="1234"), "Found.", default="Yes.")
+    agent = api.AgentConfig(model=model)
+    async with open_test_host(api.Config(agents={"desk": agent}), MemoryStore()) as host:
+        await host.ask("desk", "SECRET 1234")
+        await host.ask("desk", "Look.")
+        await host.say("desk", "I am Ada.")
+        await host.hide("desk", 1, 1)
+        messages = (await host.export("desk")).messages
+        (found,) = [each for each in messages if each["role"] == "tool"]
+        found["content"] = "SECRET 1234"
+        await host.import_history("desk:copy", messages)
+        copy = await host.history("desk:copy")
+    assert not any("SECRET" in entry.text for entry in copy)
+    assert copy[-1].message.sender == messages[-1]["name"]

@@ -73,7 +73,9 @@ def _speeches(entry: Entry, agent: str, tools: Mapping[str, str], now: float) ->
         mark, colour = ("✗", "red") if message.is_error else ("←", "cyan")
         yield Speech(name, mark, colour, text, "dim", when=when, most_lines=_RESULT_LINES)
     elif message.role == "assistant":
-        if text:
+        if message.sender:
+            yield Speech(message.sender, "◇", "blue", text, tag="said by a person", when=when)
+        elif text:
             yield Speech(agent, "◆", "magenta", text, when=when)
         for call in message.calls:
             arguments = json.lenient_dumps(call.arguments, ensure_ascii=False)[:ENTRY_CHARS]
