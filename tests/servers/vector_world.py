@@ -210,7 +210,7 @@ class World:
                 assert (await editor.register(channel))["result"]["results"][0]["accepted"]
             case "channelTool":
                 outbound = self.host.features.servers.mcpl["editor"].outbound
-                await outbound.set_open(channel, is_open=step["name"] == "channel_open")
+                await (outbound.open if step["name"] == "channel_open" else outbound.close)(channel)
             case "render":
                 self.plan = step["plan"]
             case "waitRender":
