@@ -3,6 +3,8 @@
 from tarry.testing import call
 from tests.simulator.feature import ADDRESSES, Feature
 
+NOTES_TOKENS = 450  # The tools and instructions of notes take up to this many of each request.
+
 
 class Notes(Feature):
     """Has the model write notes, which one agent's addresses keep apart and the other's share."""
@@ -14,6 +16,11 @@ class Notes(Feature):
     def configure(self, setup):
         setup.agents["a"]["memory"] = "address"
         setup.agents["b"]["memory"] = "agent"
+        # A small context must keep its room for the history. With less, the host rightly shows only
+        # an excerpt of a padded answer, while `Turns` requires every entry word for word.
+        for agent in setup.agents["a"], setup.agents["b"]:
+            if "context_tokens" in agent:
+                agent["context_tokens"] += NOTES_TOKENS
 
     def calls(self, address, name):
         return [call("write_note", name=name, text=name)]
@@ -24,9 +31,13 @@ class Notes(Feature):
             for name, stored in self.store.calls_of("write_note")
             if stored.succeeded and "The note" in stored.result.message.text
         }
+        # A chat's rooms have addresses of their own, which are known only from the store.
+        addresses = sorted(
+            {*ADDRESSES, *(it for it in self.store.histories if it.startswith("a:"))}
+        )
         kept = {
             (address, note.name)
-            for address in ADDRESSES
+            for address in addresses
             for note in await host.features.memory.page(address, limit=1_000)
         }
         self.world.seen["note"] += len(kept)
