@@ -136,7 +136,9 @@ class Intake:
             raise InvalidInputError("the message is empty: give text or content")
         sender = draft.sender and _label("sender", draft.sender, limits.SENDER_CHARS)
         tags = _tags(draft.tags) if draft.tags else ()
-        message = Message("user", content, sender, source, tags, channel)
+        message = Message(
+            "user", content, sender, source, tags, channel, output_schema=draft.output_schema
+        )
         return self.write(
             address,
             message,

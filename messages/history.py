@@ -169,6 +169,8 @@ class Message:
     # A turn that reads the write runs the `approved` call, unless its approval has been withdrawn.
     approved: ToolCall | None = None
     approval_id: str | None = None
+    output_schema: dict[str, Any] | None = None  # The reply must be JSON that fits this schema.
+    traceparent: str | None = None  # This is the W3C trace context in which it was sent.
     # A write or a tool's result may pass on text from these outside sources.
     origins: tuple[str, ...] = ()
     # These fields belong to a tool's result.

@@ -33,6 +33,7 @@ class Draft:
     tags: Sequence[str] = ()
     coalesce: Coalesce | None = None
     urgent: bool = False  # It wakes at once, and its address goes ahead of others that wait.
+    output_schema: dict[str, Any] | None = None  # The reply must be JSON that fits this schema.
 
 
 @attrs.frozen

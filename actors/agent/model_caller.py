@@ -117,6 +117,7 @@ class ModelCaller:
         """Give up an answer that has been paid for, and that watchers may have seen."""
         if request.purpose == "turn":
             take_back_text(self._events, self._live.address)
+            self._live.drop_text()
         for record in records:
             await self._log.record(record).wait()
 
@@ -327,6 +328,7 @@ class ModelCaller:
             self._billed = attempt.billed = attempt.billed or attempt.usage is not None
             if is_watched and attempt.characters:
                 take_back_text(self._events, self._live.address)
+                self._live.drop_text()
             await self._log.record(self._record(request, attempt, error.kind)).wait()
             if self._was_too_wide:
                 raise _LineTooWideError from None
@@ -391,6 +393,7 @@ class ModelCaller:
         return request.output_tokens or self._config.output_tokens
 
     def _publish(self, text: str) -> None:
+        self._live.add_text(text)
         if self._events.watchers:
             address = self._live.address
             self._events.publish("turn:text", {"agent": address, "text": clean(text)}, address)

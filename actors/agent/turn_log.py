@@ -90,6 +90,7 @@ class TurnLog:
             earlier[:0] = page
             through = page[0].seq - 1 if page else after
         self._note((*earlier, *self._entries))
+        self.live.note_step(self.head)
 
     def take_entries(self) -> list[Entry]:
         """The entries stored since the last call. They are consecutive, and end at `head`."""
@@ -183,6 +184,7 @@ class TurnLog:
             self._entries = sorted(self._entries + result.entries, key=lambda entry: entry.seq)
         if result.entries:
             self.live.activity.parked_since = None
+            self.live.note_step(self.head)
         self._note(result.entries)
         if self.turn.cancelled:
             self.live.cancel()
@@ -198,6 +200,8 @@ class TurnLog:
                     self.waking_ids.append(entry.write_id)
                     self.channel = message.channel or self.channel
                     self.conduct.note_write()
+                    if message.traceparent:
+                        self.live.traceparents.append(message.traceparent)
                 if message.approved:
                     self.approved.append(message.approved)
                     self.approval_ids[message.approved.id] = message.approval_id

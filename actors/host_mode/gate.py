@@ -50,6 +50,7 @@ class Gate:
         self.stopping = False
         self.turns: dict[str, LiveTurn] = {}
         self.jobs: dict[RunningJob, trio.Event] = {}  # Setting its event asks a job to stop.
+        self.followed: dict[str, trio.Event] = {}  # Streams wait for these addresses' next steps.
         self.moved = Signal()  # The gate has opened or closed.
         self.stilled = Signal()  # Something that a drain waits for has ended.
 
@@ -88,6 +89,7 @@ class Gate:
             yield turn
         finally:
             del self.turns[address]
+            turn.note_step(turn.head)
             activity.show("idle")
             activity.parked_since = None
             self.stilled.notify()
@@ -109,6 +111,10 @@ class LiveTurn:
         self.after = after  # It began after this seq, which tells it from other turns.
         self.activity = activity
         self.channel_key: str | None = None  # The turn's reply goes to this channel.
+        self.traceparents: list[str] = []  # The waking writes that it has read were sent in these.
+        self.head = after  # Its address's history is known to be stored up to this seq.
+        self.text: list[str] = []  # The model has written this since. A retry gets a new list.
+        self.text_added: trio.Event | None = None  # A stream waits for this.
         self.parked = True
         self.cancelled = False
         self.is_urgent = False
@@ -123,6 +129,28 @@ class LiveTurn:
     def is_running(self) -> bool:
         """Whether a drain waits for it. One whose cancel is filed only waits for the store."""
         return not self.parked and (not self.is_cancel_filed or self._uninterruptible_calls > 0)
+
+    def note_step(self, head: int) -> None:
+        """Tell the streams that follow its address that more is stored."""
+        self.head = head
+        self.drop_text()
+        if self._gate.followed and (stepped := self._gate.followed.pop(self.address, None)):
+            stepped.set()
+
+    def add_text(self, text: str) -> None:
+        self.text.append(text)
+        if self.text_added is not None:
+            self._wake_streams()
+
+    def drop_text(self) -> None:
+        self.text = []
+        if self.text_added is not None:
+            self._wake_streams()
+
+    def _wake_streams(self) -> None:
+        added, self.text_added = self.text_added, None
+        if added is not None:
+            added.set()
 
     def cancel(self) -> None:
         self.cancelled = True

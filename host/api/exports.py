@@ -30,6 +30,14 @@ from tarry.messages.errors import (
 )
 from tarry.messages.history import Document, Entry, Image, Message, Reply, Text, ToolCall
 from tarry.messages.status import Alert, Event, HostMode, Status
+from tarry.messages.stream import (
+    ApprovalRequested,
+    StreamEvent,
+    TextDelta,
+    TextVoid,
+    ToolEnded,
+    ToolStarted,
+)
 from tarry.messages.work import Approval, Undelivered
 from tarry.messages.writes import Coalesce, Draft, Receipt
 from tarry.tools.marks import SchemaTool, background, idempotent, on_asyncio
@@ -39,6 +47,7 @@ __all__ = [
     "AgentConfig",
     "Alert",
     "Approval",
+    "ApprovalRequested",
     "BootError",
     "ChatConfig",
     "Coalesce",
@@ -73,12 +82,17 @@ __all__ = [
     "ServerConfig",
     "Status",
     "StoreUnavailableError",
+    "StreamEvent",
     "TarryError",
     "Text",
+    "TextDelta",
+    "TextVoid",
     "TokenConfig",
     "TooLargeError",
     "TooManyWaitersError",
     "ToolCall",
+    "ToolEnded",
+    "ToolStarted",
     "Undelivered",
     "UnknownAgentError",
     "WakeRule",

@@ -16,7 +16,7 @@ from tarry.api.commands import add_replies
 from tarry.api.host import Host
 from tarry.commands.command import Caller, Command, Params, convert
 from tarry.commands.table import CommandTable
-from tarry.http import wire
+from tarry.http import openai, wire
 from tarry.http.app import WEBSOCKET, Route
 from tarry.http.capacity import Capacity
 from tarry.http.exports import send_export
@@ -91,6 +91,7 @@ class Routes:
                 Route(path, partial(self.by_route, by_method), list(by_method))
                 for path, by_method in by_path.items()
             ],
+            *openai.routes(self._host, self._closing),
             Route("/commands/{name}", self.by_name, ["POST"]),
             Route("/openapi.json", self.openapi, ["GET"]),
             Route("/metrics", self.metrics, ["GET"]),

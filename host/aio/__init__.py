@@ -1,0 +1,1 @@
+"""A host inside an asyncio program."""

@@ -1,0 +1,1 @@
+"""A client for a running host, with the methods of `Host`."""
