@@ -7,6 +7,7 @@ from itertools import count
 
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.platform import Platform
+from tarry.actors.tracer import Tracer
 from tarry.messages import json, limits
 from tarry.messages.codec import to_json
 from tarry.messages.config import AgentConfig, Config
@@ -74,10 +75,13 @@ def _content(draft: Draft) -> tuple[Block, ...]:
 class Intake:
     """Checks addresses and messages, chooses each write's wake, and hands out this run's ids."""
 
-    def __init__(self, config: Config, platform: Platform, gate: Gate) -> None:
+    def __init__(
+        self, config: Config, platform: Platform, gate: Gate, tracer: Tracer | None = None
+    ) -> None:
         self._agents = config.agents
         self._now = platform.now
         self._gate = gate
+        self._tracer = tracer
         self._run_id = platform.run_id
         self._numbers = count(1)
 
@@ -173,7 +177,7 @@ class Intake:
             _check_name("id", id, limits.ID_CHARS)
         keep = keep or id is not None or bool(keyed and keyed.retract)
         id = id or id_prefix + self.new_id()
-        body = to_json(message)
+        body = to_json(self._tracer.stamp(message) if self._tracer else message)
         if len(body) > limits.WRITE_BYTES:
             limit = limits.WRITE_BYTES
             raise TooLargeError(f"the message has {len(body)} bytes, and the limit is {limit}")
