@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import attrs
 
-from tarry.actors.agent.answers import SILENCE
 from tarry.actors.agent.toolbox import Toolbox, lasting_name, matches
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
@@ -56,7 +55,6 @@ from tarry.tools.python import function_tool
 
 __all__ = [
     "CLOCK_SECONDS",
-    "SILENCE",
     "Alerts",
     "Caller",
     "Channel",

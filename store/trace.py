@@ -13,7 +13,7 @@ from tarry.messages import json
 from tarry.messages.access import Grant
 from tarry.messages.codec import iso_time
 from tarry.messages.deliveries import as_key
-from tarry.messages.history import Entry
+from tarry.messages.history import Entry, Reply
 from tarry.messages.work import Approval
 from tarry.messages.writes import Receipt
 from tarry.store import approvals, reads
@@ -22,6 +22,7 @@ from tarry.store.database import Database
 
 MOST_STEPS = 500  # A trace has at most this many steps of each turn.
 MOST_LATER_TURNS = 20
+_PROGRESS_PAGE = 200
 _APPROVAL_ID = re.compile(r"\b[0-9a-f]{16}\b")
 _ASKED_FOR_APPROVAL = "The call has not run."
 
@@ -62,6 +63,28 @@ class Trace:
     first: TurnTrace
     approvals: list[Approval]
     later: list[TurnTrace]  # Decisions on the approvals began these.
+
+
+@attrs.frozen
+class Progress:
+    """A page of what has followed a write that a turn has read."""
+
+    write_seq: int
+    entries: list[Entry]
+    approvals: list[Approval]  # The entries have asked for these.
+    reply: Reply | None
+
+
+def progress(db: Database, address: str, write_id: str, after: int) -> Progress | None:
+    """The entries of the write's turn past the seq `after`. None if no turn has read the write."""
+    receipt, reply = reads.find_write(db, address, write_id)
+    if receipt is None or receipt.state != "read":
+        return None
+    [(seq,)] = db.query("SELECT seq FROM entries WHERE id = ? AND address = ?", (write_id, address))
+    last = reads.closing_entry(db, address, seq) if reply else None
+    through = last.seq if last else reads.LAST_SEQ
+    entries = reads.history(db, address, max(seq, after), through, _PROGRESS_PAGE)
+    return Progress(seq, entries, _approvals_asked(db, address, entries), reply)
 
 
 def find_writes(

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tarry.actors.ports import ToolSpec
-
-SILENCE = "NO_REPLY"  # An answer of this ends the turn with nothing said.
+from tarry.messages.silence import SILENCE
 
 _CODE = re.compile(r"```.*?```|~~~.*?~~~", re.DOTALL)
 _INLINE_CODE = re.compile(r"`[^`\n]*`")

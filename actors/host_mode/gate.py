@@ -50,7 +50,7 @@ class Gate:
         self.stopping = False
         self.turns: dict[str, LiveTurn] = {}
         self.jobs: dict[RunningJob, trio.Event] = {}  # Setting its event asks a job to stop.
-        self.followed: dict[str, trio.Event] = {}  # Streams wait for these addresses' next steps.
+        self.followed: dict[str, set[trio.Event]] = {}  # Streams wait for steps at these addresses.
         self.moved = Signal()  # The gate has opened or closed.
         self.stilled = Signal()  # Something that a drain waits for has ended.
 
@@ -80,6 +80,19 @@ class Gate:
         finally:
             del self.jobs[job]
             self.stilled.notify()
+
+    @contextmanager
+    def following(self, address: str) -> Iterator[trio.Event]:
+        """Gives an event that is set at the next step of any of the address's turns."""
+        stepped = trio.Event()
+        listeners = self.followed.setdefault(address, set())
+        listeners.add(stepped)
+        try:
+            yield stepped
+        finally:
+            listeners.remove(stepped)
+            if not listeners:
+                del self.followed[address]
 
     @contextmanager
     def turn(self, address: str, after: int, activity: Activity) -> Iterator["LiveTurn"]:
@@ -134,7 +147,7 @@ class LiveTurn:
         """Tell the streams that follow its address that more is stored."""
         self.head = head
         self.drop_text()
-        if self._gate.followed and (stepped := self._gate.followed.pop(self.address, None)):
+        for stepped in self._gate.followed.get(self.address, ()):
             stepped.set()
 
     def add_text(self, text: str) -> None:

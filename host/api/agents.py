@@ -6,7 +6,6 @@ from functools import cache, partial
 
 import attrs
 
-from tarry.actors.agent.answers import SILENCE
 from tarry.actors.agent.breaker import Breaker
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.agent.definition import AgentDefinition
@@ -30,6 +29,7 @@ from tarry.messages.errors import ConfigError
 from tarry.messages.prices import Rates
 from tarry.messages.profiles import HOSTED, Profile
 from tarry.messages.secrets import Secrets
+from tarry.messages.silence import SILENCE
 from tarry.models import prices
 from tarry.models.choose import choose_models, with_model
 from tarry.models.model import HttpModel

@@ -1,6 +1,6 @@
 """A running host, as Python code sees it. The commands in `commands.py` are built on this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from tarry.actors.events import Watcher
 from tarry.actors.mailbox import ReplyTo
 from tarry.actors.outbox.actor import Outbox
 from tarry.api import installation, write_ids
+from tarry.api.asking import Asking
 from tarry.api.managing import Managing
 from tarry.api.status import StatusReader, narrowed
 from tarry.api.wiring import Wiring
@@ -33,6 +34,7 @@ from tarry.messages.errors import (
 )
 from tarry.messages.history import Block, Entry, Reply
 from tarry.messages.status import ActorStatus, AddressStatus, Counters, HostMode, LineStatus, Status
+from tarry.messages.stream import StreamEvent
 from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
@@ -197,6 +199,25 @@ class Host(Managing):
         if receipt.duplicate is False:
             return await self.wiring.replies.wait(address, receipt.id, just_sent=True)
         return await self.reply_to(receipt, Draft(text, content))
+
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        content: Sequence[Block] | None = None,
+        id: str | None = None,
+        sender: str | None = None,
+        tags: Sequence[str] = (),
+        urgent: bool = False,
+        output_schema: dict[str, Any] | None = None,
+    ) -> AsyncIterator[StreamEvent]:
+        """As `ask`, but gives the events of the turn as they happen, and its `Reply` last.
+
+        The write is sent at the first step. Leaving the loop early does not stop the turn.
+        """
+        draft = Draft(text, content, id, sender, True, tags, None, urgent, output_schema)
+        return Asking(partial(self.submit, address, [draft]), self.wiring.streams)
 
     async def reply_to(self, receipt: Receipt, draft: Draft, grant: Grant = OWNER) -> Reply:
         """Wait for the reply to a draft that was sent, and never take that to other content."""

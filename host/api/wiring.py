@@ -44,6 +44,7 @@ from tarry.api.agents import AgentBuilder
 from tarry.api.erasing import make_erasing
 from tarry.api.plugins import blaming, find_plugins, make_parts
 from tarry.api.replies import Replies
+from tarry.api.streams import Streams
 from tarry.api.variants import Variants
 from tarry.commands.table import CommandTable, checked
 from tarry.messages.config import Config
@@ -104,6 +105,7 @@ class Wiring:
         writer = self.writer = Writer(disk.mailbox, disk)
         reader = self.reader = Reader(self.store, platform.start_job)
         self.replies = Replies(disk, reader, events, signals)
+        self.streams = Streams(gate, reader, self.replies)
 
         # These parts read and change the host's mode.
         self._keeper = RecordKeeper(platform, record)

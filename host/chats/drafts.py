@@ -9,7 +9,8 @@ import trio
 from tarry.chats.adapter import Adapter, ChatError
 from tarry.chats.names import Names
 from tarry.messages.history import Channel
-from tarry.plugin import SILENCE, Events, next_part
+from tarry.messages.silence import may_be_silence
+from tarry.plugin import Events, next_part
 
 _PAUSE_SECONDS = 1.0
 
@@ -34,13 +35,8 @@ class Drafts:
                     async for event in events:
                         text = text + event.data["text"] if event.name == "turn:text" else ""
                     return
-                if text != shown and _may_be_shown(text):
+                if text != shown and not may_be_silence(text):
                     shown = text
                     part, _ = next_part(text, 0, self._adapter.part_chars)
                     with suppress(ChatError):
                         await self._adapter.show_draft(channel.id, channel.thread_id, number, part)
-
-
-def _may_be_shown(text: str) -> bool:
-    """A text that is, or may become, the word for silence is held back."""
-    return SILENCE not in text and not SILENCE.startswith(text.strip(" \n*_`\"'["))

@@ -6,17 +6,18 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import parse_qsl
 
+import attrs
 import msgspec
 import trio
 
-from tarry.actors.runtime.nurseries import until
 from tarry.api import write_ids
+from tarry.api.asking import check_followable
 from tarry.api.bodies import MessageBody
 from tarry.api.commands import add_replies
 from tarry.api.host import Host
 from tarry.commands.command import Caller, Command, Params, convert
 from tarry.commands.table import CommandTable
-from tarry.http import openai, wire
+from tarry.http import openai, sse, wire
 from tarry.http.app import WEBSOCKET, Route
 from tarry.http.capacity import Capacity
 from tarry.http.exports import send_export
@@ -26,28 +27,24 @@ from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
-from tarry.messages.errors import InvalidInputError, NotDurableError
+from tarry.messages.access import OWNER
+from tarry.messages.errors import InvalidInputError, NotDurableError, StoreUnavailableError
 from tarry.messages.text import parse_json
 from tarry.messages.transfer import Export
 
 _MESSAGES = msgspec.json.Decoder(MessageBody | list[MessageBody])
-_HEARTBEAT_SECONDS = 15.0
-_EVENT_HEADERS = (
-    b"content-type: text/event-stream; charset=utf-8\r\n"
-    b"cache-control: no-cache\r\n"
-    b"x-accel-buffering: no\r\n"
-)
 
 
 class _SendQuery(Params):
     """The query of `POST /agents/{address}/messages`."""
 
     wait: bool = False
+    stream: bool = False
 
 
 @lru_cache(maxsize=16)
-def _asks_to_wait(query_string: str) -> bool:
-    return convert(dict(parse_qsl(query_string, keep_blank_values=True)), _SendQuery).wait
+def _send_query(query_string: str) -> _SendQuery:
+    return convert(dict(parse_qsl(query_string, keep_blank_values=True)), _SendQuery)
 
 
 async def _read_fields(request: Request, command: Command | None = None) -> dict[str, Any]:
@@ -87,6 +84,7 @@ class Routes:
         websocket = partial(serve_websocket, self._host, self._commands, self._closing)
         return [
             Route(send, self.send, ["POST"]),
+            Route(f"{send}/{{id}}/stream", self.stream, ["GET"]),
             *[
                 Route(path, partial(self.by_route, by_method), list(by_method))
                 for path, by_method in by_path.items()
@@ -137,12 +135,16 @@ class Routes:
     def _caller(self, request: Request) -> Caller:
         return Caller(self._closing.wait, request.link.wait_while_there_is_room, request.grant)
 
-    async def send(self, request: Request) -> Response:
+    async def send(self, request: Request) -> Response | None:
         """`message.send` at its own route, where the body is a message or a list of them."""
         address, grant = request.path_params["address"], request.grant
         self._send.admit(grant, address)
         body = wire.decode(await request.body(), _MESSAGES)
-        wait = request.query_string and _asks_to_wait(request.query_string)
+        query = _send_query(request.query_string)
+        if query.stream or request.head.headers.get(b"accept") == b"text/event-stream":
+            await self._send_and_stream(request, body)
+            return None
+        wait = query.wait
         is_list = isinstance(body, list)
         if isinstance(body, list):  # One past the limit is enough for the host to refuse the list.
             drafts = [each.draft() for each in body[: limits.WRITES_PER_REQUEST + 1]]
@@ -165,6 +167,34 @@ class Routes:
             status = await add_replies(self._host, receipts, drafts, self._caller(request))
         return wire.json_response(receipts if is_list else receipts[0], status)
 
+    async def _send_and_stream(
+        self, request: Request, body: MessageBody | list[MessageBody]
+    ) -> None:
+        if isinstance(body, list):
+            raise InvalidInputError("a stream follows one message, and not a list")
+        position, draft, wiring = sse.position_of(request), body.draft(), self._host.wiring
+        draft = attrs.evolve(draft, wake=True) if draft.wake is None else draft
+        [pending] = await self._host.submit(request.path_params["address"], [draft], request.grant)
+        receipt = await pending.wait()
+        if receipt.duplicate is None and draft.id and request.grant is not OWNER:
+            # Until the store is back, nobody can tell whether the id is another sender's.
+            raise StoreUnavailableError("The write is safe. Send it again to get its stream.")
+        if receipt.duplicate:
+            await write_ids.check_own(wiring.reader, [receipt], request.grant)
+        check_followable(receipt)
+        events = wiring.streams.follow(receipt.agent, receipt.id, position)
+        await sse.send_turn(request, self._closing, receipt, events)
+
+    async def stream(self, request: Request) -> None:
+        """`GET /agents/{address}/messages/{id}/stream`: the turn of an earlier write."""
+        position = sse.position_of(request)
+        command = self._commands.find("message.receipt")
+        receipt, _ = await command.finish(
+            await command.begin(request.path_params, self._caller(request))
+        )
+        events = self._host.wiring.streams.follow(receipt.agent, receipt.id, position)
+        await sse.send_turn(request, self._closing, receipt, events)
+
     async def openapi(self, request: Request) -> Response:
         request.grant.require("read")
         return wire.plain_response(document(self._commands), 200)
@@ -182,21 +212,11 @@ class Routes:
         request.grant.require("read")
         params = convert(await _read_fields(request), wire.EventParams)
         if request.head.method == "HEAD":
-            return Response(200, b"", _EVENT_HEADERS)
-
-        async def beat() -> None:
-            """Proxies close a silent stream. Returns when the host is closing."""
-            while not self._closing.is_set():
-                await write(b": tarry\n\n")
-                with trio.move_on_after(_HEARTBEAT_SECONDS):
-                    await self._closing.wait()
+            return Response(200, b"", sse.HEADERS)
 
         watch = self._host.wiring.events.watch
         with watch(*params.patterns, address=params.address, grant=request.grant) as events:
-            async with (
-                request.stream(_EVENT_HEADERS) as write,
-                until(beat, request.link.wait_for_hang_up),
-            ):
+            async with sse.event_stream(request, self._closing) as write:
                 async for batch in events.batches():
                     pairs = ((each.event.name.encode(), each.data_json) for each in batch)
                     await write(b"".join(b"event: %b\ndata: %b\n\n" % pair for pair in pairs))
