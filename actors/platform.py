@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 import attrs
 
 from tarry.actors.ports import OpenWorker, Poster
-from tarry.actors.runtime.jobs import StartJob, start_on_thread
+from tarry.actors.runtime.jobs import RunPlain, StartJob, run_on_thread, start_on_thread
 from tarry.store.database import Backend
 from tarry.store.folder import Folder
 
@@ -29,3 +29,4 @@ class Platform:
     run_id: str = attrs.Factory(_new_run_id)  # No other run of any host has this id.
     open_worker: OpenWorker | None = None  # Without it, all tools run in this process.
     own_modules: Container[str] = ()  # The tools of these modules run in this process in any case.
+    run_plain: RunPlain = run_on_thread  # It runs the tools that are plain functions.

@@ -8,9 +8,9 @@ thread has CPU work, and goes back to its tasks once the thread has waited a mom
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import outcome
 import trio
@@ -93,6 +93,15 @@ def start_on_thread(call: Callable[[], T], is_waiting: Callable[[], bool] = _alw
         if is_waiting() or time.monotonic() > deadline:
             break
     return job
+
+
+# It runs a user's plain function, which may block for as long as it likes.
+RunPlain = Callable[[Callable[[], Any], trio.CapacityLimiter], Awaitable[Any]]
+
+
+async def run_on_thread(call: Callable[[], T], threads: trio.CapacityLimiter) -> T:
+    """If this is cancelled, the thread goes on, and keeps its place among `threads`."""
+    return await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=threads)
 
 
 def start_inline(call: Callable[[], T], is_waiting: Callable[[], bool] = _always, /) -> Job[T]:

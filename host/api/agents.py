@@ -38,7 +38,7 @@ from tarry.plugin import Parts
 from tarry.remembering.system_files import SystemFiles, first_texts
 from tarry.tools.functions import load_function
 from tarry.tools.messaging import messaging_tools
-from tarry.tools.python import function_tool
+from tarry.tools.python import users_tool
 from tarry.tools.recall import recall_tools
 from tarry.tools.workers.supervisor import WorkerSupervisor
 
@@ -127,9 +127,11 @@ class AgentBuilder:
         functions, references, platform = [], [], self.platform
         for tool in config.tools:
             if not isinstance(tool, str):
-                functions.append(function_tool(tool))
+                functions.append(users_tool(tool, platform.run_plain, is_callers=True))
             elif not platform.open_worker or tool.partition(":")[0] in platform.own_modules:
-                functions.append(function_tool(load_function(tool, self.config.folder)))
+                # A named tool runs on the same kind of loop here as it would in a worker.
+                function = load_function(tool, self.config.folder)
+                functions.append(users_tool(function, platform.run_plain, is_callers=False))
             else:
                 references.append(tool)
         return functions, references

@@ -1,4 +1,4 @@
-"""For testing agents on trio's mock clock: no thread, file or socket is used."""
+"""For testing agents under trio or asyncio, with no file or socket. Trio's mock clock works."""
 
 from tarry.testing.memory import MemoryStore, open_test_host
 from tarry.testing.scripted import ScriptedModel, Step, call

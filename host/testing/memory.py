@@ -1,13 +1,15 @@
 """A store, a disk and a network in memory, behind the real actors and the real SQL."""
 
 import errno
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 import trio
+from trio.testing import MockClock
 
 from tarry.actors.platform import Platform
 from tarry.actors.runtime.jobs import start_inline
@@ -20,6 +22,7 @@ from tarry.store.database import Database
 from tarry.store.disk import Disk
 from tarry.store.folder import Folder
 from tarry.store.sqlite import DIALECT, SqliteBackend, SqliteDatabase
+from tarry.testing.clock import run_while_clock_waits
 
 
 class _LastingDatabase(SqliteDatabase):
@@ -104,6 +107,7 @@ class MemoryStore:
     disk: MemoryDisk = attrs.Factory(MemoryDisk)
     poster: MemoryPoster = attrs.Factory(MemoryPoster)
     _runs: int = attrs.field(default=0, init=False)
+    _clock: MockClock | None = attrs.field(default=None, init=False)  # Only asyncio needs it.
 
     @property
     def folder(self) -> Folder:
@@ -115,16 +119,42 @@ class MemoryStore:
         return self.poster.posts
 
     def now(self) -> float:
-        return self.start_time + trio.current_time()
+        return self.start_time + (self._clock or trio).current_time()
 
     def platform(self) -> Platform:
         self._runs += 1
         run_id = f"run{self._runs}x"
-        return Platform(self.backend, self.folder, self.poster, start_inline, self.now, run_id)
+        return Platform(
+            self.backend,
+            self.folder,
+            self.poster,
+            start_inline,
+            self.now,
+            run_id,
+            run_plain=run_while_clock_waits,
+        )
+
+    def clock_for_asyncio(self) -> MockClock:
+        """A clock that starts at 0, keeps real time, and goes on from one host to the next."""
+        self._clock = self._clock or MockClock(rate=1.0)
+        return self._clock
 
 
-def open_test_host(
+@asynccontextmanager
+async def open_test_host(
     config: Config, store: MemoryStore | None = None, *, plugins: Mapping[str, Plugin] | None = None
-) -> AbstractAsyncContextManager[Host]:
-    """Open a host as `open_host` does, but with its store, files and posts in memory."""
-    return open_host(config, plugins=plugins, platform=(store or MemoryStore()).platform())
+) -> AsyncIterator[Host]:
+    """Open a host as `open_host` does, but with its store, files and posts in memory.
+
+    Under asyncio it is opened as `tarry.aio.open_host` opens one, and time is real.
+    """
+    store = store or MemoryStore()
+    open_on_trio = partial(open_host, config, plugins=plugins, platform=store.platform())
+    if trio.lowlevel.in_trio_task():
+        opening = open_on_trio()
+    else:
+        from tarry.aio.opening import open_on_thread
+
+        opening = open_on_thread(open_on_trio, store.clock_for_asyncio())
+    async with opening as host:
+        yield host

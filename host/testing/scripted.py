@@ -7,6 +7,7 @@ import trio
 
 from tarry.actors.ports import ToolSpec
 from tarry.messages.history import Block, Message, Text, ToolCall
+from tarry.tools.loops import run_on_callers_loop
 
 _Answer = str | Block | Sequence[str | Block] | Message | BaseException
 Step = _Answer | Callable[[list[Message]], _Answer | Awaitable[_Answer]]
@@ -21,7 +22,8 @@ class ScriptedModel:
     """A model that answers each request with the next step of its script, and then with `default`.
 
     A step is a reply's text, a `call(...)`, a list of those, a `Message`, an exception to raise,
-    or a plain or async function from the request's messages to any of these.
+    or a plain or async function from the request's messages to any of these. An async one runs
+    on the loop of the test.
     """
 
     name = "scripted"
@@ -40,7 +42,7 @@ class ScriptedModel:
         step = self.script.popleft() if self.script else self.default
         await trio.sleep(self.seconds)
         given = step(request) if callable(step) else step
-        answer = await given if isinstance(given, Awaitable) else given
+        answer = await run_on_callers_loop(lambda: given) if isinstance(given, Awaitable) else given
         if isinstance(answer, BaseException):
             raise answer
         if isinstance(answer, Message):

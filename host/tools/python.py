@@ -4,18 +4,15 @@ An async function runs on the host's loop, or on an asyncio loop beside it. A pl
 thread, which nothing can stop.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
-from contextvars import copy_context
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-import outcome
 import trio
 
 from tarry.actors.line import Line
-from tarry.actors.mailbox import ReplyTo
 from tarry.actors.ports import Invocation, Tool, ToolOutput
+from tarry.actors.runtime.jobs import RunPlain, run_on_thread
 from tarry.messages import limits
 from tarry.messages.config.agent import SchemaToolLike, ToolFunction
 from tarry.messages.errors import InvalidInputError
@@ -26,15 +23,24 @@ from tarry.tools.results import await_output, needs_loop, to_output
 
 # This counts the threads of a tool's calls that have passed their deadline, too.
 _MOST_THREADS = 4 * limits.CALLS_AT_ONCE
+_Work = Callable[[], Awaitable[ToolOutput]]
 
 
 def function_tool(given: ToolFunction | SchemaToolLike) -> Tool:
     """Make a tool of a function, or of a `SchemaTool`. Raises `ConfigError`."""
+    return users_tool(given, run_on_thread, is_callers=False)
+
+
+def users_tool(
+    given: ToolFunction | SchemaToolLike, run_plain: RunPlain, *, is_callers: bool
+) -> Tool:
+    """With `is_callers`, an async function runs on the loop from which the host was opened."""
     function = inspect_function(given)
     if function.runs_on != "thread":
-        tool = Tool(function.spec, partial(_run_async, function), function.idempotent)
+        tool = Tool(function.spec, partial(_run_async, function, is_callers), function.idempotent)
     else:
-        run = partial(_run_on_thread, function, trio.CapacityLimiter(_MOST_THREADS))
+        threads = trio.CapacityLimiter(_MOST_THREADS)
+        run = partial(_run_on_thread, function, is_callers, run_plain, threads)
         line = Line(f"tool {function.spec.name}", limits.CALLS_AT_ONCE, limits.CALLS_WAITING)
         tool = Tool(function.spec, run, function.idempotent, interruptible=False, line=line)
     return in_background(tool, function.bind) if function.is_background else tool
@@ -50,29 +56,25 @@ def bind(function: Function, invocation: Invocation) -> Callable[[], Any]:
         )
 
 
-async def _run_async(function: Function, invocation: Invocation) -> ToolOutput:
+async def _await(function: Function, is_callers: bool, work: _Work) -> ToolOutput:
+    if function.runs_on == "asyncio":
+        return await loops.run_on_asyncio(work)
+    return await (loops.run_on_callers_loop(work) if is_callers else work())
+
+
+async def _run_async(function: Function, is_callers: bool, invocation: Invocation) -> ToolOutput:
     async def work() -> ToolOutput:
         return await await_output(bind(function, invocation)())
 
-    if function.runs_on == "trio":
-        return await work()
-    ended: ReplyTo[outcome.Outcome[ToolOutput]] = ReplyTo()
-    token = trio.lowlevel.current_trio_token()
-
-    def on_end(result: outcome.Outcome[ToolOutput]) -> None:
-        with suppress(trio.RunFinishedError):
-            token.run_sync_soon(ended.answer, result)
-
-    cancel = loops.start_on_asyncio(work, copy_context(), on_end)
-    try:
-        return (await ended.wait()).unwrap()
-    except trio.Cancelled:
-        cancel(lambda: None)
-        raise
+    return await _await(function, is_callers, work)
 
 
 async def _run_on_thread(
-    function: Function, threads: trio.CapacityLimiter, invocation: Invocation
+    function: Function,
+    is_callers: bool,
+    run_plain: RunPlain,
+    threads: trio.CapacityLimiter,
+    invocation: Invocation,
 ) -> ToolOutput:
     def work() -> tuple[Any]:
         # A plain wrapper of an async tool returns a coroutine, which trio would refuse as the
@@ -82,5 +84,5 @@ async def _run_on_thread(
 
     if not threads.available_tokens:
         return ToolOutput.error("The call did not run, as too many earlier calls of it still hang.")
-    (result,) = await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads)
-    return await await_output(result)
+    (result,) = await run_plain(work, threads)
+    return await _await(function, is_callers and needs_loop(result), partial(await_output, result))
