@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import partial
+from typing import Any
 
 import trio
 
@@ -54,6 +55,7 @@ class _HostThread:
             self._bridge.soon(self._stop.set)
 
     def run(self, clock: trio.abc.Clock | None) -> None:
+        failure: BaseException | None
         try:
             failure = trio.run(self._serve, clock=clock)
         except BaseException as error:
@@ -99,7 +101,8 @@ async def open_on_thread(
     run = partial(copy_context().run, thread.run, clock)
     threading.Thread(target=run, name="tarry host", daemon=True).start()
     try:
-        await asyncio.wait([thread.opened, thread.ended], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [thread.opened, thread.ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not thread.ended.done():
             is_in_block = True
             yield thread.opened.result()
