@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.platform import Platform
@@ -20,6 +21,7 @@ from tarry.messages.errors import (
     UnknownAgentError,
 )
 from tarry.messages.history import Block, Channel, Message, Text, check_content
+from tarry.messages.output import turn_key
 from tarry.messages.text import clean
 from tarry.messages.writes import AT_ONCE, URGENT, Coalesce, Draft, Keyed, Write
 
@@ -70,6 +72,16 @@ def _content(draft: Draft) -> tuple[Block, ...]:
         raise InvalidInputError("give text or content, not both")
     check_content(draft.content)
     return tuple(b for b in draft.content if not isinstance(b, Text) or b.text.strip())
+
+
+def _output_schema(draft: Draft) -> dict[str, Any]:
+    from tarry.actors.output_schemas import checked_schema
+
+    if draft.wake is False:
+        raise InvalidInputError(
+            "a message with an output schema needs a turn, so wake must be true"
+        )
+    return checked_schema(draft.output_schema)
 
 
 class Intake:
@@ -140,14 +152,13 @@ class Intake:
             raise InvalidInputError("the message is empty: give text or content")
         sender = draft.sender and _label("sender", draft.sender, limits.SENDER_CHARS)
         tags = _tags(draft.tags) if draft.tags else ()
-        message = Message(
-            "user", content, sender, source, tags, channel, output_schema=draft.output_schema
-        )
+        schema = None if draft.output_schema is None else _output_schema(draft)
+        message = Message("user", content, sender, source, tags, channel, output_schema=schema)
         return self.write(
             address,
             message,
             id=draft.id,
-            wake=draft.wake,
+            wake=True if schema is not None and draft.wake is None else draft.wake,
             urgent=draft.urgent,
             keyed=keyed,
             keep=keep,
@@ -191,7 +202,7 @@ class Intake:
             when = AT_ONCE if wake else None
         else:
             raise InvalidInputError(f"wake must be true or false, not {wake!r}")
-        channel_key = message.channel.key if message.channel else None
+        channel_key = turn_key(message, id)
         size = len(body) + len(id)
         return Write(
             address,

@@ -174,6 +174,8 @@ class Attempt:
     characters: int = 0  # This counts text, thinking and tool calls.
     is_thinking: bool = False  # The model is at work on tokens that it may never show.
     broke_off: bool = False  # It has ended, and the provider has not said what it bills.
+    # The final answer is to fit this schema, which the conversation has told the model already.
+    output_schema: dict[str, Any] | None = None
 
     def __call__(self, text: str) -> None:
         """Pass on a piece of the answer's text."""

@@ -12,6 +12,7 @@ from tarry.actors.ports import TurnPhase
 from tarry.actors.runtime.nurseries import until
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Channel
+from tarry.messages.output import channel_of
 
 logger = logging.getLogger("tarry.presence")
 
@@ -48,7 +49,7 @@ class Presence:
                 self._ended.pop(address).set()
             return
         turn = self._turns[address]
-        channel = Channel.from_key(turn.channel_key) if turn.channel_key else None
+        channel = channel_of(turn.channel_key)
         if self._nursery and channel and channel.server == self._server:
             ended = self._ended[address] = trio.Event()
             self._nursery.start_soon(self._type, turn, channel, ended)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
+    from tarry.messages.history import Reply
     from tarry.messages.status import HostMode
     from tarry.messages.writes import Receipt
 
@@ -64,6 +65,16 @@ class ContentDiffersError(ConflictError):
             f"The id {write_id!r} is that of an earlier write with other content, so this one was "
             "not stored and gets no reply. Send it with a new id."
         )
+
+
+class InvalidOutputError(TarryError):
+    """A typed ask has got no answer of its type. `reply` says how its turn has ended."""
+
+    code = "invalid_output"
+
+    def __init__(self, message: str, reply: "Reply | None" = None) -> None:
+        super().__init__(message)
+        self.reply = reply
 
 
 class BootError(TarryError):

@@ -2,13 +2,15 @@
 
 import binascii
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 
 from tarry.messages import json, limits
 from tarry.messages.errors import InvalidInputError
 from tarry.messages.text import clean, clean_json
+
+T_co = TypeVar("T_co", covariant=True)
 
 
 @attrs.frozen
@@ -181,6 +183,7 @@ class Message:
     # These fields belong to the entry that closes a turn.
     ending: Ending | None = None
     reply_id: str | None = None
+    has_output: bool = False  # The text is JSON that fits the schema of a typed ask.
     # These fields belong to a write from a chat. If `channel` does not have the platform's id for
     # the message that the write brings or refers to, `message_id` has it.
     message_id: str | None = None
@@ -289,3 +292,11 @@ class Reply:
     text: str
     in_reply_to: tuple[str, ...]
     ending: Ending = "replied"
+    output: Any = None  # This is the JSON value that answers a typed ask.
+
+
+@attrs.frozen
+class TypedReply(Reply, Generic[T_co]):
+    """The reply to `ask(..., output=T)`. Its `output` is a `T`."""
+
+    output: T_co = attrs.field(default=None)

@@ -52,7 +52,7 @@ class Turn:
     steps: int = 0
     calls_started: bool = False
     cancelled: bool = False
-    channel_key: str | None = None  # The channel that the reply goes to, if there is one.
+    channel_key: str | None = None  # The `turn_key` of its writes, which names the reply's channel.
     running: dict[str, CallKind] = attrs.Factory(dict)  # The started calls that have no result.
     # How many crashes have cut off its calls since a round of calls last ended well.
     recoveries: int = 0

@@ -7,6 +7,7 @@ import attrs
 
 from tarry.messages.codec import from_json, to_json
 from tarry.messages.history import Block, Channel, Ending, Message
+from tarry.messages.output import turn_key
 
 WriteState = Literal["held", "queued", "landed", "read", "replaced", "retracted"]
 CoalesceOutcome = Literal["first", "replaced", "appended", "retracted", "noted", "consumed"]
@@ -106,7 +107,7 @@ class Write:
     size: int  # The bytes that the write counts against its queue's cap.
     wake: WakeTiming | None = None
     keyed: Keyed | None = None
-    channel_key: str | None = None  # The `Channel.key` of the channel that it came from, if any.
+    channel_key: str | None = None  # Its `turn_key`, which names the channel that it came from.
     keep: bool = True  # The host holds the write in memory if no disk takes it.
     state: LatestState | None = None
     is_urgent: bool = False
@@ -117,8 +118,8 @@ class Write:
         cls, address: str, id: str, at: float, message: Message, wake: WakeTiming | None
     ) -> "Write":
         """A write that the host itself makes, which needs none of intake's checks."""
-        body, channel = to_json(message), message.channel
-        size, channel_key = len(body) + len(id), channel.key if channel else None
+        body = to_json(message)
+        size, channel_key = len(body) + len(id), turn_key(message, id)
         origins = message.all_origins
         return cls(
             address, id, at, body.decode(), size, wake, channel_key=channel_key, origins=origins
@@ -129,10 +130,11 @@ class Write:
         return from_json(self.body, Message).all_origins if self.origins is None else self.origins
 
     def differs_from(self, body: str) -> bool:
-        """Whether another write's body has other content. A retry may differ in any other field."""
+        """Whether another write's body has other content or another schema. No more is compared."""
         if body == self.body:
             return False
-        return from_json(body, Message).content != from_json(self.body, Message).content
+        own, other = from_json(self.body, Message), from_json(body, Message)
+        return (own.content, own.output_schema) != (other.content, other.output_schema)
 
 
 @attrs.frozen
@@ -160,6 +162,7 @@ class Receipt:
     problem: str | None = None
     # The write has the id of an earlier one with other content, so it was not stored.
     content_differs: bool = False
+    output: Any = None  # This is the JSON value that answers a write with an output schema.
 
 
 def agent_of(address: str) -> str:

@@ -67,7 +67,8 @@ def _take_next_seq(
     """Give a write its place in the history, or None if it has to wait. Every write lands here.
 
     A turn's reply goes to one channel. So once a waking write has landed, a waking write from
-    another channel waits until a turn has answered the first.
+    another channel waits until a turn has answered the first. A typed ask has a key of its own,
+    so it gets a turn to itself.
     """
     if wake_group is not None:
         pending = address.pending

@@ -6,6 +6,7 @@ import attrs
 
 from tarry.messages.codec import from_json
 from tarry.messages.history import Entry, Message, Reply
+from tarry.messages.output import read_output
 from tarry.messages.writes import Coalesced, Receipt, Write
 from tarry.store.address import LAST_SEQ as LAST_SEQ
 from tarry.store.address import Stretch, clipped, find_address
@@ -80,7 +81,7 @@ def find_write(db: Database, address: str, write_id: str) -> tuple[Receipt | Non
     if last is None or last.message.ending is None:
         return receipt, None
     reply = reply_of(address, last.message, (write_id,))
-    return attrs.evolve(receipt, reply=reply.text, ending=reply.ending), reply
+    return attrs.evolve(receipt, reply=reply.text, ending=reply.ending, output=reply.output), reply
 
 
 def ended_waits(db: Database, writes: list[tuple[str, str]]) -> dict[tuple[str, str], Reply | None]:
@@ -119,4 +120,5 @@ def reply_of(address: str, last: Message, in_reply_to: tuple[str, ...]) -> Reply
     text = last.text if last.ending == "replied" else ""
     if last.ending == "cut_off":
         text = f"{last.text.rstrip()}\n\n{CUT_OFF}" if last.role == "assistant" else CUT_OFF
-    return Reply(last.reply_id, address, text, in_reply_to, last.ending)
+    output = read_output(text) if last.has_output else None
+    return Reply(last.reply_id, address, text, in_reply_to, last.ending, output)

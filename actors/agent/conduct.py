@@ -17,6 +17,7 @@ REPEATING = (
     "You have made the same call several times, with the same result. Try another way, or answer "
     "with what you have. If it goes on, the turn will be stopped."
 )
+WRONG_OUTPUT = "Your last answer was not accepted, so answer again. What is wrong with it: "
 
 
 class Conduct:
@@ -27,6 +28,7 @@ class Conduct:
         self.told: dict[str, int] = {}  # It counts the host's notices, by their text.
         # The last round of calls has posted where the reply would go, and nobody has asked since.
         self.has_posted = False
+        self.wrong_outputs = 0  # So many answers have not fitted the schema of a typed ask.
         self._results: list[tuple[ToolCall, Message]] = []  # These are not counted yet.
         self._repeats: Counter[int] | None = None
 
@@ -42,6 +44,7 @@ class Conduct:
 
     def note_notice(self, text: str) -> None:
         self.told[text] = self.told.get(text, 0) + 1
+        self.wrong_outputs += text.startswith(WRONG_OUTPUT)
         if text == NOT_POSTED:  # The model now knows, and may say it again.
             self.said = []
 

@@ -17,7 +17,7 @@ from tarry.actors.agent.window import ContextWindow
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
 from tarry.actors.ports import ModelError, ToolSpec
-from tarry.messages.history import Message, Thinking, View
+from tarry.messages.history import Message, Text, Thinking, View
 from tarry.messages.profiles import HOSTED, Profile
 from tarry.store import reads
 
@@ -26,6 +26,7 @@ logger = logging.getLogger("tarry.context")
 _SHRINK = 0.7  # After an overflow, the history's budget is this share of what the request held.
 _REGROW = 1.25  # Each compaction raises it again, in case the provider's limit has risen.
 _EMPTY_ANSWERS = 3
+_STILL_TYPED = Text("The message that you are answering has asked for JSON.")
 # A server that cuts a prompt keeps about half its window. A lower count than this is a miscount.
 _LEAST_WINDOW_SHARE = 0.4
 _MOST_UNEXPLAINED = 2  # So many rejections that no probe can repeat are simply tried again.
@@ -77,13 +78,22 @@ class Inference:
             context = await self._catch_up(log)
             if context.is_full and await self._compact(log, context, caller):
                 context = await self._catch_up(log)
+            if 0 < log.schema_seq <= log.view.floor:  # A summary has taken the schema's place.
+                await log.store(Message("notice", (_STILL_TYPED,), output_schema=log.output_schema))
+                context = await self._catch_up(log)
             system = agent.system
             if agent.prompt.files and system is not self._system:
                 context = await self._follow_files(log, context, agent.prompt.files.changed_at)
                 self._system = system
             tokens = log.live.activity.context_tokens = context.request_tokens
             request = ModelRequest(
-                "turn", system, context.tools, context.conversation, tokens, self._more_room
+                "turn",
+                system,
+                context.tools,
+                context.conversation,
+                tokens,
+                self._more_room,
+                log.output_schema,
             )
             self._more_room = None
             if log.has_lost_call:

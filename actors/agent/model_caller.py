@@ -51,6 +51,7 @@ class ModelRequest:
     conversation: Callable[[Model], Conversation]
     tokens: int  # This is the host's estimate.
     output_tokens: int | None = None  # If it is set, it takes the place of the config's limit.
+    output_schema: dict[str, Any] | None = None
 
 
 class _LineTooWideError(Exception):
@@ -309,7 +310,9 @@ class ModelCaller:
             self._has_waited = False
             self._log.record(NoteStop(self._live.address, is_stopped=False))
         is_watched = request.purpose == "turn"
-        attempt = Attempt(request.purpose, request.output_tokens)
+        attempt = Attempt(
+            request.purpose, request.output_tokens, output_schema=request.output_schema
+        )
         attempt.on_text = self._publish if is_watched else None
         tools = self._tools_for(route, request.tools) if is_watched else request.tools
         self._live.activity.step = route.model.name if is_watched else request.purpose

@@ -37,6 +37,7 @@ MOST_RECOVERIES = 5
 _TELL_AT_REPEATS = (3, 10)
 _STOP_AT_REPEATS = 15
 _MOST_CALLS_AS_TEXT = 3
+_MOST_WRONG_OUTPUTS = 3
 _REFUSED = "The model refused to answer."  # The provider's own words are only for the history.
 
 
@@ -114,6 +115,10 @@ class TurnRunner:
     async def _check_progress(self) -> Reply | None:
         """End a turn that goes on for too long, or that keeps making the same call."""
         log, most_steps = self._log, self._agent.config.max_steps
+        if (wrong := log.conduct.wrong_outputs) >= _MOST_WRONG_OUTPUTS:
+            return await self._stop(
+                f"The turn was stopped, as {wrong} answers did not fit the schema."
+            )
         if log.turn.steps >= most_steps:
             reason = f"The turn was stopped at its limit of {most_steps} steps."
             return await self._stop_at_limit(reason)
@@ -139,6 +144,8 @@ class TurnRunner:
         text = answer.text
         if answer.calls:
             await self._act(self._with_own_ids(answer), also)
+        elif log.output_schema is not None:
+            return await self._check_output(answer, log.output_schema, also)
         elif is_call_as_text(text, self._inference.tools_offered):
             return await self._ask_for_a_real_call(also)
         elif is_silence(text):
@@ -155,6 +162,26 @@ class TurnRunner:
             return await self._end(Message("assistant", (Text(said),)), "replied", also)
         else:
             return await self._end(_notice("The model gave an empty answer."), "silent", also)
+        return None
+
+    async def _check_output(
+        self, answer: Message, schema: dict[str, Any], also: Operations
+    ) -> Reply | None:
+        """End the turn if the answer fits the schema, or else tell the model what is wrong."""
+        from tarry.actors.output_schemas import problem_with
+
+        if answer.ending == "cut_off":
+            problem = "it was cut off at the limit on output, and must be shorter"
+        elif found := await problem_with(answer.text, schema):
+            problem = found
+        else:
+            return await self._end(answer, "replied", also)
+        if is_call_as_text(answer.text, self._inference.tools_offered):
+            return await self._ask_for_a_real_call(also)
+        self._inference.take_back_text()
+        kept = [attrs.evolve(answer, ending=None)] if answer.text.strip() else []
+        notice = Message("notice", (Text(conduct.WRONG_OUTPUT + problem),), output_schema=schema)
+        await self._log.store(*kept, notice, then="think", also=also)
         return None
 
     def _said(self) -> str:
@@ -249,6 +276,8 @@ class TurnRunner:
         log, live = self._log, self._log.live
         reply_id = f"reply_{self._new_id()}"
         last = Message(last.role, last.content, usage=last.usage, ending=ending, reply_id=reply_id)
+        if ending == "replied" and log.output_schema is not None:
+            last = attrs.evolve(last, has_output=True)
         reply = reply_of(live.address, last, tuple(log.write_ids))
         posted = reply
         if ending in ("stopped", "refused"):  # Whoever asked must not be left waiting.

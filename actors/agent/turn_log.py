@@ -14,7 +14,8 @@ from tarry.actors.reader import Reader
 from tarry.actors.runtime.retry import retrying
 from tarry.actors.writer import Writer
 from tarry.messages.errors import StoreUnavailableError
-from tarry.messages.history import Channel, Entry, Message, ToolCall, View
+from tarry.messages.history import Entry, Message, ToolCall, View
+from tarry.messages.output import channel_of, is_typed
 from tarry.messages.turns import StepResult
 from tarry.store import reads
 from tarry.store.calls import CallStart, StartCalls
@@ -60,9 +61,10 @@ class TurnLog:
         self.write_ids: deque[str] = deque(maxlen=REPLY_IDS)
         self.waking_ids: deque[str] = deque(maxlen=REPLY_IDS)  # These writes asked for the turn.
         # Where the reply goes. The newest write that asks for an answer adds its message's id.
-        self.channel = (
-            Channel.from_key(opened.turn.channel_key) if opened.turn.channel_key else None
-        )
+        self.channel = channel_of(opened.turn.channel_key)
+        # The reply to a typed ask must fit this schema. The entry at this seq last gave it.
+        self.output_schema: dict[str, Any] | None = None
+        self.schema_seq = 0
         self.hops = 0
         self.open_calls: dict[str, ToolCall] = {}  # These are stored, and have no result yet.
         self.approved: list[ToolCall] = []  # A person allowed these, which are not yet stored.
@@ -82,12 +84,14 @@ class TurnLog:
         """Go over the turn so far: what landed before it began, or was stored before a crash."""
         earlier: list[Entry] = []
         address, after, through = self.live.address, self.turn.after, self._first_new - 1
-        while after < through and len(earlier) < REPLY_IDS:
+        lacks_schema = is_typed(self.turn.channel_key)
+        while after < through and (len(earlier) < REPLY_IDS or lacks_schema):
             # A cancel would interrupt `self.read`, and a cancelled turn must close its calls.
             page: list[Entry] = await retrying(StoreUnavailableError, most_seconds=2)(
                 self._reader.read, reads.history, address, after, through, newest=True
             )
             earlier[:0] = page
+            lacks_schema = lacks_schema and all(it.message.output_schema is None for it in page)
             through = page[0].seq - 1 if page else after
         self._note((*earlier, *self._entries))
         self.live.note_step(self.head)
@@ -193,6 +197,9 @@ class TurnLog:
     def _note(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             message = entry.message
+            # A copied history may end in typed asks that this turn is not for.
+            if message.output_schema is not None and is_typed(self.turn.channel_key):
+                self.output_schema, self.schema_seq = message.output_schema, entry.seq
             if entry.write_id:
                 self.write_ids.append(entry.write_id)
                 self.hops = max(self.hops, message.hops)

@@ -63,6 +63,10 @@ class MessageBody(Params):
     tags: list[str] | None = None
     coalesce: CoalesceBody | None = None
     urgent: bool | None = None
+    output_schema: (
+        Annotated[dict[str, Any], documented("A JSON Schema that the reply's `output` will fit.")]
+        | None
+    ) = None
 
     def draft(self) -> Draft:
         content, keyed = self.content, self.coalesce
@@ -77,6 +81,7 @@ class MessageBody(Params):
             self.tags or (),
             Coalesce(keyed.key, keyed.retract, keyed.initial) if keyed else None,
             bool(self.urgent),
+            self.output_schema,
         )
 
 

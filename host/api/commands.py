@@ -212,5 +212,11 @@ async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None, grant: 
 
 def _answered(receipt: Receipt, reply: Reply) -> Receipt:
     return attrs.evolve(
-        receipt, state="read", durable=True, kept=None, reply=reply.text, ending=reply.ending
+        receipt,
+        state="read",
+        durable=True,
+        kept=None,
+        reply=reply.text,
+        ending=reply.ending,
+        output=reply.output,
     )

@@ -17,6 +17,7 @@ from tarry.messages.errors import (
     ForbiddenError,
     HostStoppedError,
     InvalidInputError,
+    InvalidOutputError,
     NotDurableError,
     NotFoundError,
     OverloadedError,
@@ -28,7 +29,16 @@ from tarry.messages.errors import (
     TooManyWaitersError,
     UnknownAgentError,
 )
-from tarry.messages.history import Document, Entry, Image, Message, Reply, Text, ToolCall
+from tarry.messages.history import (
+    Document,
+    Entry,
+    Image,
+    Message,
+    Reply,
+    Text,
+    ToolCall,
+    TypedReply,
+)
 from tarry.messages.status import Alert, Event, HostMode, Status
 from tarry.messages.stream import (
     ApprovalRequested,
@@ -66,6 +76,7 @@ __all__ = [
     "HostStoppedError",
     "Image",
     "InvalidInputError",
+    "InvalidOutputError",
     "Invocation",
     "Message",
     "ModelError",
@@ -93,6 +104,7 @@ __all__ = [
     "ToolCall",
     "ToolEnded",
     "ToolStarted",
+    "TypedReply",
     "Undelivered",
     "UnknownAgentError",
     "WakeRule",

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import attrs
 import trio
@@ -32,13 +32,16 @@ from tarry.messages.errors import (
     TooLargeError,
     UnknownAgentError,
 )
-from tarry.messages.history import Block, Entry, Reply
+from tarry.messages.history import Block, Entry, Reply, TypedReply
 from tarry.messages.status import ActorStatus, AddressStatus, Counters, HostMode, LineStatus, Status
 from tarry.messages.stream import StreamEvent
 from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
+from tarry.tools.typed_output import TypedStream, TypedStreamEvent, schema_for, typed_reply
 from tarry.webhooks.webhook import Webhook
+
+T = TypeVar("T")
 
 
 class HostFeatures(SimpleNamespace):
@@ -171,6 +174,7 @@ class Host(Managing):
             raise NotDurableError(attrs.evolve(receipt, kept=False, problem=problem))
         return receipt
 
+    @overload
     async def ask(
         self,
         address: str,
@@ -181,24 +185,82 @@ class Host(Managing):
         sender: str | None = None,
         tags: Sequence[str] = (),
         urgent: bool = False,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+    ) -> Reply: ...
+
+    @overload
+    async def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        content: Sequence[Block] | None = None,
+        id: str | None = None,
+        sender: str | None = None,
+        tags: Sequence[str] = (),
+        urgent: bool = False,
+        output: type[T],
+    ) -> TypedReply[T]: ...
+
+    async def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        content: Sequence[Block] | None = None,
+        id: str | None = None,
+        sender: str | None = None,
+        tags: Sequence[str] = (),
+        urgent: bool = False,
+        output: type[Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """Send a write that wakes the agent, and wait for the reply of the turn that reads it.
 
-        Raises `ConflictError` if `id` is that of an earlier write with other content.
+        With a type as `output`, the reply's `output` is of that type, or else `InvalidOutputError`
+        is raised. Raises `ConflictError` if `id` is that of an earlier write with other content.
         """
-        receipt = await self.send(
-            address,
-            text,
-            content=content,
-            id=id,
-            sender=sender,
-            wake=True,
-            tags=tags,
-            urgent=urgent,
-        )
+        self.wiring.intake.check_open()
+        schema = schema_for(output, output_schema)
+        draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
+        receipt = await self.wiring.writer.submit(self._make_write(address, draft)).wait()
+        if not receipt.durable:
+            raise NotDurableError(receipt)
         if receipt.duplicate is False:
-            return await self.wiring.replies.wait(address, receipt.id, just_sent=True)
-        return await self.reply_to(receipt, Draft(text, content))
+            reply = await self.wiring.replies.wait(address, receipt.id, just_sent=True)
+        else:
+            reply = await self.reply_to(receipt, draft)
+        return reply if output is None else typed_reply(reply, output)
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        content: Sequence[Block] | None = None,
+        id: str | None = None,
+        sender: str | None = None,
+        tags: Sequence[str] = (),
+        urgent: bool = False,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+    ) -> AsyncIterator[StreamEvent]: ...
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        content: Sequence[Block] | None = None,
+        id: str | None = None,
+        sender: str | None = None,
+        tags: Sequence[str] = (),
+        urgent: bool = False,
+        output: type[T],
+    ) -> AsyncIterator[TypedStreamEvent[T]]: ...
 
     def stream(
         self,
@@ -210,14 +272,17 @@ class Host(Managing):
         sender: str | None = None,
         tags: Sequence[str] = (),
         urgent: bool = False,
+        output: type[Any] | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> AsyncIterator[StreamEvent]:
         """As `ask`, but gives the events of the turn as they happen, and its `Reply` last.
 
         The write is sent at the first step. Leaving the loop early does not stop the turn.
         """
-        draft = Draft(text, content, id, sender, True, tags, None, urgent, output_schema)
-        return Asking(partial(self.submit, address, [draft]), self.wiring.streams)
+        schema = schema_for(output, output_schema)
+        draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
+        events = Asking(partial(self.submit, address, [draft]), self.wiring.streams)
+        return events if output is None else TypedStream(events, output)
 
     async def reply_to(self, receipt: Receipt, draft: Draft, grant: Grant = OWNER) -> Reply:
         """Wait for the reply to a draft that was sent, and never take that to other content."""

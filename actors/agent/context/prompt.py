@@ -45,6 +45,10 @@ _IMAGE_TOKENS = 1_600
 _PAGE_TOKENS = 2_300  # Providers bill a PDF's page as its text and a picture of it.
 _NAME_CHARS = 100
 _NOTICE_HEADER = "[from the host]"
+_WANTS_JSON = (
+    "A program reads your final answer to this message, and to this one only. Use tools first if "
+    "you need them. Then answer with nothing but one JSON value that fits this JSON Schema:"
+)
 # An answer goes back as the model gave it, and a summary's parts are marked when it is made.
 _UNMARKED_ROLES = ("assistant", "summary")
 _PLAIN_SOURCE = re.compile(r"[\w.:/@#-]+", re.ASCII)
@@ -247,6 +251,9 @@ class Presenter:
             message, header = masked(seq, message), ""
         elif seq in view.imageless:
             message = without_images(_with_text_files_read(message))
+        if entry.message.output_schema is not None:  # A header is never cut, as content may be.
+            schema = printable(lookalikes.mark(json.to_text(entry.message.output_schema)))
+            header += f"\n[{_WANTS_JSON} {schema}]"
         if message.role == "assistant":
             most, self._calls = (
                 int(self.history_budget * ANSWER_SHARE),
