@@ -1,5 +1,6 @@
 """A model behind an HTTP API: building its requests, and finding a form that its server takes."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from operator import eq
 from typing import Any
@@ -16,7 +17,7 @@ from tarry.messages.history import Message
 from tarry.messages.profiles import Api, Profile, quirks
 from tarry.messages.secrets import Secrets, find_secrets
 from tarry.messages.text import printable
-from tarry.models import anthropic, chat, profiles, responses, retelling
+from tarry.models import anthropic, chat, profiles, responses, retelling, structured
 from tarry.models.apis import History, Settings
 from tarry.models.corrections import Correction, FormSearch, is_about_form
 from tarry.models.endpoint import Endpoint
@@ -28,6 +29,7 @@ APIS = {"chat": chat.API, "responses": responses.API, "messages": anthropic.API}
 
 _SHOWN_CHARS = 700
 _MOST_UNEXPLAINED_ENDS = 2  # After so many in a row, the server is believed again.
+_REMEMBERED_SCHEMAS = 256
 _UNREADABLE = frozenset({profiles.NO_IMAGES, profiles.NO_DOCUMENTS})
 # These options shape an agent's answers, and would spoil a summary. So would a `format` in a table.
 _FOR_ANSWERS = (
@@ -57,6 +59,7 @@ class HttpModel:
         self._secrets.add(*find_secrets(config, {}))
         self._retries_without_reason = 0  # So many answers with no stop reason are still doubted.
         self._head: tuple[Sequence[ToolSpec], tuple[object, ...], bytes] | None = None
+        self._rejected_schemas: deque[int] = deque(maxlen=_REMEMBERED_SCHEMAS)  # It has hashes.
         self._targets: dict[Api, tuple[str, dict[str, str]]] = {}
 
     def start(self) -> "HttpConversation":
@@ -74,8 +77,28 @@ class HttpModel:
         """Encode a request as far as its history. The bytes are reused while they hold."""
         key = system, profile, attempt.purpose == "summary", attempt.output_tokens
         if not self._head or self._head[0] is not tools or self._head[1] != key:
-            self._head = tools, key, self._encode_head(system, tools, profile, attempt)
+            self._head = (
+                tools,
+                key,
+                self._encode_head(system, tools, profile, attempt, self.endpoint.options),
+            )
         return self._head[2]
+
+    def structured_head(
+        self, system: str, tools: Sequence[ToolSpec], profile: Profile, attempt: Attempt
+    ) -> bytes | None:
+        """`head` with the provider's structured output, or None if that is not to be used."""
+        schema = attempt.output_schema
+        if schema is None or hash(json.dumps(schema)) in self._rejected_schemas:
+            return None
+        if tools and self.profile.server not in structured.SERVERS_THAT_STILL_CALL_TOOLS:
+            return None
+        options = structured.with_format(self.endpoint.options, self.api(profile), schema)
+        return self._encode_head(system, tools, profile, attempt, options) if options else None
+
+    def note_rejected_schema(self, schema: dict[str, Any] | None) -> None:
+        """The server may take other schemas, so this is no lesson for its profile."""
+        self._rejected_schemas.append(hash(json.dumps(schema)))
 
     async def send(self, body: bytes, profile: Profile, attempt: Attempt) -> Message:
         """Send one request. Raises `ModelError`."""
@@ -106,9 +129,14 @@ class HttpModel:
         error.args = (printable(" ".join(words[:_SHOWN_CHARS].split())),)
 
     def _encode_head(
-        self, system: str, tools: Sequence[ToolSpec], profile: Profile, attempt: Attempt
+        self,
+        system: str,
+        tools: Sequence[ToolSpec],
+        profile: Profile,
+        attempt: Attempt,
+        options: Mapping[str, Any],
     ) -> bytes:
-        options, most = self.endpoint.options, profile.most_output_tokens
+        most = profile.most_output_tokens
         asked = attempt.output_tokens or self._config.max_output_tokens
         default = self._config.output_tokens
         settings = Settings(
@@ -153,6 +181,24 @@ class HttpConversation:
         if self._profile is not model.profile.current:
             self._profile = model.profile.current
             self._history = self._encode(self._profile, self._messages)
+        profile = self._profile
+        if not (head := model.structured_head(system, tools, profile, attempt)):
+            return await self._complete_plainly(system, tools, attempt)
+        try:
+            return await model.send(self._history.body(head), profile, attempt)
+        except ModelError as error:
+            if not is_about_form(error, attempt):
+                model.fit_to_show(error)
+                raise
+        answer = await self._complete_plainly(system, tools, attempt)
+        if self._profile == profile:  # Nothing else had to change, so the schema was at fault.
+            model.note_rejected_schema(attempt.output_schema)
+        return answer
+
+    async def _complete_plainly(
+        self, system: str, tools: Sequence[ToolSpec], attempt: Attempt
+    ) -> Message:
+        model = self._model
         body = self._history.body(model.head(system, tools, self._profile, attempt))
         try:
             try:

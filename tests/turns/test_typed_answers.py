@@ -8,9 +8,10 @@ from typing import Literal
 import attrs
 import pydantic
 import pytest
+import trio
 
 import tarry
-from tarry.testing import ScriptedModel, open_test_host
+from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tarry.tools.typed_output import parse_output, schema_of
 
 RIGHT = '{"refund": true, "reason": "late"}'
@@ -39,6 +40,11 @@ class Invoice(pydantic.BaseModel):
         return total
 
 
+def host_with(model, store=None, **settings):
+    config = tarry.Config(agents={"a": tarry.AgentConfig(model=model, **settings)})
+    return open_test_host(config, store)
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "expected"),
     [
@@ -58,5 +64,97 @@ async def test_the_output_has_the_type(kind, text, expected, autojump_clock):
     assert "$ref" not in schema_of(kind)
 
 
-def host_with(model, **settings):
-    return open_test_host(tarry.Config(agents={"a": tarry.AgentConfig(model=model, **settings)}))
+@pytest.mark.parametrize("wrong", ['{"refund": "yes"}', "NO_REPLY", "Sure!", ""])
+async def test_a_wrong_answer_is_asked_for_again_and_never_posted(wrong, autojump_clock):
+    model, store = ScriptedModel(wrong, RIGHT), MemoryStore()
+    async with host_with(model, store, reply_url="http://replies.test") as host:
+        events = [event async for event in host.stream("a", "Refund?", output=Decision)]
+        await trio.sleep(10)
+    shown = ""
+    for event in events[:-1]:
+        shown = "" if isinstance(event, tarry.TextVoid) else shown + event.text
+    assert shown == RIGHT
+    assert "What is wrong" in model.requests[1][-1].text
+    assert [post.body["text"] for post in store.posts] == [RIGHT]
+
+
+async def test_wrong_answers_are_counted_across_a_restart(autojump_clock):
+    model, store = ScriptedModel(default="No.", seconds=100), MemoryStore()
+    with trio.move_on_after(250):
+        async with host_with(model, store) as host:
+            await host.ask("a", "Refund?", output=Decision, id="1")
+    async with host_with(model, store) as host:
+        with pytest.raises(tarry.InvalidOutputError, match="do not fit the schema") as caught:
+            await host.ask("a", "Refund?", output=Decision, id="1")
+        roles = [entry.role for entry in await host.history("a")]
+    assert caught.value.reply.ending == "stopped"
+    assert roles == ["user", *["assistant", "notice"] * 3, "notice"]
+
+
+async def test_the_types_own_validator_has_the_last_word(autojump_clock):
+    async with host_with(ScriptedModel('{"total": -1}')) as host:
+        with pytest.raises(tarry.InvalidOutputError, match="nothing is owed") as caught:
+            await host.ask("a", "How much?", output=Invoice)
+    assert caught.value.reply.output == {"total": -1}
+
+
+async def test_each_typed_ask_has_a_turn_of_its_own(autojump_clock):
+    async def look() -> str:
+        await trio.sleep(10)
+        return "Seen."
+
+    def echo(request):
+        return next(it.text for it in reversed(request) if it.role == "user")
+
+    numbers, flags = schema_of(list[int]), schema_of(list[bool])
+    asks = [("[2]", numbers), ("[3]", numbers), ("plain", None), ("[true]", flags)]
+    async with host_with(ScriptedModel(call("look"), default=echo), tools=[look]) as host:
+        receipts = await host.send_many("a", [tarry.Draft("[1]", output_schema=numbers)])
+        await trio.sleep(5)
+        receipts += await host.send_many("a", [tarry.Draft(t, output_schema=s) for t, s in asks])
+        replies = [await host.wait_for_reply("a", receipt.id) for receipt in receipts]
+    assert [reply.output for reply in replies] == [[1], [2], [3], None, [True]]
+    assert replies[3].text == "plain"
+
+
+async def test_the_offline_model_makes_up_an_answer_or_echoes_json(autojump_clock):
+    async with host_with("offline") as host:
+        assert (await host.ask("a", "Well?", output=Decision)).output.refund is False
+        assert (await host.ask("a", RIGHT, output=Decision, id="1")).output.refund is True
+        assert (await host.ask("a", "Hi")).text == "[offline model] Hi"
+        with pytest.raises(tarry.ConflictError):
+            await host.ask("a", RIGHT, output=Tree, id="1")
+
+
+async def test_the_command_takes_a_schema_and_gives_the_output(autojump_clock):
+    async with host_with(ScriptedModel(RIGHT)) as host:
+        fields = {"address": "a", "text": "Refund?", "output_schema": schema_of(Decision)}
+        receipt = await host.command("message.send", **fields, wait=True)
+        stored = await host.receipt("a", receipt.id)
+    assert receipt.output == stored.output == {"refund": True, "reason": "late"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"properties": {"a": {"type": "text"}}}, "'text'"),
+        ({"$ref": "http://schemas.test/a.json"}, "Nothing is fetched"),
+        ({"$ref": "#/default", "default": {"pattern": 1}}, "not a schema within it"),
+        ({"$ref": "#"}, "circle"),
+        ({"pattern": "(?=a)"}, "look-around"),
+        ({"patternProperties": {"a": {}}}, "patternProperties"),
+        ({"description": "x" * 40_000}, "the limit is 32768"),
+    ],
+)
+async def test_a_bad_schema_is_refused_with_its_cause(schema, cause, autojump_clock):
+    async with host_with("offline") as host:
+        with pytest.raises(tarry.InvalidInputError, match=cause):
+            await host.ask("a", "Well?", output_schema=schema)
+        assert await host.history("a") == []
+
+
+async def test_a_pattern_that_backtracks_and_a_long_answer_are_checked():
+    model = ScriptedModel(f'["{"a" * 200}!"]', str(["a"] * 2_000).replace("'", '"'))
+    async with host_with(model) as host:
+        reply = await host.ask("a", "Well?", output_schema={"items": {"pattern": "^(a+)+$"}})
+    assert reply.output == ["a"] * 2_000
