@@ -74,14 +74,14 @@ def _content(draft: Draft) -> tuple[Block, ...]:
     return tuple(b for b in draft.content if not isinstance(b, Text) or b.text.strip())
 
 
-def _output_schema(draft: Draft) -> dict[str, Any]:
+def _output_schema(draft: Draft, agent: AgentConfig) -> dict[str, Any]:
     from tarry.actors.output_schemas import checked_schema
 
     if draft.wake is False:
         raise InvalidInputError(
             "a message with an output schema needs a turn, so wake must be true"
         )
-    return checked_schema(draft.output_schema)
+    return checked_schema(draft.output_schema, agent.context_tokens)
 
 
 class Intake:
@@ -152,7 +152,7 @@ class Intake:
             raise InvalidInputError("the message is empty: give text or content")
         sender = draft.sender and _label("sender", draft.sender, limits.SENDER_CHARS)
         tags = _tags(draft.tags) if draft.tags else ()
-        schema = None if draft.output_schema is None else _output_schema(draft)
+        schema = None if draft.output_schema is None else _output_schema(draft, self.agent(address))
         message = Message("user", content, sender, source, tags, channel, output_schema=schema)
         return self.write(
             address,

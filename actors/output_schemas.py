@@ -27,7 +27,8 @@ from tarry.messages.errors import InvalidInputError
 from tarry.messages.output import read_output
 from tarry.messages.text import parse_json
 
-SCHEMA_BYTES = 32 << 10
+_SCHEMA_BYTES = 32 << 10
+_SCHEMA_BYTES_PER_TOKEN = 0.3  # The model is shown all of a schema, so it must fit the context.
 _COMPILING_SECONDS = 0.1  # All the patterns of one schema may take this much processor time.
 _LOOP_CHARS = 16_000  # A longer answer is checked on a thread.
 _LOOP_STEPS = 1_000
@@ -185,13 +186,16 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
             yield from subschemas(inner)
 
 
-def checked_schema(given: object) -> dict[str, Any]:
+def checked_schema(given: object, context_tokens: int) -> dict[str, Any]:
     """A copy of the schema that is fit to store. Raises `InvalidInputError`, naming the cause."""
     try:
         if not isinstance(given, dict):
             raise InvalidInputError("it must be a JSON object")
-        if len(encoded := json.dumps(given)) > SCHEMA_BYTES:
-            raise InvalidInputError(f"it has {len(encoded)} bytes, and the limit is {SCHEMA_BYTES}")
+        most = min(_SCHEMA_BYTES, int(context_tokens * _SCHEMA_BYTES_PER_TOKEN))
+        if len(encoded := json.dumps(given)) > most:
+            raise InvalidInputError(
+                f"it has {len(encoded)} bytes, and this agent's limit is {most}"
+            )
         schema: dict[str, Any] = parse_json(encoded)
         for name in ("$schema", "$id"):
             schema.pop(name, None)

@@ -13,6 +13,7 @@ import trio
 import tarry
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tarry.tools.typed_output import parse_output, schema_of
+from tests.work.helpers import crashing, new_store
 
 RIGHT = '{"refund": true, "reason": "late"}'
 
@@ -78,11 +79,13 @@ async def test_a_wrong_answer_is_asked_for_again_and_never_posted(wrong, autojum
     assert [post.body["text"] for post in store.posts] == [RIGHT]
 
 
-async def test_wrong_answers_are_counted_across_a_restart(autojump_clock):
-    model, store = ScriptedModel(default="No.", seconds=100), MemoryStore()
-    with trio.move_on_after(250):
-        async with host_with(model, store) as host:
-            await host.ask("a", "Refund?", output=Decision, id="1")
+async def test_wrong_answers_are_counted_across_a_crash(autojump_clock):
+    model, store = ScriptedModel(default="No.", seconds=100), new_store()
+    async with crashing(tarry.Config(agents={"a": tarry.AgentConfig(model=model)}), store) as host:
+        await host.send_many(
+            "a", [tarry.Draft("Refund?", id="1", output_schema=schema_of(Decision))]
+        )
+        await trio.sleep(250)
     async with host_with(model, store) as host:
         with pytest.raises(tarry.InvalidOutputError, match="do not fit the schema") as caught:
             await host.ask("a", "Refund?", output=Decision, id="1")
@@ -143,7 +146,7 @@ async def test_the_command_takes_a_schema_and_gives_the_output(autojump_clock):
         ({"$ref": "#"}, "circle"),
         ({"pattern": "(?=a)"}, "look-around"),
         ({"patternProperties": {"a": {}}}, "patternProperties"),
-        ({"description": "x" * 40_000}, "the limit is 32768"),
+        ({"description": "x" * 40_000}, "limit is 32768"),
     ],
 )
 async def test_a_bad_schema_is_refused_with_its_cause(schema, cause, autojump_clock):
@@ -158,3 +161,23 @@ async def test_a_pattern_that_backtracks_and_a_long_answer_are_checked():
     async with host_with(model) as host:
         reply = await host.ask("a", "Well?", output_schema={"items": {"pattern": "^(a+)+$"}})
     assert reply.output == ["a"] * 2_000
+
+
+async def test_the_schema_is_told_again_once_a_summary_has_its_place(autojump_clock):
+    async def look(page: int) -> str:
+        return f"page {page} " * 400
+
+    turns = []
+
+    def answer(request):
+        if request[0].text.startswith("<history>"):
+            return "Some pages were read."
+        turns.append(request)
+        return call("look", page=len(turns)) if len(turns) < 12 else RIGHT
+
+    async with host_with(ScriptedModel(default=answer), tools=[look], context_tokens=8_000) as host:
+        assert (await host.ask("a", "Refund?", output=Decision)).output.refund
+        with pytest.raises(tarry.InvalidInputError, match="limit is 2400"):
+            await host.ask("a", "Well?", output_schema={"description": "x" * 3_000})
+    assert turns[-1][0].role == "summary"
+    assert all(any(message.output_schema for message in request) for request in turns)

@@ -106,6 +106,13 @@ def wrong_values() -> Awaitable[str]:
     return refund("42")  # type: ignore[arg-type, call-arg]
 
 
+async def typed_answers(host: tarry.Host) -> list[int]:
+    async for event in host.stream("a", "Hi", output=list[int]):
+        if isinstance(event, tarry.Reply):
+            event.output.upper()  # type: ignore[attr-defined]
+    return (await host.ask("a", "Hi", output=list[int])).output
+
+
 async def wrong_calls(host: tarry.Host) -> None:
     tarry.open_host("tarry.toml")  # type: ignore[arg-type]
     host.send("a", "Hi")  # type: ignore[unused-coroutine]
