@@ -99,15 +99,17 @@ def _operation(command: Command, schemas: Schemas) -> Schema:
 
 
 def _allow_lists(send: Schema, schemas: Schemas, error: Schema) -> None:
-    """At its own route, `message.send` also takes a list, and has `wait` in the query."""
+    """At its own route, `message.send` also takes a list, and has a query."""
     receipt, receipts = schemas.of_result(Receipt), schemas.of_result(list[Receipt])
     send["parameters"].append(_parameter("wait", "query", {"type": "boolean", "default": False}))
+    send["parameters"].append(_parameter("stream", "query", {"type": "boolean", "default": False}))
     send["requestBody"] = {"required": True, "content": _content(schemas.of_input(_MESSAGES))}
     send["responses"] |= {
         "200": _response("The wait has ended.", {"anyOf": [receipt, receipts]}),
         "202": _response("Each write is on disk.", {"anyOf": [receipt, receipts]}),
         "503": _response("A write is not on disk. Send it again.", {"anyOf": [error, receipts]}),
     }
+    send["responses"]["200"]["content"]["text/event-stream"] = {"schema": {}}
 
 
 def _other_paths() -> dict[str, Schema]:
@@ -131,7 +133,11 @@ def _other_paths() -> dict[str, Schema]:
     upgraded = {101: {"description": "The WebSocket is open."}}
     hook = operation("Deliver a webhook, with its own proof and no token.", None, taken, name)
     stream = ok("text/event-stream", {})
+    write = _parameter("address", "path", _TEXT), _parameter("id", "path", _TEXT)
     return {
+        "/agents/{address}/messages/{id}/stream": {
+            "get": operation("Stream the turn that reads a write.", "read", stream, *write)
+        },
         "/events": {"get": operation("Stream the host's events.", "read", stream, *narrowing)},
         "/ws": {
             "get": operation(
