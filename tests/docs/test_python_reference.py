@@ -102,7 +102,7 @@ async def test_the_example_of_a_watcher_prints_the_answer(autojump_clock, capsys
 
 async def test_the_example_of_a_stream_prints_the_answer(autojump_clock, capsys):
     [script] = examples(DOCS / "streaming.md", language="python")
-    code = compile(script, "streaming.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    code = compile(script.text, "streaming.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     config = tarry.Config(agents={"oncall": tarry.AgentConfig(model="offline")})
     async with open_test_host(config) as host:
         await eval(code, {"host": host, "tarry": tarry})

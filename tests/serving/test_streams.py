@@ -10,7 +10,7 @@ from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 
 
 class Writer:
-    """A model that writes each answer in pieces, a second apart. A piece may be an error or a call."""
+    """A model that writes its answers in pieces, a second apart. One may be an error or a call."""
 
     name = "writer"
 
