@@ -25,6 +25,7 @@ class Outgoing:
     error: str | None = None  # Why the last attempt failed.
     ending: Ending = "replied"  # With any other ending, the text is a notice of it.
     amends: str | None = None  # In a chat, the text goes on top of the earlier item with this id.
+    traceparent: str | None = None  # Its delivery belongs to this W3C trace context.
 
 
 @attrs.frozen

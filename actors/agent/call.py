@@ -36,6 +36,13 @@ class CallRunner:
 
     async def run(self, tool: Tool, invocation: Invocation, may_have_run: bool) -> ToolOutput:
         """`may_have_run` says that the call was started before a crash, and is being repeated."""
+        if tracer := self.agent.tracer:
+            return await tracer.call_tool(
+                tool, invocation, lambda traced: self._run(traced, invocation, may_have_run)
+            )
+        return await self._run(tool, invocation, may_have_run)
+
+    async def _run(self, tool: Tool, invocation: Invocation, may_have_run: bool) -> ToolOutput:
         line = tool.line
         if line and not line.try_enter() and (refusal := await self._wait_in(line)):
             return ToolOutput.error(results.CRASHED if may_have_run else refusal)

@@ -11,6 +11,7 @@ from tarry.actors.agent.system_prompt import SystemPrompt
 from tarry.actors.agent.toolbox import Toolbox
 from tarry.actors.line import Line
 from tarry.actors.ports import Middleware
+from tarry.actors.tracer import Tracer
 from tarry.messages.config import AgentConfig
 from tarry.messages.secrets import Secrets
 from tarry.messages.turns import Settings
@@ -30,6 +31,7 @@ class AgentDefinition:
     secrets: Secrets  # These are masked in what its tools give.
     senders: SenderContexts | None  # It is set if a program's own functions are among its tools.
     settings: Settings | None = None  # It is set in the copy for an address that has settings.
+    tracer: Tracer | None = None  # It is set if the host traces.
 
     @property
     def system(self) -> str:

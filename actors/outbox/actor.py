@@ -22,6 +22,7 @@ from tarry.actors.reader import Reader
 from tarry.actors.runtime.nurseries import until
 from tarry.actors.service import StopRequest
 from tarry.actors.signals import Signals
+from tarry.actors.tracer import Tracer
 from tarry.actors.writer import Writer
 from tarry.messages.access import OWNER, Grant
 from tarry.messages.codec import iso_time
@@ -53,6 +54,7 @@ class Outbox:
         reader: Reader,
         signals: Signals,
         alerts: Alerts,
+        tracer: Tracer | None,
     ) -> None:
         self.stop = StopRequest(_LEAST_FINISH_SECONDS)
         self._sinks = sinks  # The key is the `server` of the sink's channels.
@@ -61,6 +63,7 @@ class Outbox:
         self._reader = reader
         self._signals = signals
         self._alerts = alerts
+        self._tracer = tracer
         self._couriers: dict[str, Courier] = {}
         self._backlog = Backlog(self._couriers, reader, alerts, platform.now)
         self._urls = {
@@ -71,9 +74,14 @@ class Outbox:
 
     def post(self, item: Outgoing, *, is_reply: bool = False) -> tuple[Operation[Any], ...]:
         """What to commit to have `item` delivered. Nothing, if it has nowhere to go."""
-        if not item.channel and tasks.may_be_child(item.agent):
+        is_from_child = not item.channel and tasks.may_be_child(item.agent)
+        if not (is_from_child or item.channel or agent_of(item.agent) in self._urls):
+            return ()
+        if self._tracer:
+            item = self._tracer.stamp_outgoing(item, is_reply=is_reply)
+        if is_from_child:
             return (PostFromChild(item, is_reply, frozenset(self._urls)),)
-        return (outbox.Post(item),) if item.channel or agent_of(item.agent) in self._urls else ()
+        return (outbox.Post(item),)
 
     def post_reply(self, reply: Reply, channel: Channel | None) -> tuple[Operation[Any], ...]:
         if not reply.text:
@@ -175,6 +183,12 @@ class Outbox:
         return throttles | {outbox.server_destination(name): Throttle() for name in self._sinks}
 
     async def _send(self, item: Outgoing, was_tried: bool) -> int:
+        if self._tracer is None:
+            return await self._deliver(item, was_tried, None)
+        with self._tracer.delivery(item) as traceparent:
+            return await self._deliver(item, was_tried, traceparent)
+
+    async def _deliver(self, item: Outgoing, was_tried: bool, traceparent: str | None) -> int:
         if channel := item.channel:
             sink = self._sinks.get(channel.server)
             if sink is None:
@@ -187,7 +201,10 @@ class Outbox:
         if destination is None:
             raise PostError("the agent no longer has a reply_url", 404)
         body, sent_chars = destination.next_body(item)
-        await self._platform.poster.post(destination.url, body, destination.headers(body["id"]))
+        headers = destination.headers(body["id"])
+        if traceparent:
+            headers = {**headers, "traceparent": traceparent}
+        await self._platform.poster.post(destination.url, body, headers)
         return sent_chars
 
     async def _publish(self, sink: ChannelSink, channel: Channel, item: Outgoing) -> None:

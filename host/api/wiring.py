@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
+import attrs
 import trio
 
 from tarry.actors.agent.actor import AgentActor
@@ -65,6 +66,7 @@ from tarry.supervisor.flushes.state import FlushState
 from tarry.supervisor.flushes.supervisor import FlushSupervisor
 from tarry.supervisor.services import ServiceSupervisor
 from tarry.tools.workers.supervisor import WorkerSupervisor
+from tarry.tracing.setup import set_up_tracing
 
 T = TypeVar("T")
 
@@ -86,7 +88,6 @@ class Wiring:
         self._announcer = Announcer(platform.poster, sinks)
         alerts = self.alerts = Alerts(platform, events, config.host.alert_webhook, self._announcer)
         signals = self._signals = Signals(now, shared=shared)
-        self.intake = Intake(config, platform, gate)
         self.watchlist = Watchlist(now)
 
         # These parts write to disk, and read from it.
@@ -107,6 +108,11 @@ class Wiring:
         self.replies = Replies(disk, reader, events, signals)
         self.streams = Streams(gate, reader, self.replies)
 
+        secrets = self.secrets = Secrets(find_secrets(config, os.environ))
+        self._tracing = set_up_tracing(os.environ, reader, secrets)
+        tracer = self.tracer = self._tracing.tracer
+        self.intake = Intake(config, platform, gate, tracer)
+
         # These parts read and change the host's mode.
         self._keeper = RecordKeeper(platform, record)
         self.mode = ModeControl(Mailbox(), gate, disk, self._keeper)
@@ -115,8 +121,7 @@ class Wiring:
         # Plugins come before the agents, since their parts go into the agents.
         toolboxes: dict[str, Toolbox] = {}
         self.table = CommandTable()  # `Host` fills it, as its own commands need the host.
-        self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts)
-        secrets = self.secrets = Secrets(find_secrets(config, os.environ))
+        self.outbox = Outbox(config, sinks, platform, writer, reader, signals, alerts, tracer)
         self.plugins = {
             name: make_parts(plugin, self._context(name, toolboxes))
             for name, plugin in find_plugins(config, plugins, self.watchlist).items()
@@ -136,7 +141,9 @@ class Wiring:
             workers,
             secrets,
         )
-        self.agents = {name: builder.build(name) for name in config.agents}
+        self.agents = {
+            name: attrs.evolve(builder.build(name), tracer=tracer) for name in config.agents
+        }
         self.variants = Variants(self.agents, builder, alerts)
         toolboxes.update({name: agent.toolbox for name, agent in self.agents.items()})
         self._turn_listeners = [listener for each in parts for listener in each.turn_listeners]
@@ -251,6 +258,7 @@ class Wiring:
         cluster = Service("cluster", self.cluster.run, essential=True)
         workers = Service("workers", self.workers.run, stop=self.workers.stop)
         return [
+            *self._tracing.services,
             Service("alerts", self.alerts.run),
             Service("flushes", self.flushes.run, self.disk.mailbox, essential=True),
             Service("cancels", self.canceller.run, essential=True),
@@ -350,6 +358,7 @@ class Wiring:
             disk=self.disk,
             announce=self._announce,
             listeners=self._turn_listeners,
+            tracer=self.tracer,
         )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agent_actor.run, agent_inbox)

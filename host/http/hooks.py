@@ -1,5 +1,7 @@
 """`POST /hooks/NAME`. Each hook checks its own secret. The host's token counts for nothing."""
 
+from contextlib import nullcontext
+
 from tarry.api.host import Host
 from tarry.commands.command import WithStatus
 from tarry.http.app import Route
@@ -19,7 +21,9 @@ def routes(host: Host) -> list[Route]:
             key.decode("latin-1"): value.decode("latin-1")
             for key, value in request.head.headers.items()
         }
-        answer = await hook(headers, request.body)
+        tracer = host.wiring.tracer
+        with tracer.webhook(name.removesuffix("/")) if tracer else nullcontext():
+            answer = await hook(headers, request.body)
         if isinstance(answer, WithStatus):
             return json_response(answer.value, answer.status)
         return json_response(answer)

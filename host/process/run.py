@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -21,10 +22,12 @@ from tarry.config.load import naming
 from tarry.http import hooks
 from tarry.http.app import App, Route
 from tarry.http.capacity import Capacity, connections_allowed
+from tarry.http.connection import Handler
 from tarry.http.port import Port
 from tarry.http.routes import Routes
 from tarry.http.server import HttpServer
 from tarry.http.tokens import Tokens, check_owner_token
+from tarry.http.tracing import answer_in_trace
 from tarry.messages import json
 from tarry.messages.config import Config
 from tarry.messages.errors import TarryError
@@ -64,6 +67,11 @@ def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
+def _handler(host: Host, app: App) -> Handler:
+    tracer = host.wiring.tracer
+    return partial(answer_in_trace, tracer, app.answer) if tracer else app.answer
 
 
 def _alert_restart_failed(host: Host, reason: str) -> None:
@@ -162,7 +170,7 @@ class HostProcess:
         """
         tables, tokens = self._route_tables(host), Tokens(self._config, token)
         servers = [
-            HttpServer(App(tables[key], tokens).answer, port, self._capacity)
+            HttpServer(_handler(host, App(tables[key], tokens)), port, self._capacity)
             for key, port in self._ports.items()
         ]
         async with trio.open_nursery() as nursery:

@@ -6,6 +6,7 @@ thread. Those of up to 1 MiB have a line of their own, and so never wait for a h
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial
 from typing import TypeVar
 
@@ -79,8 +80,10 @@ class DeliveryLine:
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
         """A cancelled caller waits too, since the thread goes on using the memory."""
+        # The context has the delivery's span, which its write is to name.
+        call = partial(copy_context().run, partial(_result_or_refusal, work))
         with trio.CancelScope(shield=True):
-            result = await self._start_job(partial(_result_or_refusal, work)).wait_result()
+            result = await self._start_job(call).wait_result()
         try:
             if isinstance(result, TarryError):
                 raise result
