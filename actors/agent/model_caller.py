@@ -76,6 +76,7 @@ class ModelCaller:
         self.room_for_next_answer: int | None = None  # This is a limit on output, in tokens.
         self._config = agent.config
         self._router = agent.router
+        self._tracer = agent.tracer
         self._alerts = alerts
         self._log = log
         self._events = events
@@ -351,7 +352,10 @@ class ModelCaller:
         if provider := route.provider:
             provider.begin_call()
         try:
-            return await request.conversation(route.model).complete(request.system, tools, attempt)
+            call = request.conversation(route.model).complete(request.system, tools, attempt)
+            if self._tracer:
+                call = self._tracer.call_model(self._live.address, route.model, attempt, call)
+            return await call
         except ModelError as error:
             seconds, self._was_too_wide = error.retry_after_seconds, False
             self._rate_refusals += error.is_rate_limit

@@ -116,7 +116,8 @@ class Recorder:
         span_id = int.from_bytes(random[16:])
         is_sampled = (
             isinstance(parent, RecordedSpan)
-            or self._sampler.should_sample(context, trace_id, name, kind).decision is Decision.RECORD_AND_SAMPLE
+            or self._sampler.should_sample(context, trace_id, name, kind).decision
+            is Decision.RECORD_AND_SAMPLE
         )
         if not is_sampled:
             return NonRecordingSpan(SpanContext(trace_id, span_id, is_remote=False))

@@ -17,6 +17,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import tarry
+from tarry.actors.ports import ModelError
+from tarry.messages.history import Usage
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tarry.tracing import export, traceparent
 from tests.processes import HostProcess, wait_until
@@ -163,7 +165,7 @@ async def test_a_program_with_a_provider_gets_the_spans_of_agents_that_talk(monk
     was_asked = trio.Event()
     sender = ScriptedModel(call("message_agent", agent="b", text="Hi"))
     agents = {
-        "a": tarry.AgentConfig(model=sender, can_message=["b"]),
+        "a": tarry.AgentConfig(model=sender, may_message=["b"]),
         "b": tarry.AgentConfig(model=ScriptedModel(lambda _: was_asked.set() or "Done.")),
     }
     async with open_test_host(tarry.Config(agents=agents)) as host:
@@ -218,3 +220,18 @@ async def test_a_host_that_cannot_trace_still_runs(
 )
 def test_a_malformed_traceparent_is_ignored(value):
     assert traceparent.parse(value) is None
+
+
+@pytest.mark.trio
+async def test_model_calls_carry_their_tokens_and_errors(collector):
+    answer = tarry.Message("assistant", (tarry.Text("Hi"),), usage=Usage(30, 4, 20))
+    async with open_test_host(config(answer, ModelError("refused", "private words"))) as host:
+        await host.ask("a", "Hi")
+        await host.ask("a", "Hi")
+    answered, refused = named(collector, "chat scripted")
+    turn = named(collector, "invoke_agent a")[0]
+    assert answered.parent_span_id == turn.span_id
+    assert attributes(answered)["gen_ai.usage.cache_read.input_tokens"] == 20
+    assert attributes(turn)["gen_ai.usage.input_tokens"] == 30
+    assert attributes(refused)["error.type"] == "refused"
+    assert b"private" not in collector.bytes
