@@ -5,7 +5,7 @@ import sys
 import uuid
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -60,7 +60,9 @@ def send(args: Namespace) -> None:
         say(f"{receipt['id']} {receipt['state']}{' (duplicate)' if receipt['duplicate'] else ''}")
 
 
-def _wait_for_reply(client: Client, receipt: Fields, body: Fields) -> Fields:
+def _wait_for_reply(
+    client: Client, receipt: Fields, body: Fields, *, is_shown: bool = True
+) -> Fields:
     """A host that restarts answers early, without the reply, and the next one is asked."""
     wait = partial(client.call, address=receipt["agent"], id=receipt["id"], wait=True, seconds=None)
 
@@ -72,7 +74,7 @@ def _wait_for_reply(client: Client, receipt: Fields, body: Fields) -> Fields:
                 raise
         return wait("message.send", **body)  # A token that may not read can wait for its own write.
 
-    with progress("Waiting for the reply"):
+    with progress("Waiting for the reply") if is_shown else nullcontext():
         while "ending" not in receipt and receipt["state"] not in ("replaced", "retracted"):
             try:
                 receipt = ask()
@@ -91,7 +93,7 @@ def _say_reply(receipt: Fields) -> None:
 
 
 def chat(args: Namespace) -> None:
-    """Talk to an agent, a line at a time. Ctrl-D leaves."""
+    """Talk to an agent, and at a terminal decide its approvals. Ctrl-D leaves."""
     client, prompt = Client(args.config), ""
     client.call("agent.history", address=args.address, limit=1)  # This fails before anyone types.
     if isinstance(sys.stdin, io.TextIOWrapper):
@@ -100,6 +102,9 @@ def chat(args: Namespace) -> None:
         prompt = "> "
         with suppress(ImportError):
             import readline  # noqa: F401  (It gives `input` line editing.)
+        if sys.stdout.isatty():
+            _chat_at_terminal(client, args)
+            return
     with suppress(EOFError):
         while True:
             if (text := input(prompt)).strip():
@@ -107,6 +112,18 @@ def chat(args: Namespace) -> None:
                 receipt = client.call("message.send", address=args.address, **body)
                 _say_reply(_wait_for_reply(client, receipt, body))
                 sys.stdout.flush()
+
+
+def _chat_at_terminal(client: Client, args: Namespace) -> None:
+    from tarry.cli.chat import Chat, UnstreamedTurns  # These would slow every other command.
+    from tarry.remote import connect_sync
+
+    if "lines" in client.call("host.status"):  # The first release has neither those nor streams.
+        with connect_sync(args.config) as host:
+            Chat(args.address, client, host).run()
+    else:
+        turns = UnstreamedTurns(client, partial(_wait_for_reply, client, body={}, is_shown=False))
+        Chat(args.address, client, turns).run()
 
 
 def history(args: Namespace) -> None:
