@@ -2,10 +2,11 @@
 
 import sys
 import termios
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
 
 import attrs
 from markdown_it import MarkdownIt
@@ -17,7 +18,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from tarry.approvals.texts import call_text
-from tarry.client import Client, RefusedError
+from tarry.client import Client
 from tarry.messages import json
 from tarry.messages.codec import converter
 from tarry.messages.errors import TarryError
@@ -25,13 +26,16 @@ from tarry.messages.history import Reply
 from tarry.messages.stream import StreamEvent, TextDelta, TextVoid, ToolEnded, ToolStarted
 from tarry.messages.text import printable
 from tarry.messages.work import Approval
+from tarry.printing import say
 from tarry.remote import BlockingHost
 
 Fields = dict[str, Any]
+Decision = Literal["approve", "deny"]
 
 # With HTML on, rich would leave out whatever a model writes between angle brackets.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-_DECISIONS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+_POLL_SECONDS = 0.2
+_DECISIONS: dict[str, Decision] = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 _TAIL_CHARS = 20_000  # While a text grows, only so much of its end is drawn again and again.
 
 
@@ -90,6 +94,21 @@ def show_turn(console: Console, events: Iterable[StreamEvent]) -> None:
 
 
 @attrs.frozen
+class StreamedTurns:
+    """The turns of a host of this version."""
+
+    _host: BlockingHost
+
+    def stream(self, address: str, text: str) -> Iterator[StreamEvent]:
+        return self._host.stream(address, text)
+
+    def decide(self, approval: Approval, decision: Decision, reason: str) -> Iterator[StreamEvent]:
+        """The decision reaches the agent as a write, and this gives the turn that reads it."""
+        decided = self._host.features.approvals.decide(approval.id, decision, reason or None)
+        return self._host.follow(approval.agent, f"approval:{approval.id}:{decided.state}")
+
+
+@attrs.frozen
 class UnstreamedTurns:
     """The turns of a host of the first release, which gives only their replies."""
 
@@ -99,9 +118,22 @@ class UnstreamedTurns:
     def stream(self, address: str, text: str) -> Iterator[StreamEvent]:
         id = uuid.uuid4().hex
         self._client.call("message.send", address=address, text=text, id=id, wake=True)
-        return self.follow(address, id)
+        return self._follow(address, id)
 
-    def follow(self, address: str, id: str) -> Iterator[StreamEvent]:
+    def decide(self, approval: Approval, decision: Decision, reason: str) -> Iterator[StreamEvent]:
+        """Such a host takes no reason, and only the history has the id of the decision's write."""
+        self._client.call("approval.decide", id=approval.id, decision=decision)
+        if reason:
+            say("This host is too old to pass the reason on.")
+        while True:
+            page = self._client.call("agent.history", address=approval.agent, limit=100, newest=True)
+            for entry in page["entries"]:
+                if entry.get("source") == "approval" and approval.id in entry["text"]:
+                    yield from self._follow(approval.agent, entry["writeId"])
+                    return
+            time.sleep(_POLL_SECONDS)
+
+    def _follow(self, address: str, id: str) -> Iterator[StreamEvent]:
         receipt = self._wait_for_reply(self._client.call("message.receipt", address=address, id=id))
         yield Reply("", address, receipt.get("reply", ""), (id,), receipt.get("ending", "silent"))
 
@@ -112,7 +144,7 @@ class Chat:
 
     _address: str
     _client: Client
-    _turns: BlockingHost | UnstreamedTurns
+    _turns: StreamedTurns | UnstreamedTurns
     _console: Console = attrs.Factory(lambda: Console(markup=False, emoji=False, highlight=False))
     _asked: set[str] = attrs.Factory(set)
 
@@ -121,12 +153,17 @@ class Chat:
             self._offer_approvals()
             while True:
                 if (text := input("> ")).strip():
-                    try:
+                    with self._errors_shown():
                         show_turn(self._console, self._turns.stream(self._address, text))
                         self._offer_approvals()
-                    except TarryError as error:
-                        self._say(str(error), "red")
         self._console.print()
+
+    @contextmanager
+    def _errors_shown(self) -> Iterator[None]:
+        try:
+            yield
+        except TarryError as error:
+            self._say(str(error), "red")
 
     def _say(self, text: str, style: str) -> None:
         self._console.print(Text(printable(text), style), soft_wrap=True)
@@ -138,15 +175,8 @@ class Chat:
             if decision is None:
                 self._say(f"It waits for `tarry approve {approval.id}` or `tarry deny`.", "dim")
                 continue
-            try:
-                decided = self._client.call(
-                    "approval.decide", id=approval.id, decision=decision, reason=reason or None
-                )
-            except RefusedError as error:
-                self._say(str(error), "red")
-            else:  # The decision reaches the agent as a write with this id.
-                write_id = f"approval:{approval.id}:{decided['state']}"
-                show_turn(self._console, self._turns.follow(self._address, write_id))
+            with self._errors_shown():
+                show_turn(self._console, self._turns.decide(approval, decision, reason))
 
     def _next_approval(self) -> Approval | None:
         for each in self._client.call("approval.list")["approvals"]:
@@ -155,7 +185,7 @@ class Chat:
                 return converter.structure(each, Approval)
         return None
 
-    def _ask_person(self, approval: Approval) -> tuple[str | None, str]:
+    def _ask_person(self, approval: Approval) -> tuple[Decision | None, str]:
         """The decision, or None for later, and its reason."""
         self._say(f"Approval needed: {call_text(approval)}", "bold yellow")
         if approval.why:

@@ -115,12 +115,13 @@ def chat(args: Namespace) -> None:
 
 
 def _chat_at_terminal(client: Client, args: Namespace) -> None:
-    from tarry.cli.chat import Chat, UnstreamedTurns  # These would slow every other command.
+    # At the top of the file, these imports would slow every other command.
+    from tarry.cli.chat import Chat, StreamedTurns, UnstreamedTurns
     from tarry.remote import connect_sync
 
     if "lines" in client.call("host.status"):  # The first release has neither those nor streams.
         with connect_sync(args.config) as host:
-            Chat(args.address, client, host).run()
+            Chat(args.address, client, StreamedTurns(host)).run()
     else:
         turns = UnstreamedTurns(client, partial(_wait_for_reply, client, body={}, is_shown=False))
         Chat(args.address, client, turns).run()

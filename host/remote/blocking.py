@@ -4,14 +4,19 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import wraps
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
 
 import attrs
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from tarry.messages.history import Reply, TypedReply
 from tarry.messages.status import Event
+from tarry.messages.stream import StreamEvent
 from tarry.remote.features import RemoteApprovals, RemoteOutbox
-from tarry.remote.host import RETRY_SECONDS, RemoteHost, connect
+from tarry.remote.host import RETRY_SECONDS, AskOptions, RemoteHost, connect
+
+if TYPE_CHECKING:
+    from tarry.tools.typed_output import TypedStreamEvent
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -92,7 +97,6 @@ class BlockingHost(_Blocking[RemoteHost]):
 
     actions = _blocking(RemoteHost.actions)
     addresses = _blocking(RemoteHost.addresses)
-    ask = _blocking(RemoteHost.ask)
     cancel = _blocking(RemoteHost.cancel)
     command = _blocking(RemoteHost.command)
     erase = _blocking(RemoteHost.erase)
@@ -121,7 +125,59 @@ class BlockingHost(_Blocking[RemoteHost]):
     unpause = _blocking(RemoteHost.unpause)
     wait_for_reply = _blocking(RemoteHost.wait_for_reply)
     follow = _iterating(RemoteHost.follow)
-    stream = _iterating(RemoteHost.stream)
+
+    @overload
+    def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Reply: ...
+
+    @overload
+    def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: type[T],
+        **options: Unpack[AskOptions],
+    ) -> TypedReply[T]: ...
+
+    def ask(self, address: str, text: str | None = None, **options: Any) -> Reply:
+        """Send a write that wakes the agent, and wait for the reply of the turn that reads it."""
+        reply: Reply = _wait(self._portal, lambda: self._target.ask(address, text, **options))
+        return reply
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Iterator[StreamEvent]: ...
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: type[T],
+        **options: Unpack[AskOptions],
+    ) -> "Iterator[TypedStreamEvent[T]]": ...
+
+    def stream(
+        self, address: str, text: str | None = None, **options: Any
+    ) -> Iterator[StreamEvent]:
+        """As `ask`, but gives the events of the turn as they happen, and its `Reply` last."""
+        return _iterate(self._portal, self._target.stream(address, text, **options))
 
     @property
     def features(self) -> BlockingFeatures:

@@ -26,7 +26,7 @@ from tarry.remote.errors import HostUnreachableError, OutcomeUnknownError, rebui
 ANSWER_SECONDS = 60.0  # A silent stream has a heartbeat several times within this.
 _CONNECT_SECONDS = 10.0
 _FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 1.0
 _GATEWAY_STATUSES = (502, 503, 504)
 
 

@@ -4,7 +4,9 @@ import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
-from typing import Any, cast
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
 from urllib.parse import urlencode
 
 import anyio
@@ -15,7 +17,7 @@ from tarry.api.managing import Managing
 from tarry.messages import limits
 from tarry.messages.actions import Action
 from tarry.messages.errors import NotDurableError
-from tarry.messages.history import Block, Entry, Reply
+from tarry.messages.history import Block, Entry, Reply, TypedReply
 from tarry.messages.status import Event, HostMode, LineStatus, Status
 from tarry.messages.stream import StreamEvent
 from tarry.messages.writes import Coalesce, Draft, Receipt
@@ -24,7 +26,27 @@ from tarry.remote.connection import ANSWER_SECONDS, Connection, Location, Reques
 from tarry.remote.features import RemoteApprovals, RemoteFeatures, RemoteOutbox
 from tarry.remote.feeds import TurnStream, Watchers, read_turn
 
+if TYPE_CHECKING:
+    from tarry.tools.typed_output import TypedStreamEvent
+
+T = TypeVar("T")
+
 RETRY_SECONDS = 60.0
+
+
+class AskOptions(TypedDict, total=False):
+    """The keywords that every form of `ask` and `stream` takes."""
+
+    content: Sequence[Block] | None
+    id: str | None
+    sender: str | None
+    tags: Sequence[str]
+    urgent: bool
+
+
+def _typed() -> ModuleType:
+    """The code for typed answers is slow to load, so only a caller that wants one loads it."""
+    return import_module("tarry.tools.typed_output")
 
 
 def _messages_path(address: str) -> str:
@@ -96,6 +118,27 @@ class RemoteHost(Managing):
             except NotDurableError:
                 return receipts
 
+    @overload
+    async def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Reply: ...
+
+    @overload
+    async def ask(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: type[T],
+        **options: Unpack[AskOptions],
+    ) -> TypedReply[T]: ...
+
     async def ask(
         self,
         address: str,
@@ -106,10 +149,35 @@ class RemoteHost(Managing):
         sender: str | None = None,
         tags: Sequence[str] = (),
         urgent: bool = False,
+        output: type[Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """Send a write that wakes the agent, and wait for the reply of the turn that reads it."""
-        draft = Draft(text, content, id, sender, wake=True, tags=tags, urgent=urgent)
-        return await self._ask(address, draft)
+        schema = output_schema if output is None else _typed().schema_for(output, output_schema)
+        draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
+        reply = await self._ask(address, draft)
+        return reply if output is None else cast(Reply, _typed().typed_reply(reply, output))
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: None = None,
+        output_schema: dict[str, Any] | None = None,
+        **options: Unpack[AskOptions],
+    ) -> AsyncIterator[StreamEvent]: ...
+
+    @overload
+    def stream(
+        self,
+        address: str,
+        text: str | None = None,
+        *,
+        output: type[T],
+        **options: Unpack[AskOptions],
+    ) -> "AsyncIterator[TypedStreamEvent[T]]": ...
 
     def stream(
         self,
@@ -121,13 +189,17 @@ class RemoteHost(Managing):
         sender: str | None = None,
         tags: Sequence[str] = (),
         urgent: bool = False,
+        output: type[Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
     ) -> AsyncIterator[StreamEvent]:
         """As `ask`, but gives the events of the turn as they happen, and its `Reply` last.
 
         The write is sent at the first step. Leaving the loop early does not stop the turn.
         """
-        draft = Draft(text, content, id, sender, wake=True, tags=tags, urgent=urgent)
-        return TurnStream(self._tasks, partial(self._ask, address, draft))
+        schema = output_schema if output is None else _typed().schema_for(output, output_schema)
+        draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
+        events = TurnStream(self._tasks, partial(self._ask, address, draft))
+        return events if output is None else _typed().TypedStream(events, output)
 
     def follow(self, address: str, id: str) -> AsyncIterator[StreamEvent]:
         """The events of the turn that reads an earlier write, and its `Reply` last."""

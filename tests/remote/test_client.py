@@ -17,6 +17,7 @@ from rich.console import Console
 import tarry
 from tarry.cli.chat import show_turn
 from tarry.messages import errors
+from tarry.messages.erasure import Erased
 from tarry.messages.history import Reply, ToolCall
 from tarry.messages.stream import TextDelta, TextVoid, ToolEnded, ToolStarted
 from tarry.remote import (
@@ -108,11 +109,23 @@ def test_results_have_their_types_in_plain_code(process):
         assert host.fork(address, "oncall:fork").parent == address
         assert [each.address for each in host.addresses("oncall:fork")] == ["oncall:fork"]
         assert host.export(address).messages[0]["role"] == "user"
-        assert host.erase("oncall:fork").addresses == ("oncall:fork",)
+        assert host.erase("oncall:fork") == Erased(("oncall:fork",))
         assert host.actions()[0].command == "agent.erase"
         assert host.command("spend.list")[0].tokens > 0
         assert (host.problems(), host.features.outbox.undelivered()) == ([], [])
         assert host.cancel(address) is False
+
+
+@attrs.frozen
+class Decision:
+    refund: bool
+
+
+def test_a_typed_answer_is_of_its_type(process):
+    with connect_sync(process.url, token=process.token) as host:
+        reply = host.ask("oncall:typed", '\n```\n{"refund": true}\n```', output=Decision)
+        *_, last = host.stream("oncall:typed", '\n```\n{"refund": false}\n```', output=Decision)
+    assert (reply.output, last.output) == (Decision(True), Decision(False))
 
 
 def test_approvals_under_asyncio(process):
