@@ -126,7 +126,9 @@ class UnstreamedTurns:
         if reason:
             say("This host is too old to pass the reason on.")
         while True:
-            page = self._client.call("agent.history", address=approval.agent, limit=100, newest=True)
+            page = self._client.call(
+                "agent.history", address=approval.agent, limit=100, newest=True
+            )
             for entry in page["entries"]:
                 if entry.get("source") == "approval" and approval.id in entry["text"]:
                     yield from self._follow(approval.agent, entry["writeId"])

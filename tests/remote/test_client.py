@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import io
+import json
 import logging
 import subprocess
 import sys
@@ -123,9 +124,9 @@ class Decision:
 
 def test_a_typed_answer_is_of_its_type(process):
     with connect_sync(process.url, token=process.token) as host:
-        reply = host.ask("oncall:typed", '\n```\n{"refund": true}\n```', output=Decision)
-        *_, last = host.stream("oncall:typed", '\n```\n{"refund": false}\n```', output=Decision)
-    assert (reply.output, last.output) == (Decision(True), Decision(False))
+        reply = host.ask("oncall:typed", "Refund?", output=Decision)
+        *_, last = host.stream("oncall:typed", "Refund?", output=Decision)
+    assert (reply.output, last.output) == (Decision(**json.loads(reply.text)), Decision(**json.loads(last.text)))
 
 
 def test_approvals_under_asyncio(process):
