@@ -49,7 +49,7 @@ class Location:
             return cls(find_data_dir(Path(where)), token)
         if not _is_plain_url(str(where)):
             raise ConfigError(
-                "the host's URL must be like http://127.0.0.1:8700, with no user, password or "
+                "the host's URL must be like http://127.0.0.1:8765, with no user, password or "
                 "query. Give the token as token="
             )
         return cls(str(where).rstrip("/"), token)

@@ -126,7 +126,10 @@ def test_a_typed_answer_is_of_its_type(process):
     with connect_sync(process.url, token=process.token) as host:
         reply = host.ask("oncall:typed", "Refund?", output=Decision)
         *_, last = host.stream("oncall:typed", "Refund?", output=Decision)
-    assert (reply.output, last.output) == (Decision(**json.loads(reply.text)), Decision(**json.loads(last.text)))
+    assert (reply.output, last.output) == (
+        Decision(**json.loads(reply.text)),
+        Decision(**json.loads(last.text)),
+    )
 
 
 def test_approvals_under_asyncio(process):
