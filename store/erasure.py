@@ -50,6 +50,7 @@ ERASED_TABLES = [
     "pages",
     "reminders",
     "resets",
+    "short_lived",
     "state_facts",
     "subjects",
     "task_spend",
@@ -117,7 +118,7 @@ def _delete_work(tx: Transaction, address: str) -> None:
     db = tx.db
     for (line,) in db.query("DELETE FROM outbox WHERE address = ? RETURNING line", (address,)):
         tx.signals.add(f"{outbox.SIGNAL} {line}")
-    for table in ("alarms", "approvals", "reminders", "forks", "resets"):
+    for table in ("alarms", "approvals", "reminders", "forks", "resets", "short_lived"):
         db.query(f"DELETE FROM {table} WHERE address = ?", (address,))
     notes.erase(db, address)
     jobs.erase(db, address)

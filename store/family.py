@@ -24,6 +24,8 @@ _WAITING_WORK = (
     "erasures WHERE address = ?",
 )
 _PAGE = 2_000
+_SHORT_LIVED_AT_ONCE = 25
+SHORT_LIVED_SIGNAL = "short-lived"  # Such an address has been made.
 
 
 @attrs.frozen
@@ -82,3 +84,19 @@ def next_idle(
         if (active_at or 0.0) < latest and (active_at or 0.0) < cutoffs.get(agent_of(name), 0.0)
     ]
     return idle, rows[-1][0] if rows else None
+
+
+def has_short_lived(db: Database) -> bool:
+    return bool(db.query("SELECT 1 FROM short_lived LIMIT 1"))
+
+
+def next_short_lived(db: Database, after: str, cutoff: float) -> tuple[list[Family], str | None]:
+    """The expired families of one page of the short-lived addresses, and the page's last name.
+
+    An address that somebody has forked stays for as long as the fork does.
+    """
+    sql = "SELECT address FROM short_lived WHERE address > ? AND at < ? ORDER BY address LIMIT ?"
+    names = [name for (name,) in db.query(sql, (after, cutoff, _SHORT_LIVED_AT_ONCE))]
+    families = ((family_of(db, name), {agent_of(name): cutoff}) for name in names)
+    expired = [it for it, cutoffs in families if not it.forks and has_expired(db, it, cutoffs)]
+    return expired, names[-1] if names else None

@@ -6,6 +6,7 @@ import attrs
 
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry
+from tarry.store.family import SHORT_LIVED_SIGNAL
 from tarry.store.operation import AddressOperation
 from tarry.store.schema import Place
 from tarry.store.transaction import NewEntry, Transaction
@@ -18,9 +19,10 @@ class Seed(AddressOperation[bool]):
     rows: Sequence[NewEntry]
     read_mark: int
     origins: frozenset[str]
+    is_short_lived: bool = False  # The address posts nothing, and is erased soon after its last use.
 
     @classmethod
-    def of(cls, address: str, entries: Sequence[Entry]) -> "Seed":
+    def of(cls, address: str, entries: Sequence[Entry], *, is_short_lived: bool = False) -> "Seed":
         """The entries' seqs must count from 1. They are encoded here, and not in the commit."""
         rows = []
         for entry in entries:
@@ -39,12 +41,19 @@ class Seed(AddressOperation[bool]):
         # The writes that follow the last turn are unread, so the next turn answers them.
         read_mark = max((entry.seq for entry in entries if entry.message.ending), default=0)
         origins = frozenset(origin for entry in entries for origin in entry.message.all_origins)
-        return cls(address, rows, read_mark, origins)
+        return cls(address, rows, read_mark, origins, is_short_lived)
 
     def apply(self, tx: Transaction) -> bool:
         address = tx.address(self.address)
         if address.head or address.busy or address.pending.unrendered:
             return False
+        if self.is_short_lived:
+            if self.address in tx.erasures:  # It has had its life.
+                return False
+            address.pending.is_muted = True
+            sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"
+            tx.db.query(sql, (self.address, tx.now))
+            tx.signals.add(SHORT_LIVED_SIGNAL)
         tx.new_entries += self.rows
         address.head, address.read_mark = len(self.rows), self.read_mark
         address.note_origins(sorted(self.origins))

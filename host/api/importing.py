@@ -93,6 +93,19 @@ def history_from(
     return history.finish()
 
 
+def write_from(fields: object, index: int) -> tuple[tuple[Block, ...], str | None]:
+    """The content and the sender of the message that is to get an answer."""
+    try:
+        given = msgspec.convert(fields, _Given)
+        if given.role != "user":
+            raise InvalidInputError(f"the last message must have the role user, not {given.role}")
+        if not (content := _content(given.content)):
+            raise InvalidInputError("it is empty")
+        return content, _name_of(given)
+    except (msgspec.ValidationError, InvalidInputError) as error:
+        raise InvalidInputError(f"messages[{index}]: {error}") from None
+
+
 @attrs.define
 class _History:
     """Owns the entries that have been made so far, and the calls that wait for their results."""
@@ -139,7 +152,7 @@ class _History:
             self._append(Message("tool", (Text(_NO_RESULT),), call_id=id, is_error=True), None)
         entries = self._entries
         if not entries:
-            raise InvalidInputError("messages has nothing to import")
+            return []
         last = max((n for n, entry in enumerate(entries) if not entry.write_id), default=None)
         if last is not None and entries[last].role == "tool":
             end = Message("notice", (Text(_TURN_ENDS),), ending="stopped", reply_id=self._reply())

@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import checkpoint, wait_readable
 
 from tarry.actors.mailbox import Signal
-from tarry.http import wire
+from tarry.http import openai_errors, wire
 from tarry.http.capacity import Capacity
 from tarry.http.link import READ_BYTES, DisconnectedError, Link
 from tarry.http.parsing import END_OF_HEAD, HEAD_BYTES, Head, HttpError, head_too_large
@@ -141,7 +141,8 @@ class Connection:
             if request.is_answered:
                 logger.exception("An answer could not be finished")
                 raise DisconnectedError from None
-            response = wire.error_response(error)
+            is_openai = request.path.startswith("/v1/")
+            response = (openai_errors if is_openai else wire).error_response(error)
         keep_alive = head.keep_alive and (request.left == 0 or request.can_skip_body())
         if response is not None:
             data = response.encode(keep_alive=keep_alive, with_body=head.method != "HEAD")

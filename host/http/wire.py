@@ -114,13 +114,16 @@ def describe_error(error: Exception) -> dict[str, Any]:
 
 
 def error_response(error: Exception) -> Response:
-    """A plugin's error with a code of its own has the status of the class that it comes from."""
     if isinstance(error, HttpError):
         name = HTTPStatus(error.status).phrase.lower().replace(" ", "_")
         body = dumps({"error": str(error), "code": name})
         return Response(error.status, body, JSON + error.headers)
     fields = describe_error(error)
+    return plain_response({**fields.get("receipt", {}), **fields}, status_of(error))
+
+
+def status_of(error: Exception) -> int:
+    """A plugin's error with a code of its own has the status of the class that it comes from."""
     codes = (getattr(cls, "code", None) for cls in type(error).__mro__)
     known = [STATUSES[code] for code in codes if code in STATUSES]
-    status = known[0] if known and isinstance(error, errors.TarryError) else 500
-    return plain_response({**fields.get("receipt", {}), **fields}, status)
+    return known[0] if known and isinstance(error, errors.TarryError) else 500

@@ -26,6 +26,9 @@ CREATE INDEX erased_by_date ON erased_addresses (at);
 CREATE INDEX unswept ON erased_addresses (sweep) WHERE sweep IS NOT NULL;
 CREATE TABLE erased_ids (hash BIGINT PRIMARY KEY) {clustered};
 
+-- The addresses that were made for one request, and when. Each is erased soon after its last use.
+CREATE TABLE short_lived (address TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL) {clustered};
+
 -- The facts that hold an address's latest states. Their names do not tell whose they are.
 CREATE TABLE state_facts (name TEXT PRIMARY KEY, address TEXT NOT NULL);
 CREATE INDEX state_facts_by_address ON state_facts (address);
