@@ -19,7 +19,9 @@ class Seed(AddressOperation[bool]):
     rows: Sequence[NewEntry]
     read_mark: int
     origins: frozenset[str]
-    is_short_lived: bool = False  # The address posts nothing, and is erased soon after its last use.
+    is_short_lived: bool = (
+        False  # The address posts nothing, and is erased soon after its last use.
+    )
 
     @classmethod
     def of(cls, address: str, entries: Sequence[Entry], *, is_short_lived: bool = False) -> "Seed":

@@ -22,7 +22,14 @@ _Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0)]
 _Messages = Annotated[list[Any], documented("Messages as in OpenAI's Chat Completions.")]
 
 
-async def import_history(host: Host, address: str, messages: Sequence[object], source: str, *, is_short_lived: bool = False) -> int:
+async def import_history(
+    host: Host,
+    address: str,
+    messages: Sequence[object],
+    source: str,
+    *,
+    is_short_lived: bool = False,
+) -> int:
     """Give an address its history, in one commit. Returns how many entries that has.
 
     Raises `ConflictError`, and changes nothing, if the address has a history or a queued write.

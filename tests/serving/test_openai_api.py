@@ -140,7 +140,11 @@ async def test_a_client_that_leaves_loses_no_turn(autojump_clock):
         ({"grant": Grant.of("x", "token:x", ["read"], ["*"])}, "forbidden", None),
         ({"messages": []}, "invalid_input", None),
         ({"messages": [{"role": "assistant", "content": "x"}]}, "invalid_input", None),
-        ({"text": [{"type": "image_url", "image_url": "http://127.0.0.1/"}]}, "invalid_input", None),
+        (
+            {"text": [{"type": "image_url", "image_url": "http://127.0.0.1/"}]},
+            "invalid_input",
+            None,
+        ),
     ],
 )
 async def test_a_refused_request_stores_nothing(autojump_clock, fields, code, param):
@@ -171,11 +175,12 @@ async def test_a_stream_has_the_text_beside_calls_and_the_usage_of_its_own_turn(
 
 async def test_each_ending_has_its_own_form(autojump_clock):
     cut = Message("assistant", (Text("Half"),), ending="cut_off")
-    model = ScriptedModel("NO_REPLY", cut, ModelError("refused", "no"), default=call("look"))
+    model = ScriptedModel("NO_REPLY", cut, default=ModelError("refused", "no"))
     async with serving(model, max_steps=2) as api:
         choices = [(await api.chat())["choices"][0] for _ in range(3)]
         assert [it["finish_reason"] for it in choices] == ["stop", "length", "content_filter"]
         assert choices[0]["message"]["content"] == "" and choices[2]["message"]["refusal"]
+        model.default = call("look")
         assert (await api.chat())["error"]["code"] == "turn_stopped"
         assert json.loads((await api.chat(stream=True))[-1])["error"]["code"] == "turn_stopped"
 

@@ -8,7 +8,7 @@ from tarry.http import wire
 from tarry.http.openai_errors import OpenAiError
 from tarry.messages.errors import InvalidInputError
 
-# The agent's config decides these, or they mean something only to OpenAI. Clients send them unasked.
+# Clients send these unasked. The agent's config decides them, or only OpenAI has a use for them.
 _IGNORED = frozenset(
     {"temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"}
     | {"repetition_penalty", "max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity"}
@@ -34,7 +34,15 @@ _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "stop": (([], ""), "an agent's answer is not cut at a stop sequence"),
 }
 # An export has further fields, such as the name of a person who replied. A client may not set them.
-_MESSAGE_FIELDS = ("role", "content", "name", "refusal", "tool_calls", "tool_call_id", "function_call")
+_MESSAGE_FIELDS = (
+    "role",
+    "content",
+    "name",
+    "refusal",
+    "tool_calls",
+    "tool_call_id",
+    "function_call",
+)
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 

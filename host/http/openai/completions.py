@@ -108,7 +108,9 @@ class Completions:
         return OverloadedError(f"Too many clients wait for an answer. {_GOES_ON}")
 
     async def _usage(self, receipt: Receipt) -> Usage:
-        return await self._host.wiring.reader.read(requests.usage_of_turn, receipt.agent, receipt.id)
+        return await self._host.wiring.reader.read(
+            requests.usage_of_turn, receipt.agent, receipt.id
+        )
 
     async def _stream(
         self, request: Request, body: ChatBody, draft: Draft, receipt: Receipt, envelope: Envelope
