@@ -173,11 +173,25 @@ async def test_a_stream_has_the_text_beside_calls_and_the_usage_of_its_own_turn(
     assert (usage["choices"], usage["usage"]["total_tokens"]) == ([], 3_005)
 
 
+async def test_turns_that_end_together_each_have_their_own_usage(autojump_clock):
+    def answer(request):
+        return Message("assistant", (Text("ok"),), usage=Usage(1_000, int(request[-1].text)))
+
+    async def check(number):
+        assert (await api.chat(str(number)))["usage"]["completion_tokens"] == number
+
+    async with serving(ScriptedModel(default=answer)) as api, trio.open_nursery() as nursery:
+        for number in range(1, 9):
+            nursery.start_soon(check, number)
+
+
 async def test_each_ending_has_its_own_form(autojump_clock):
     cut = Message("assistant", (Text("Half"),), ending="cut_off")
-    model = ScriptedModel("NO_REPLY", cut, default=ModelError("refused", "no"))
+    model = ScriptedModel("NO_REPLY", default=cut)
     async with serving(model, max_steps=2) as api:
-        choices = [(await api.chat())["choices"][0] for _ in range(3)]
+        choices = [(await api.chat())["choices"][0] for _ in range(2)]
+        model.default = ModelError("refused", "no")
+        choices += (await api.chat())["choices"]
         assert [it["finish_reason"] for it in choices] == ["stop", "length", "content_filter"]
         assert choices[0]["message"]["content"] == "" and choices[2]["message"]["refusal"]
         model.default = call("look")

@@ -16,6 +16,7 @@ from tarry.http.openai import identity
 from tarry.http.openai.answers import REFUSAL, Envelope, ForwardText, event, finish_reason
 from tarry.http.openai.body import ChatBody, read_body
 from tarry.http.openai.models import check_model
+from tarry.http.openai.usage import UsageReader
 from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.messages.errors import (
@@ -25,9 +26,8 @@ from tarry.messages.errors import (
     NotDurableError,
     OverloadedError,
 )
-from tarry.messages.history import Reply, Usage
+from tarry.messages.history import Reply
 from tarry.messages.writes import Draft, Receipt
-from tarry.store import requests
 
 _UNWATCHED_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 15.0
@@ -48,6 +48,7 @@ class Completions:
         self._host = host
         self._closing = closing
         self._ids = identity.WriteIds(host.wiring)
+        self._usage = UsageReader(host.wiring.reader)
 
     async def create(self, request: Request) -> Response | None:
         request.grant.require("send")
@@ -58,7 +59,8 @@ class Completions:
             await self._stream(request, body, draft, receipt, envelope)
             return None
         reply = await self._wait(request, draft, receipt)
-        return wire.plain_response(envelope.completion(reply, await self._usage(receipt)), 200)
+        usage = await self._usage.of_turn(receipt.agent, receipt.id)
+        return wire.plain_response(envelope.completion(reply, usage), 200)
 
     async def _send(self, request: Request) -> tuple[ChatBody, Draft, Receipt]:
         """Store the request's write, unless an earlier attempt has."""
@@ -107,11 +109,6 @@ class Completions:
             return HostStoppedError(f"The host is stopping. {_GOES_ON}")
         return OverloadedError(f"Too many clients wait for an answer. {_GOES_ON}")
 
-    async def _usage(self, receipt: Receipt) -> Usage:
-        return await self._host.wiring.reader.read(
-            requests.usage_of_turn, receipt.agent, receipt.id
-        )
-
     async def _stream(
         self, request: Request, body: ChatBody, draft: Draft, receipt: Receipt, envelope: Envelope
     ) -> None:
@@ -127,7 +124,8 @@ class Completions:
                     await write(envelope.chunk({"role": "assistant", "content": ""}))
                     await self._send_answer(request, draft, receipt, envelope, write)
                     if body.stream_options and body.stream_options.include_usage:
-                        await write(envelope.usage_chunk(await self._usage(receipt)))
+                        usage = await self._usage.of_turn(receipt.agent, receipt.id)
+                        await write(envelope.usage_chunk(usage))
                     await write(b"data: [DONE]\n\n")
                     return
                 raise self._cut_short()
