@@ -185,6 +185,15 @@ async def test_turns_that_end_together_each_have_their_own_usage(autojump_clock)
             nursery.start_soon(check, number)
 
 
+async def test_a_typed_stream_has_only_the_answer_that_fits(autojump_clock):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    form = {"type": "json_schema", "json_schema": {"name": "count", "schema": schema}}
+    async with serving(ScriptedModel('{"n": "many"}', '```json\n{"n": 3}\n```')) as api:
+        *events, _ = await api.chat(stream=True, response_format=form)
+    text = "".join(json.loads(it)["choices"][0]["delta"].get("content", "") for it in events)
+    assert json.loads(text) == {"n": 3}
+
+
 async def test_each_ending_has_its_own_form(autojump_clock):
     cut = Message("assistant", (Text("Half"),), ending="cut_off")
     model = ScriptedModel("NO_REPLY", default=cut)
