@@ -20,6 +20,13 @@ def finish_reason(reply: Reply) -> str:
     return {"cut_off": "length", "refused": "content_filter"}.get(reply.ending, "stop")
 
 
+def with_bare_json(reply: Reply) -> Reply:
+    """A model may put its typed answer in a block of code, but a client parses the whole text."""
+    if reply.ending != "replied":
+        return reply
+    return attrs.evolve(reply, text=wire.dumps(reply.output).decode())
+
+
 def event(plain: object) -> bytes:
     return b"data: %b\n\n" % wire.dumps(plain)
 

@@ -13,7 +13,14 @@ from tarry.api.transfer_commands import import_history
 from tarry.http import openai_errors, wire
 from tarry.http.link import DisconnectedError
 from tarry.http.openai import identity
-from tarry.http.openai.answers import REFUSAL, Envelope, ForwardText, event, finish_reason
+from tarry.http.openai.answers import (
+    REFUSAL,
+    Envelope,
+    ForwardText,
+    event,
+    finish_reason,
+    with_bare_json,
+)
 from tarry.http.openai.body import ChatBody, read_body
 from tarry.http.openai.models import check_model
 from tarry.http.openai.usage import UsageReader
@@ -59,6 +66,8 @@ class Completions:
             await self._stream(request, body, draft, receipt, envelope)
             return None
         reply = await self._wait(request, draft, receipt)
+        if draft.output_schema is not None:
+            reply = with_bare_json(reply)
         usage = await self._usage.of_turn(receipt.agent, receipt.id)
         return wire.plain_response(envelope.completion(reply, usage), 200)
 
@@ -147,6 +156,8 @@ class Completions:
                 elif piece := text.take(each):
                     await write(envelope.chunk({"content": piece}))
         reply = reply or await self._host.reply_to(receipt, draft, request.grant)
+        if draft.output_schema is not None:
+            reply = with_bare_json(reply)
         reason = finish_reason(reply)
         if reply.ending == "refused":
             await write(envelope.chunk({"refusal": REFUSAL}))
