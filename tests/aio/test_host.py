@@ -168,3 +168,15 @@ async def test_a_cancelled_ask_frees_its_place_and_a_stop_ends_the_others():
             gone.cancel()
     with pytest.raises(HostStoppedError):
         await left
+
+
+@on_asyncio
+async def test_a_stream_ends_with_the_reply_and_one_that_is_dropped_withdraws_nothing():
+    async with open_test_host(config()) as host:
+        *deltas, reply = [event async for event in host.stream("a", "Hi")]
+        assert "".join(delta.text for delta in deltas) == reply.text == "[offline model] Hi"
+        step = asyncio.ensure_future(anext(host.stream("a", "Dropped", id="dropped")))
+        await asyncio.sleep(0)
+        step.cancel()
+        del step
+        assert (await host.wait_for_reply("a", "dropped")).text.endswith("Dropped")
