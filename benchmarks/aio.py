@@ -12,9 +12,9 @@ import tarry.aio
 from benchmarks.report import Figure, show
 
 SENDERS = 64
-WRITES = 12_800
-TURNS = 1_920
-ROUNDS = 3
+WRITES = 3_200
+TURNS = 640
+ROUNDS = 9  # The best round of each counts, since other work on the machine only slows a round.
 TICK_SECONDS = 0.001
 
 
@@ -65,10 +65,11 @@ def measure():
         pairs = [
             (trio.run(under_trio, work), asyncio.run(under_asyncio(work))) for _ in range(ROUNDS)
         ]
-        on_trio, on_asyncio = (count / statistics.median(each) for each in zip(*pairs, strict=True))
+        on_trio, on_asyncio = (count / min(each) for each in zip(*pairs, strict=True))
         yield Figure(name, on_asyncio, "a second", on_trio, "trio", "at least 0.8×")
         stalls = []
-        asyncio.run(under_asyncio(work, stalls))
+        for _ in range(3):
+            asyncio.run(under_asyncio(work, stalls))
         usual = statistics.quantiles(stalls, n=100)[-1]
         yield Figure(f"{name}: stall of the caller's loop, p99", usual * 1_000, "ms")
         yield Figure(f"{name}: longest stall", max(stalls) * 1_000, "ms", target="under 10 ms")

@@ -12,21 +12,33 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fastapi"
+# It restarts the server once. Forking spares the second server the imports, which are slow.
+SUPERVISOR = """
+import os, sys, uvicorn, chat_app
+for _ in range(2):
+    if not (pid := os.fork()):
+        uvicorn.run(chat_app.app, fd=int(sys.argv[1]), log_level="warning")
+        os._exit(0)
+    print(pid, flush=True)
+    os.waitpid(pid, 0)
+"""
 
 
 @contextmanager
-def server(folder, listener):
-    options = ["--app-dir", EXAMPLE, "--fd", str(listener.fileno()), "--log-level", "warning"]
+def supervisor(folder, listener):
     with subprocess.Popen(
-        [sys.executable, "-m", "uvicorn", "chat_app:app", *options],
+        [sys.executable, "-c", SUPERVISOR, str(listener.fileno())],
         cwd=folder,
-        env=os.environ | {"MODEL": "offline"},
+        env=os.environ | {"MODEL": "offline", "PYTHONPATH": str(EXAMPLE)},
         pass_fds=[listener.fileno()],
+        stdout=subprocess.PIPE,
+        start_new_session=True,
     ) as process:
         try:
             yield process
         finally:
-            process.kill()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def talk(listener, id, text):
@@ -40,14 +52,15 @@ def talk(listener, id, text):
 def test_a_turn_that_is_killed_gives_its_typed_answer_after_a_restart(tmp_path):
     assert len((EXAMPLE / "chat_app.py").read_text().splitlines()) < 60
     request = "1", '/tool track_order {"number": 7}'
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        with server(tmp_path, listener):
-            assert {"event": "ToolStarted"} in talk(listener, *request)  # It reads no further.
-        with server(tmp_path, listener) as process:
-            *_, last = talk(listener, *request)
-            assert set(last.get("answer", ())) == {"text", "needs_a_person"}, last
-            answer = {"text": "Hi", "needs_a_person": True}
-            lines = list(talk(listener, "2", json.dumps(answer)))
-            assert lines == [{"text": json.dumps(answer)}, {"answer": answer}]
-            process.terminate()
-            assert process.wait(30) in (0, -signal.SIGTERM)
+    with socket.create_server(("127.0.0.1", 0)) as listener, supervisor(tmp_path, listener) as it:
+        first = int(it.stdout.readline())
+        assert {"event": "ToolStarted"} in talk(listener, *request)  # It reads no further.
+        os.kill(first, signal.SIGKILL)
+        second = int(it.stdout.readline())
+        *_, last = talk(listener, *request)
+        assert last == {"answer": {"text": "offline", "needs_a_person": False}}
+        answer = {"text": "Hi", "needs_a_person": True}
+        lines = list(talk(listener, "2", json.dumps(answer)))
+        assert lines == [{"text": json.dumps(answer)}, {"answer": answer}]
+        os.kill(second, signal.SIGTERM)
+        assert it.wait(30) == 0
