@@ -24,6 +24,7 @@ from tests.simulator.features.renders import Renders
 from tests.simulator.features.schedules import Schedules
 from tests.simulator.features.second_thoughts import SecondThoughts
 from tests.simulator.features.soundness import Soundness
+from tests.simulator.features.streams import Streams
 from tests.simulator.features.trust import Trust
 from tests.simulator.features.turns import Turns
 from tests.simulator.features.wake_rules import WakeRules
@@ -61,5 +62,6 @@ ALL = (
     Tasks,
     Notes,
     Erasure,
+    Streams,
     Managing,  # It comes last, so that no other feature configures its agent.
 )
