@@ -172,8 +172,14 @@ class Approvals(Feature):
                 self.check("approval", not self.effects(name), f"{name} started, and is {state}")
                 lapsed = state == "expired" and self.decisions[name].approved
                 self.check("approval", not lapsed, f"{name} expired after its approval")
-            elif not self.effects(name):
+            elif not self.effects(name) and not self._has_written_a_note(name):
                 calls = self.store.calls[name]
                 text = calls[1].result.message.text if calls[1:] and calls[1].result else ""
                 has_cause = "unknown" in text or "cancelled" in text
                 self.check("approval", has_cause, f"{name} was approved and never ran: {text}")
+
+    def _has_written_a_note(self, name):
+        """A note leaves no record of a run. `Notes` checks that such a result is true."""
+        return any(
+            it.call.name == "write_note" and it.succeeded for it in self.store.calls[name][1:]
+        )

@@ -109,7 +109,8 @@ class Turns(Feature):
             if message.role in ("assistant", "tool") and name in self.homes:
                 return self.homes[name]
         last = shape(messages[-1])
-        own = [each for each in ADDRESSES if each.partition(":")[0] == agent]
+        known = dict.fromkeys([*ADDRESSES, *self.store.histories])  # Chat rooms have their own.
+        own = [each for each in known if each.partition(":")[0] == agent]
         fits = (it for it in own if last in [shape(e.message) for e in self.store.histories[it]])
         return next(fits, agent)
 
