@@ -18,7 +18,7 @@ from benchmarks.report import Figure, show
 from benchmarks.running import ROOT
 from benchmarks.subjects.on_tarry import Subject, configure
 
-TURNS, RUNS = 600, 3
+TURNS, RUNS = 480, 3
 
 
 class Discarding(BaseHTTPRequestHandler):
