@@ -1,8 +1,6 @@
 """What tracing adds to a turn of two model calls and a tool, exported to a receiver on loopback."""
 
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -10,15 +8,15 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 import trio
 
 import tarry
 from benchmarks.report import Figure, show
-from benchmarks.running import ROOT
 from benchmarks.subjects.on_tarry import Subject, configure
 
-TURNS, RUNS = 480, 3
+TURNS, PAIRS = 96, 15
 
 
 class Discarding(BaseHTTPRequestHandler):
@@ -42,39 +40,35 @@ def receiver():
             server.shutdown()
 
 
-async def run_turns():
-    """Prints the microseconds of CPU for a turn, on all threads, and the modules imported."""
+async def microseconds_a_turn():
+    """The CPU of all threads, with the export of the last spans."""
     with tempfile.TemporaryDirectory() as folder:
         async with tarry.open_host(configure(Path(folder))) as host:
             subject = Subject(host)
             await subject.turn("warm")
             began = time.process_time()
             for number in range(TURNS):
-                await subject.turn(number % 60)
-        seconds = time.process_time() - began  # This includes the export of the last spans.
-    print(seconds / TURNS * 1e6, sum(name.startswith("opentelemetry") for name in sys.modules))
+                await subject.turn(number % 16)
+        return (time.process_time() - began) / TURNS * 1e6
 
 
 def run(variables):
-    environment = {name: it for name, it in os.environ.items() if not name.startswith("OTEL_")}
-    command = [sys.executable, "-m", "benchmarks.tracing", "turns"]
-    output = subprocess.check_output(
-        command, cwd=ROOT, env=environment | variables | {"no_proxy": "*"}
-    )
-    return [float(word) for word in output.split()]
+    others = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    with patch.dict(os.environ, others | variables | {"no_proxy": "*"}, clear=True):
+        return trio.run(microseconds_a_turn)
 
 
 def measure():
+    """Short runs take turns, so that a change in the machine's load falls on both sides."""
+    before = set(sys.modules)
+    run({})
+    imported = sum(name.startswith("opentelemetry") for name in set(sys.modules) - before)
+    yield Figure("OpenTelemetry's modules imported, tracing off", imported, "", target="none")
     with receiver() as url:
-        on = {"OTEL_EXPORTER_OTLP_ENDPOINT": url}
-        runs = [(run({}), run(on)) for _ in range(RUNS)]
-    off, traced = (statistics.median(each[0] for each in side) for side in zip(*runs, strict=True))
-    yield Figure("OpenTelemetry's modules imported, tracing off", runs[0][0][1], "", target="none")
-    yield Figure("CPU for a turn, tracing on", traced, "µs", off, "tracing off", "under 1.15×")
+        pairs = [(run({}), run({"OTEL_EXPORTER_OTLP_ENDPOINT": url})) for _ in range(PAIRS)]
+    off, on = sorted(pairs, key=lambda pair: pair[1] / pair[0])[PAIRS // 2]
+    yield Figure("CPU for a turn, tracing on", on, "µs", off, "tracing off", "under 1.15×")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["turns"]:
-        trio.run(run_turns)
-    else:
-        show(__doc__, measure())
+    show(__doc__, measure())
