@@ -42,6 +42,7 @@ class Invocation:
     approved: bool = False  # A person allowed this very call.
     # The address has read text from these outside sources. Whatever passes text on carries them.
     origins: tuple[str, ...] = ()
+    traceparent: str | None = None  # If the host traces, this names the span of the call.
 
 
 @attrs.frozen

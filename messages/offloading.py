@@ -28,6 +28,7 @@ class JobRecord:
     approved: bool
     may_repeat: bool  # It may run again if a crash leaves its outcome unknown.
     lost_runs: int = 0  # So many of its runs have ended with their host.
+    traceparent: str | None = None  # The result's write continues this W3C trace context.
 
 
 @attrs.frozen
@@ -50,6 +51,7 @@ class TaskTerms:
     hops: int
     origins: tuple[str, ...]
     most_tokens: int
+    traceparent: str | None = None  # The answer's write continues this W3C trace context.
 
 
 @attrs.frozen

@@ -81,6 +81,7 @@ class ApprovalRecord:
     hops: int = 0
     origins: tuple[str, ...] = ()  # The arguments may hold text from these outside sources.
     after: int | None = None  # The model had read up to this seq. Format 1 does not say.
+    traceparent: str | None = None  # The decision's write continues this W3C trace context.
 
 
 @attrs.frozen

@@ -194,6 +194,7 @@ def _close(
         channel=record.channel,
         hops=record.hops,
         origins=origins,
+        traceparent=record.traceparent,
     )
     if is_approved:
         call = ToolCall(f"call_{id}", record.call_name, approval.arguments)

@@ -119,6 +119,7 @@ def _end(tx: Transaction, job: JobRecord, outcome: Outcome, wake: WakeTiming | N
         channel=job.channel,
         hops=job.hops + 1,  # The outcome is a hop, so that a chain of jobs comes to an end.
         origins=job.origins + outcome.origins,
+        traceparent=job.traceparent,
         wake=wake,
     )
 

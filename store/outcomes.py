@@ -20,8 +20,17 @@ def write_outcome(
     hops: int,
     origins: Iterable[str],
     wake: WakeTiming | None,
+    traceparent: str | None,
 ) -> None:
     """`name` is the job's id or the task's child. The write's id is made from it."""
     distinct = tuple(dict.fromkeys(origins))
-    message = Message("user", content, source=source, channel=channel, hops=hops, origins=distinct)
+    message = Message(
+        "user",
+        content,
+        source=source,
+        channel=channel,
+        hops=hops,
+        origins=distinct,
+        traceparent=traceparent,
+    )
     Accept(Write.of(address, f"{source}:{name}", tx.now, message, wake)).apply(tx)

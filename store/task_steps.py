@@ -66,6 +66,7 @@ def _tell(
         hops=terms.hops,
         origins=terms.origins + origins,
         wake=wake,
+        traceparent=terms.traceparent,
     )
 
 

@@ -121,7 +121,13 @@ class Approvals:
             )
         self._unannounced[id] = approval
         record = ApprovalRecord(
-            approval, expires, lasting_name(tool), channel, invocation.hops, invocation.origins
+            approval,
+            expires,
+            lasting_name(tool),
+            channel,
+            invocation.hops,
+            invocation.origins,
+            traceparent=invocation.traceparent,
         )
         request = Outgoing(f"approval_{id}", address, request_text(approval), now, (), channel)
         effects = approvals.Ask(record, now), *self._outbox.post(request)

@@ -105,7 +105,13 @@ class Delegation:
             write = self._intake.write(child, message, id="task", wake=True)
         except TarryError as error:
             raise _RefusedError(str(error)) from None
-        terms = TaskTerms(invocation.channel, hops, invocation.origins, config.max_task_tokens)
+        terms = TaskTerms(
+            invocation.channel,
+            hops,
+            invocation.origins,
+            config.max_task_tokens,
+            invocation.traceparent,
+        )
         task = TaskRecord(child, address, root, "open", self._now(), tokens=0, terms=terms)
         answer = (
             f"Delegated as task {child}. Its answer comes later as a message. Go on with other "

@@ -77,6 +77,7 @@ class Jobs:
             origins=invocation.origins,
             approved=invocation.approved,
             may_repeat=tool.idempotent and not invocation.approved,
+            traceparent=invocation.traceparent,
         )
         text = (
             f"It runs in the background as job {job.id}. Its result comes later as a message. "

@@ -67,7 +67,8 @@ def _attached(current: Context) -> Iterator[None]:
 async def _run_inside(span: Span, tool: Tool, invocation: Invocation) -> ToolOutput:
     token = context.attach(trace.set_span_in_context(span))
     try:
-        return await tool.run(invocation)
+        own = traceparent.of(span.get_span_context())
+        return await tool.run(attrs.evolve(invocation, traceparent=own))
     finally:
         context.detach(token)
 

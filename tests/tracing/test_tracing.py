@@ -235,3 +235,16 @@ async def test_model_calls_carry_their_tokens_and_errors(collector):
     assert attributes(turn)["gen_ai.usage.input_tokens"] == 30
     assert attributes(refused)["error.type"] == "refused"
     assert b"private" not in collector.bytes
+
+
+@pytest.mark.trio
+async def test_the_turn_that_reads_a_decision_continues_the_trace(collector):
+    model = ScriptedModel(call("look_up", order="1"))
+    agent = tarry.AgentConfig(model=model, tools=[look_up], approve=["look_up"])
+    async with open_test_host(tarry.Config(agents={"a": agent})) as host:
+        await host.ask("a", "Hi")
+        [approval] = await host.features.approvals.pending()
+        await host.features.approvals.decide(approval.id, "approve")
+        await host.wait_for_reply("a", f"approval:{approval.id}:approved")
+    asking, _ = named(collector, "execute_tool look_up")
+    assert named(collector, "invoke_agent a")[1].parent_span_id == asking.span_id
