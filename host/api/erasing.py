@@ -15,6 +15,7 @@ from tarry.actors.signals import Signals
 from tarry.actors.writer import Writer
 from tarry.supervisor.addresses import AddressSupervisor
 from tarry.supervisor.eraser import Eraser
+from tarry.supervisor.expiry import Expiry
 from tarry.supervisor.flushes.state import FlushState
 from tarry.supervisor.retention import Retention
 
@@ -51,7 +52,8 @@ def make_erasing(
         breakers=[route.breaker for agent in agents.values() for route in agent.router.routes],
         new_id=intake.new_id,
     )
-    services = [Service("erasures", eraser.run)]
+    expiry = Expiry(eraser=eraser, reader=reader, gate=gate, signals=signals, now=platform.now)
+    services = [Service("erasures", eraser.run), Service("expiry", expiry.run)]
     keep_days = {name: days for name, it in agents.items() if (days := it.config.keep_days)}
     if keep_days:
         retention = Retention(

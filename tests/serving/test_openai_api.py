@@ -79,7 +79,7 @@ def test_each_user_has_a_safe_address_of_its_own():
     assert all(it.isprintable() and len(it) <= 256 and it[2] != "~" for it in addresses)
 
 
-async def test_a_fresh_address_is_seeded_and_posts_nothing(autojump_clock):
+async def test_a_fresh_address_is_seeded_posts_nothing_and_expires_after_a_restart(autojump_clock):
     model, store = ScriptedModel(), MemoryStore()
     before = [{"role": "user", "content": "secret"}, {"role": "assistant", "content": "noted"}]
     async with serving(model, store, reply_url="http://127.0.0.1/replies") as api:
@@ -91,6 +91,13 @@ async def test_a_fresh_address_is_seeded_and_posts_nothing(autojump_clock):
             ["alone"],
         ]
         assert store.posts == [] and await tables_with(api.host, "secret")
+    async with serving(model, store) as api:
+        await api.chat(user="jane")
+        await trio.sleep(2_000)
+        late = await api.chat(before=before, headers={b"idempotency-key": b"k"})
+        assert late["error"]["code"] == "conflict"
+        assert await tables_with(api.host, "secret") == await tables_with(api.host, "a:~") == []
+        assert await api.host.history("a:jane")
 
 
 @pytest.mark.parametrize("user", [None, "jane"])
