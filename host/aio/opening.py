@@ -16,7 +16,7 @@ from tarry.api import opening
 from tarry.api.host import Host
 from tarry.messages.config import Config
 from tarry.plugin import Plugin
-from tarry.tools.loops import CALLERS_LOOP, CallersLoop
+from tarry.tools.loops import CALLERS_LOOP, AsyncioLoop
 
 OpenOnTrio = Callable[[], AbstractAsyncContextManager[Host]]
 
@@ -42,7 +42,7 @@ class _HostThread:
     def __init__(self, open_on_trio: OpenOnTrio) -> None:
         self._open_on_trio = open_on_trio
         self._loop = asyncio.get_running_loop()
-        self.tools = CallersLoop(self._loop)
+        self.tools = AsyncioLoop(self._loop)
         self.opened: asyncio.Future[Host] = self._loop.create_future()
         self.ended: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._is_stop_asked = False

@@ -1,9 +1,9 @@
 """Event loops on threads of their own, for async tools that cannot run on the caller's loop.
 
-A host that `tarry.aio` has opened uses its caller's asyncio loop instead.
-
 Each starts when it is first needed, and lasts as long as the process. So a client that a tool has
 made on it stays good from one call to the next.
+
+A host that `tarry.aio` has opened uses its caller's asyncio loop instead.
 """
 
 import threading
@@ -30,8 +30,42 @@ OnEnd = Callable[[outcome.Outcome[Any]], object]  # It is called once, on the lo
 CancelTask = Callable[[Callable[[], object]], None]
 
 
+class AsyncioLoop:
+    """Owns the tasks that other threads have started on one asyncio loop."""
+
+    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._loop = loop
+
+    def start(self, work: Work, context: Context, on_end: OnEnd) -> CancelTask:
+        started: list[asyncio.Task[None]] = []
+        has_run = False
+
+        async def run() -> None:
+            nonlocal has_run
+            has_run = True
+            on_end(await outcome.acapture(work))
+
+        def begin() -> None:
+            started.append(task := self._loop.create_task(run(), context=context))
+            self.tasks.add(task)
+            task.add_done_callback(end)
+
+        def end(task: "asyncio.Task[None]") -> None:
+            self.tasks.discard(task)
+            if not has_run:  # It was cancelled before its first step.
+                on_end(outcome.capture(task.result))
+
+        def cancel(on_passed: Callable[[], object]) -> None:
+            with suppress(RuntimeError):  # The loop is closed, so the task runs no more.
+                self._loop.call_soon_threadsafe(lambda: (started[0].cancel(), on_passed()))
+
+        self._loop.call_soon_threadsafe(begin)
+        return cancel
+
+
 @cache
-def _asyncio_loop() -> "asyncio.AbstractEventLoop":
+def _asyncio_loop() -> AsyncioLoop:
     import asyncio
 
     def run() -> None:
@@ -41,7 +75,7 @@ def _asyncio_loop() -> "asyncio.AbstractEventLoop":
 
     loop = asyncio.new_event_loop()
     threading.Thread(target=run, name="tarry asyncio tools", daemon=True).start()
-    return loop
+    return AsyncioLoop(loop)
 
 
 @cache
@@ -62,52 +96,11 @@ _starting = threading.Lock()
 def start_on_asyncio(work: Work, context: Context, on_end: OnEnd) -> CancelTask:
     with _starting:
         loop = _asyncio_loop()
-    tasks: list[asyncio.Task[None]] = []
-
-    async def run() -> None:
-        on_end(await outcome.acapture(work))
-
-    def cancel(on_passed: Callable[[], object]) -> None:
-        # A task that is cancelled before its first step would never call `on_end`.
-        loop.call_soon_threadsafe(loop.call_soon, lambda: (tasks[0].cancel(), on_passed()))
-
-    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(run(), context=context)))
-    return cancel
-
-
-class CallersLoop:
-    """Owns the tasks that a host has started on the asyncio loop of the program that opened it."""
-
-    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
-        self.tasks: set[asyncio.Task[None]] = set()
-        self._loop = loop
-
-    def start(self, work: Work, context: Context, on_end: OnEnd) -> CancelTask:
-        started: list[asyncio.Task[None]] = []
-
-        async def run() -> None:
-            on_end(await outcome.acapture(work))
-
-        def begin() -> None:
-            started.append(task := self._loop.create_task(run(), context=context))
-            self.tasks.add(task)
-            task.add_done_callback(end)
-
-        def end(task: "asyncio.Task[None]") -> None:
-            self.tasks.discard(task)
-            if task.cancelled():  # It was cancelled before its first step.
-                on_end(outcome.capture(task.result))
-
-        def cancel(on_passed: Callable[[], object]) -> None:
-            with suppress(RuntimeError):  # The loop is closed, so the task runs no more.
-                self._loop.call_soon_threadsafe(lambda: (started[0].cancel(), on_passed()))
-
-        self._loop.call_soon_threadsafe(begin)
-        return cancel
+    return loop.start(work, context, on_end)
 
 
 # This is set in the trio run of a host that an asyncio program has opened.
-CALLERS_LOOP = trio.lowlevel.RunVar[CallersLoop | None]("callers_loop", default=None)
+CALLERS_LOOP = trio.lowlevel.RunVar[AsyncioLoop | None]("callers_loop", default=None)
 
 
 async def run_on_asyncio(work: Callable[[], Awaitable[T]]) -> T:
