@@ -164,12 +164,13 @@ class Bridge:
     # These methods are for trio's side.
 
     async def pass_answers(self) -> None:
+        """Hand the answers of each round to the asyncio loop together."""
         while True:
             if not self._answers:
                 await self._answered.wait()
             answers, self._answers = self._answers, []
             self._on_asyncio(answers)
-            del answers
+            del answers  # An idle host must not keep the last results alive.
 
     async def wait_finished(self) -> None:
         """Wait until each call made so far has begun, and has ended unless it only waits."""
@@ -189,7 +190,9 @@ class Bridge:
         self._on_asyncio(self._answers)
 
     def _take_posted(self) -> None:
-        for _ in range(0 if self._is_closed else len(self._posted)):
+        if self._is_closed:
+            return
+        for _ in range(len(self._posted)):
             self._unbegun.append(self._posted.popleft())
             if self._idle:
                 self._idle.pop().answer(None)
@@ -211,18 +214,23 @@ class Bridge:
         call.scope = scope
         if call.is_abandoned:
             scope.cancel()
-        self._unfinished += not call.only_waits
+        if not call.only_waits:
+            self._unfinished += 1
         try:
             self._answer(call, await run_in(call.context, call.work()), None)
         except Exception as error:
             self._answer(call, None, error)
-        except BaseException:
+        except BaseException as error:
             if not call.is_abandoned:
                 self._answer(call, None, _stopped())
-            raise
+            # A group holds a cancellation and the call's own error, which must not fail the host.
+            # Dropping it is safe, since trio cancels this task again at its next checkpoint.
+            if not isinstance(error, BaseExceptionGroup):
+                raise
         finally:
             call.scope = None
-            self._unfinished -= not call.only_waits
+            if not call.only_waits:
+                self._unfinished -= 1
             if not self._unfinished:
                 self._all_finished.notify()
 

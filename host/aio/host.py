@@ -37,15 +37,16 @@ class _Steps(Generic[T]):
     async def __anext__(self) -> T:
         if self._bridge.is_on_trio:
             return await anext(self._iterator)
-        if self._step is None:
-            self._step = self._bridge.start(partial(anext, self._iterator), only_waits=True)
-        future = self._step.future
-        assert isinstance(future, asyncio.Future)
-        if not future.done():
-            await asyncio.wait([future])
-        self._step = None
-        item: T = future.result()
-        return item
+        while True:
+            if self._step is None:
+                self._step = self._bridge.start(partial(anext, self._iterator), only_waits=True)
+            future = self._step.future
+            assert isinstance(future, asyncio.Future)
+            if future.done():
+                self._step = None
+                item: T = future.result()
+                return item
+            await asyncio.wait([future])  # Another task may take this item first.
 
     def __del__(self) -> None:
         """Stop a step that nobody waits for, and leave the iterator to be freed on its thread."""

@@ -180,3 +180,23 @@ async def test_a_stream_ends_with_the_reply_and_one_that_is_dropped_withdraws_no
         step.cancel()
         del step
         assert (await host.wait_for_reply("a", "dropped")).text.endswith("Dropped")
+
+
+@on_asyncio
+async def test_a_stream_that_is_open_at_the_stop_fails_alone():
+    async with open_test_host(config()) as host:
+        await host.pause("a")
+        step = asyncio.ensure_future(anext(host.stream("a", "Hi")))
+        while not any(line.waiting for line in host.lines() if "reply" in line.name):
+            await asyncio.sleep(0.001)
+    with pytest.raises(HostStoppedError):
+        await step
+
+
+@on_asyncio
+async def test_tasks_that_share_events_each_get_their_own():
+    async with open_test_host(config()) as host:
+        with host.events("turn:reply") as events:
+            readers = asyncio.gather(anext(events), anext(events))
+            replies = [await host.ask("a", text) for text in "xy"]
+            assert {event.data.id for event in await readers} == {reply.id for reply in replies}
