@@ -88,7 +88,8 @@ def show_turn(console: Console, events: Iterable[StreamEvent]) -> None:
                         f"{'failed' if is_error else 'got'}: {text}", "red" if is_error else "dim"
                     )
                 case Reply():
-                    finish_text(event.text or growing.text * (event.ending == "cut_off"))
+                    unfinished = growing.text if event.ending == "cut_off" else ""
+                    finish_text(event.text or unfinished)
                     if not event.text:
                         show_line(f"(no reply: {event.ending})", "dim")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
 
@@ -12,6 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from tarry.messages.history import Reply, TypedReply
 from tarry.messages.status import Event
 from tarry.messages.stream import StreamEvent
+from tarry.remote.errors import closed_error
 from tarry.remote.features import RemoteApprovals, RemoteOutbox
 from tarry.remote.host import RETRY_SECONDS, AskOptions, RemoteHost, connect
 
@@ -32,7 +33,10 @@ class _Blocking(Generic[Target]):
 
 
 def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
-    future = portal.start_task_soon(work)
+    try:
+        future = portal.start_task_soon(work)
+    except RuntimeError:  # The portal has stopped.
+        raise closed_error() from None
     try:
         return future.result()
     finally:
@@ -189,14 +193,16 @@ class BlockingHost(_Blocking[RemoteHost]):
     @contextmanager
     def events(self, *names: str, address: str | None = None) -> Iterator[Iterator[Event]]:
         """`with host.events("turn:*") as events: for event in events: ...`"""
+        watching = ExitStack()
 
-        @asynccontextmanager
-        async def watch() -> AsyncIterator[AsyncIterator[Event]]:
-            with self._target.events(*names, address=address) as events:
-                yield events
+        async def begin() -> AsyncIterator[Event]:
+            return watching.enter_context(self._target.events(*names, address=address))
 
-        with self._portal.wrap_async_context_manager(watch()) as events:
-            yield _iterate(self._portal, events)
+        try:
+            yield _iterate(self._portal, _wait(self._portal, begin))
+        finally:
+            with suppress(RuntimeError):  # The client is closed, which has ended the watch.
+                self._portal.call(watching.close)
 
 
 @contextmanager
@@ -212,6 +218,5 @@ def connect_sync(
         try:
             yield BlockingHost(host, portal)
         finally:
-            opened.__exit__(
-                None, None, None
-            )  # A `KeyboardInterrupt` must not be raised on the loop.
+            # The block's error is not passed on, as a `KeyboardInterrupt` would break the loop.
+            opened.__exit__(None, None, None)

@@ -9,6 +9,7 @@ import random
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from datetime import date
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,7 +22,12 @@ from tarry.config.file import find_data_dir
 from tarry.messages import json
 from tarry.messages.errors import ConfigError, InvalidInputError, OverloadedError, TarryError
 from tarry.process.access import NoHostError, find_url, read_token
-from tarry.remote.errors import HostUnreachableError, OutcomeUnknownError, rebuild_error
+from tarry.remote.errors import (
+    HostUnreachableError,
+    OutcomeUnknownError,
+    closed_error,
+    rebuild_error,
+)
 
 ANSWER_SECONDS = 60.0  # A silent stream has a heartbeat several times within this.
 _CONNECT_SECONDS = 10.0
@@ -56,17 +62,20 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        place = self.place
-        return isinstance(place, Path) or urlsplit(place).hostname in _LOOPBACK
+        if isinstance(self.place, Path):
+            return True
+        name = urlsplit(self.place).hostname or ""
+        try:
+            address = ip_address(name)
+        except ValueError:
+            return name == "localhost"
+        return address.is_loopback or address.is_unspecified
 
     def find(self) -> tuple[str, str]:
         """The URL and the token. Raises `NoHostError`."""
         if isinstance(self.place, Path):
             return find_url(self.place), self.token or read_token(self.place)
         return self.place, self.token or ""
-
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def _is_plain_url(text: str) -> bool:
@@ -208,7 +217,7 @@ class Connection:
 
     def _build(self, request: Request, headers: Mapping[str, str]) -> httpx2.Request:
         if self._http.is_closed:
-            raise TarryError("The client is closed, since its `connect` block has ended.")
+            raise closed_error()
         try:
             body = None if request.body is None else json.lenient_dumps(request.body, default=_text)
         except (TypeError, ValueError) as error:

@@ -26,6 +26,10 @@ class OutcomeUnknownError(TarryError):
     code = "outcome_unknown"
 
 
+def closed_error() -> TarryError:
+    return TarryError("The client is closed, since its `connect` block has ended.")
+
+
 _CLASSES: dict[str, type[TarryError]] = {
     cls.code: cls
     for cls in vars(errors).values()

@@ -5,9 +5,10 @@ So a caller may leave a loop or cancel a step at any time, and has nothing to cl
 
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Generic, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,7 +20,7 @@ from tarry.messages.status import Event
 from tarry.messages.stream import StreamEvent
 from tarry.remote import wire
 from tarry.remote.connection import Connection, Request, SetbackError
-from tarry.remote.errors import rebuild_error
+from tarry.remote.errors import closed_error, rebuild_error
 
 T = TypeVar("T")
 
@@ -93,6 +94,13 @@ async def read_turn(
             await retries.wait_or_raise(setback)
 
 
+def _start(tasks: TaskGroup, read: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    try:
+        tasks.start_soon(read)
+    except RuntimeError:  # The task group has ended.
+        raise closed_error() from None
+
+
 class _AbandonedError(Exception):
     """Nobody holds a stream any more, so its reading stops."""
 
@@ -113,8 +121,9 @@ class TurnStream:
 
     async def __anext__(self) -> StreamEvent:
         if self._feed is None:
-            self._feed = Feed()
-            self._tasks.start_soon(_fill, self._feed, self._read, weakref.ref(self))
+            feed = Feed[StreamEvent]()
+            _start(self._tasks, partial(_fill, feed, self._read, weakref.ref(self)))
+            self._feed = feed
         return await anext(self._feed)
 
 
@@ -163,7 +172,7 @@ class Watchers:
                 self._starting.discard(started)
                 feed.end(failure)
 
-        self._tasks.start_soon(run)
+        _start(self._tasks, run)
         self._starting.add(started)
         try:
             yield feed

@@ -73,10 +73,8 @@ class RemoteHost(Managing):
 
     async def command(self, name: str, /, **parameters: object) -> Any:
         """Run a command. One of the host's own gives its typed result, and a plugin's its JSON."""
-        known, body = (
-            wire.COMMANDS.get(name, wire.KnownCommand()),
-            wire.command_body(name, parameters),
-        )
+        known = wire.COMMANDS.get(name, wire.KnownCommand())
+        body = wire.command_body(name, parameters)
         request = Request(
             target=f"/commands/{wire.escape(name)}",
             body=body,

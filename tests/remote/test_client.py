@@ -29,6 +29,7 @@ from tarry.remote import (
     connect,
     connect_sync,
 )
+from tarry.remote.connection import Location
 from tests.serving.conftest import CONFIG, make_host
 from tests.serving.helpers import OVER_CAP, socket_address
 
@@ -205,6 +206,28 @@ async def test_with_no_host_the_error_has_the_id(tmp_path, autojump_clock):
         with pytest.raises(HostUnreachableError, match="60 s") as gone:
             await host.send("oncall", "hi")
     assert gone.value.id in str(gone.value)
+
+
+async def test_a_closed_client_says_so():
+    async with connect("http://127.0.0.1", token="unused") as host:
+        pass
+    for late in (host.status, lambda: anext(host.stream("a", "hi")), host.events().__enter__):
+        with pytest.raises(errors.TarryError, match="client is closed"):
+            await late()
+
+
+def test_a_closed_blocking_client_says_so():
+    with connect_sync("http://127.0.0.1", token="unused") as host:
+        pass
+    for late in (host.status, lambda: next(host.stream("a", "hi")), host.events().__enter__):
+        with pytest.raises(errors.TarryError, match="client is closed"):
+            late()
+
+
+def test_no_address_of_this_machine_goes_through_a_proxy():
+    for name in ("localhost", "127.0.0.1", "127.0.1.1", "[::1]", "0.0.0.0"):
+        assert Location.of(f"http://{name}:8765", "unused").is_local, name
+    assert not Location.of("https://tarry.example", "unused").is_local
 
 
 def test_a_stream_and_a_watcher_outlive_a_killed_host(process):
