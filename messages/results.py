@@ -12,6 +12,7 @@ WORKER_DIED = f"Outcome unknown: the process that ran this call ended during it.
 INTERRUPTED = f"Outcome unknown: the turn was cancelled during it. {CHECK}"
 NOT_RUN = "The call did not run, as the turn was cancelled."
 NOT_STARTED = "The call did not run, as the turn was stopped."
+STALE = "[This result is not shown, as a part of the history has been removed since. Call again.]"
 WITHDRAWN = "The call did not run, as its approval was withdrawn."
 HELD = (
     "The call did not run, as a new message came while you were deciding. Read it, and make the "

@@ -10,6 +10,7 @@ from tarry.actors.agent.context.prompt import Presenter, PromptEntry
 from tarry.actors.agent.definition import AgentDefinition
 from tarry.actors.agent.turn_log import TurnLog
 from tarry.actors.ports import Conversation, Model, ToolSpec
+from tarry.messages import results
 from tarry.messages.history import RECALL_TOOLS, Entry, Hidden, Message, Text, View
 from tarry.store import reads
 
@@ -23,7 +24,6 @@ _MOST_DENSITY = 3.0
 _GO_ON = "It is your turn."
 _HIDDEN = "A part of the conversation has been removed here."
 _BY_A_PERSON = "A person wrote the next reply, and sent it in your place."
-_STALE = "[This result is not shown, as a part of the history has been removed since. Call again.]"
 
 
 def start_conversation(model: Model, entries: Iterable[PromptEntry]) -> Conversation:
@@ -148,7 +148,7 @@ class ContextWindow:
             if entry.role == "assistant":
                 self._recalls = {it.id for it in entry.message.calls if it.name in RECALL_TOOLS}
             elif entry.message.call_id in self._recalls and self.view.may_quote_hidden(entry.seq):
-                result = attrs.evolve(entry.message, content=(Text(_STALE),))
+                result = attrs.evolve(entry.message, content=(Text(results.STALE),))
                 entry = attrs.evolve(entry, message=result)
         message = entry.message
         if message.role == "summary":  # Only the view's own is shown, and that comes first.

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from tarry.messages import limits
+from tarry.messages import limits, results
 from tarry.messages.codec import to_json
 from tarry.messages.errors import InvalidInputError, TooLargeError
 from tarry.messages.history import (
@@ -37,7 +37,6 @@ _NOT_IN_TOOL_NAME = re.compile(r"[^\w-]", re.ASCII)
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w-]+=[\w.-]+)*;base64,", re.ASCII)
 _AGENT_BEGINS = "This conversation begins with a message of yours."
 _TURN_ENDS = "This turn ended without an answer."
-_STALE = "[This result is not shown, as a part of the history has been removed since. Call again.]"
 _NO_RESULT = "The outcome is unknown: the history was exported before this call had its result."
 
 
@@ -201,7 +200,7 @@ class _History:
             raise InvalidInputError(f"its tool_call_id, {id!r}, names no call that lacks a result")
         call_id = self._open_calls.pop(given.tool_call_id or "")
         if given.may_quote_hidden and call_id in self._recalls:
-            content = (Text(_STALE),)
+            content = (Text(results.STALE),)
         return Message("tool", content, call_id=call_id, is_error=given.is_error)
 
     def _answer(self, given: _Given, content: tuple[Block, ...], index: int) -> Message | None:
