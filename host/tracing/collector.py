@@ -1,13 +1,27 @@
 """The collector that the standard variables name, and one post to it by OTLP over HTTP."""
 
 import gzip
+import re
 import ssl
+from base64 import b64encode
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 
 import attrs
-from opentelemetry.util.re import parse_env_headers
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def _parse_headers(setting: str) -> dict[str, str]:
+    """OpenTelemetry's own parser logs a header that it cannot read, with the key in it."""
+    headers = {}
+    for pair in filter(str.strip, setting.split(",")):
+        name, equals, value = (unquote(part).strip() for part in pair.partition("="))
+        if not (equals and _HEADER_NAME.fullmatch(name)):
+            raise ValueError("the OTLP headers must be name=value pairs, with commas between them")
+        headers[name.lower()] = value
+    return headers
 
 
 @attrs.frozen(repr=False)
@@ -31,15 +45,20 @@ class Collector:
         url = setting("ENDPOINT")
         if not environment.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
             url = url.rstrip("/") + "/v1/traces"
-        if (scheme := urlsplit(url).scheme) not in ("http", "https"):
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https"):
             raise ValueError("the OTLP endpoint must begin with http:// or https://")
         opener = build_opener()
-        if scheme == "https":
+        if parts.scheme == "https":
             tls = ssl.create_default_context(cafile=setting("CERTIFICATE") or None)
             if certificate := setting("CLIENT_CERTIFICATE"):
                 tls.load_cert_chain(certificate, setting("CLIENT_KEY") or None)
             opener = build_opener(HTTPSHandler(context=tls))
-        headers = parse_env_headers(setting("HEADERS"), liberal=True)
+        headers = _parse_headers(setting("HEADERS"))
+        if parts.username is not None:  # urllib would look the password up as part of the host.
+            login = unquote(f"{parts.username}:{parts.password or ''}")
+            headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
+            url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         seconds = float(setting("TIMEOUT") or 10)
         return cls(url, headers, seconds, setting("COMPRESSION").lower() == "gzip", opener)
 

@@ -21,6 +21,7 @@ from tarry.actors.ports import ModelError
 from tarry.messages.history import Usage
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tarry.tracing import export, traceparent
+from tarry.tracing.collector import Collector
 from tests.processes import HostProcess, wait_until
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -197,6 +198,7 @@ async def test_a_collector_that_never_answers_holds_up_no_turn_and_no_stop(monke
         ({}, "Install tarry[otel]"),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "only http/protobuf"),
         ({"OTEL_BSP_SCHEDULE_DELAY": "soon"}, "OTEL_BSP_SCHEDULE_DELAY must be"),
+        ({"OTEL_EXPORTER_OTLP_HEADERS": "Authorization: private"}, "name=value"),
         ({"OTEL_SDK_DISABLED": "true"}, ""),
     ],
 )
@@ -211,7 +213,16 @@ async def test_a_host_that_cannot_trace_still_runs(
         async with open_test_host(config()) as host:
             assert (await host.ask("a", "Hi")).text == "Done."
     assert warning in caplog.text
+    assert "private" not in caplog.text
     assert not collector.spans
+
+
+def test_a_password_in_the_endpoint_is_sent_as_basic_authentication(collector):
+    url = collector.url.replace("//", "//ada:p%40ss@")
+    named = Collector.named_by({"OTEL_EXPORTER_OTLP_ENDPOINT": url})
+    assert named.url == f"{collector.url}/v1/traces"
+    named.post(b"")
+    assert collector.headers["/v1/traces"]["authorization"] == "Basic YWRhOnBAc3M="
 
 
 @pytest.mark.parametrize(
