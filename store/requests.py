@@ -18,9 +18,13 @@ _NEWEST_CALLS = (
 
 def latest_id(db: Database, prefix: str, least: str) -> str | None:
     """The greatest write id that has digits after `prefix`, of `least` or more."""
-    sql = "SELECT id FROM entries WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1"
-    rows = db.query(sql, (prefix + least, prefix + "z"))
-    return next((id for (id,) in rows if id.startswith(prefix)), None)
+    # PostgreSQL's order may skip punctuation, so the range can hold ids with another prefix.
+    sql = (
+        "SELECT id FROM entries WHERE id >= ? AND id < ? AND substr(id, 1, ?) = ? "
+        "ORDER BY id DESC LIMIT 1"
+    )
+    rows = db.query(sql, (prefix + least, prefix + "9" * len(least), len(prefix), prefix))
+    return rows[0][0] if rows else None
 
 
 def usage_of_turn(db: Database, address: str, write_id: str) -> Usage:

@@ -14,14 +14,16 @@ from tarry.store.transaction import NewEntry, Transaction
 
 @attrs.frozen
 class Seed(AddressOperation[bool]):
-    """Store a whole history, and wake nobody. Gives false, and stores nothing, if there is one."""
+    """Store a whole history, and wake nobody. Gives false, and stores nothing, if there is one.
+
+    A short-lived address posts nothing, and is erased soon after its last use. Seeding it again, as
+    a retry of its request does, changes nothing and gives true.
+    """
 
     rows: Sequence[NewEntry]
     read_mark: int
     origins: frozenset[str]
-    is_short_lived: bool = (
-        False  # The address posts nothing, and is erased soon after its last use.
-    )
+    is_short_lived: bool = False
 
     @classmethod
     def of(cls, address: str, entries: Sequence[Entry], *, is_short_lived: bool = False) -> "Seed":
@@ -47,10 +49,11 @@ class Seed(AddressOperation[bool]):
 
     def apply(self, tx: Transaction) -> bool:
         address = tx.address(self.address)
-        if address.head or address.busy or address.pending.unrendered:
-            return False
+        if address.is_in_use:
+            sql = "SELECT 1 FROM short_lived WHERE address = ?"
+            return self.is_short_lived and bool(tx.db.query(sql, (self.address,)))
         if self.is_short_lived:
-            if self.address in tx.erasures:  # It has had its life.
+            if self.address in tx.erasures:  # The address has expired, and is not used twice.
                 return False
             address.pending.is_muted = True
             sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"

@@ -35,7 +35,6 @@ class Expiry:
 
     async def _erase_until_none_is_left(self) -> None:
         while await self._reader.read(family.has_short_lived):
-            await trio.sleep(_APART_SECONDS)
             await self._gate.wait_open()
             cutoff = self._now() - IDLE_SECONDS
             after: str | None = ""
@@ -45,6 +44,8 @@ class Expiry:
                     for each in expired:
                         nursery.start_soon(self._begin, each, cutoff)
                 await trio.sleep(_PAUSE_SECONDS)
+            # The look comes before the sleep, or a host that restarts often would never look.
+            await trio.sleep(_APART_SECONDS)
 
     async def _begin(self, expired: family.Family, cutoff: float) -> None:
         with suppress(StoreUnavailableError):  # The next look finds the address again.

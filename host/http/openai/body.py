@@ -34,15 +34,7 @@ _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "stop": (([], ""), "an agent's answer is not cut at a stop sequence"),
 }
 # An export has further fields, such as the name of a person who replied. A client may not set them.
-_MESSAGE_FIELDS = (
-    "role",
-    "content",
-    "name",
-    "refusal",
-    "tool_calls",
-    "tool_call_id",
-    "function_call",
-)
+_MESSAGE_FIELDS = ("role", "content", "name", "refusal")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -87,9 +79,14 @@ class ChatBody(msgspec.Struct):
         given = form.json_schema.schema if form.json_schema and form.type == "json_schema" else None
         return given or {"type": "object"}
 
-    @property
     def earlier_messages(self) -> list[dict[str, Any]]:
-        return [{key: it[key] for key in _MESSAGE_FIELDS if key in it} for it in self.messages[:-1]]
+        """Tool calls and results are refused, as the agent would take them for its own tools'."""
+        earlier = self.messages[:-1]
+        for index, it in enumerate(earlier):
+            if it.get("role") == "tool" or it.get("tool_calls") or it.get("function_call"):
+                problem = f"messages[{index}] has a tool's call or result: {_OWN_TOOLS}."
+                raise OpenAiError(400, "unsupported_parameter", problem, "messages")
+        return [{key: it[key] for key in _MESSAGE_FIELDS if key in it} for it in earlier]
 
 
 def read_body(data: bytes) -> ChatBody:

@@ -1,7 +1,6 @@
 """`POST /v1/chat/completions`: one write, and the reply of the turn that reads it."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import trio
 
@@ -26,6 +25,7 @@ from tarry.http.openai.models import check_model
 from tarry.http.openai.usage import UsageReader
 from tarry.http.request import Request
 from tarry.http.responses import Response
+from tarry.messages.access import Grant
 from tarry.messages.errors import (
     ConflictError,
     ContentDiffersError,
@@ -83,14 +83,11 @@ class Completions:
         else:
             address = identity.fresh_address(body.model, id)
         grant.require("send", address)
-        if not body.user:
-            host.wiring.intake.check_open()
-            with suppress(ConflictError):  # An earlier attempt has seeded the address.
-                earlier = body.earlier_messages
-                await import_history(host, address, earlier, grant.source, is_short_lived=True)
-        body.messages = []  # A long conversation need not stay in memory for the turn.
         schema = body.output_schema
         draft = Draft(content=content, id=id, sender=sender, wake=True, output_schema=schema)
+        if not body.user:
+            await self._seed(address, body, draft, grant)
+        body.messages = []  # A long conversation need not stay in memory for the turn.
         (pending,) = await host.submit(address, [draft], grant)
         receipt = await pending.wait()
         if not receipt.durable:
@@ -102,6 +99,18 @@ class Completions:
             if receipt.state == "retracted":
                 raise ConflictError("This request has come before, and has been erased since.")
         return body, draft, receipt
+
+    async def _seed(self, address: str, body: ChatBody, draft: Draft, grant: Grant) -> None:
+        """Make the earlier messages a fresh address's history, unless an earlier attempt has."""
+        intake, earlier = self._host.wiring.intake, body.earlier_messages()
+        intake.check_open()
+        # A draft that is going to be refused raises here, while nothing has been stored.
+        intake.from_draft(address, draft, source=grant.source)
+        try:
+            await import_history(self._host, address, earlier, grant.source, is_short_lived=True)
+        except ConflictError:
+            problem = "The address of this request has been erased, or something else has used it."
+            raise ConflictError(f"{problem} Send it as a new request.") from None
 
     async def _wait(self, request: Request, draft: Draft, receipt: Receipt) -> Reply:
         if receipt.duplicate is False:

@@ -12,7 +12,7 @@ from tarry.api.wiring import Wiring
 from tarry.messages import limits
 from tarry.messages.access import OWNER, Grant
 from tarry.messages.errors import StoreUnavailableError
-from tarry.store import requests
+from tarry.store import requests, tasks
 from tarry.supervisor.expiry import IDLE_SECONDS
 
 _FRESH = "~"  # The key of a fresh address starts with this, and that of a user never does.
@@ -28,13 +28,16 @@ def fresh_address(agent: str, write_id: str) -> str:
 
 
 def user_address(agent: str, user: str) -> str:
-    """Ordinary text stays as it is. No two users get the same address."""
+    """Ordinary text stays as it is. No two users get the same address.
+
+    People often choose their own `user`, so none gets an address that the host makes up: a fresh
+    one, a task's, or that of a chat's room, which has a slash.
+    """
     room = limits.ADDRESS_CHARS - len(agent) - 1
     key = user[: room + 1]
-    if "%" in key or not key.isprintable():
-        key = "".join(it if it.isprintable() and it != "%" else quote(it) for it in key)
-    if key.startswith(_FRESH):
-        key = "%7E" + key[1:]
+    key = "".join(it if it.isprintable() and it not in "%/" else quote(it, safe="") for it in key)
+    if key.startswith(_FRESH) or tasks.may_be_child(f"{agent}:{key}"):
+        key = f"%{ord(key[0]):02X}{key[1:]}"
     if len(key) > room:
         end = f"%%{digest(user.encode())}"  # Escaping never gives two percent signs in a row.
         key = key[: max(0, room - len(end))] + end
@@ -55,9 +58,10 @@ class WriteIds:
             return f"{own}:openai-key-{digest(key)}"
         prefix, now = f"{own}:openai-{digest(body)}", self._wiring.platform.now()
         count = headers.get(b"x-stainless-retry-count", b"")
-        is_retry = count.isdigit() and count.strip(b"0")
+        is_retry = count.isdigit() and count.strip(b"0") != b""
         id = await self._find(prefix, _date(now - IDLE_SECONDS)) if is_retry else None
-        id = self._latest[prefix] = id or f"{prefix}{_date(now)}{self._wiring.intake.new_id()}"
+        id = id or f"{prefix}{_date(now)}{self._wiring.intake.new_id()}"
+        self._latest[prefix] = id
         self._latest.move_to_end(prefix)
         if len(self._latest) > _MOST_REMEMBERED:
             self._latest.popitem(last=False)
