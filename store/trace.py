@@ -70,9 +70,9 @@ class Progress:
     """A page of what has followed a write that a turn has read."""
 
     write_seq: int
-    entries: list[Entry]
-    approvals: list[Approval]  # The entries have asked for these.
-    reply: Reply | None
+    entries: list[tuple[Entry, list[Approval]]]  # Each comes with the approvals that it asks for.
+    through: int  # The page covers the history up to this seq, which may be that of a gap.
+    reply: Reply | None  # It is known once the turn has ended, which may be on a later page.
 
 
 def progress(db: Database, address: str, write_id: str, after: int) -> Progress | None:
@@ -80,11 +80,13 @@ def progress(db: Database, address: str, write_id: str, after: int) -> Progress 
     receipt, reply = reads.find_write(db, address, write_id)
     if receipt is None or receipt.state != "read":
         return None
-    [(seq,)] = db.query("SELECT seq FROM entries WHERE id = ? AND address = ?", (write_id, address))
+    sql = "SELECT seq, read_mark FROM entries JOIN addresses ON name = address"
+    [(seq, read_mark)] = db.query(f"{sql} WHERE id = ? AND address = ?", (write_id, address))
     last = reads.closing_entry(db, address, seq) if reply else None
-    through = last.seq if last else reads.LAST_SEQ
-    entries = reads.history(db, address, max(seq, after), through, _PROGRESS_PAGE)
-    return Progress(seq, entries, _approvals_asked(db, address, entries), reply)
+    end = last.seq if last else read_mark
+    entries = reads.history(db, address, max(seq, after), end, _PROGRESS_PAGE)
+    with_approvals = [(entry, _approvals_asked(db, address, [entry])) for entry in entries]
+    return Progress(seq, with_approvals, entries[-1].seq if entries else end, reply)
 
 
 def find_writes(

@@ -127,7 +127,7 @@ class LiveTurn:
         self.traceparents: list[str] = []  # The waking writes that it has read were sent in these.
         self.head = after  # Its address's history is known to be stored up to this seq.
         self.text: list[str] = []  # The model has written this since. A retry gets a new list.
-        self.text_added: trio.Event | None = None  # A stream waits for this.
+        self._text_changed: trio.Event | None = None  # It exists only once a stream waits.
         self.parked = True
         self.cancelled = False
         self.is_urgent = False
@@ -152,18 +152,22 @@ class LiveTurn:
 
     def add_text(self, text: str) -> None:
         self.text.append(text)
-        if self.text_added is not None:
-            self._wake_streams()
+        self._wake_streams()
 
     def drop_text(self) -> None:
         self.text = []
-        if self.text_added is not None:
-            self._wake_streams()
+        self._wake_streams()
+
+    async def wait_for_text(self) -> None:
+        """Wait until text is added or dropped, as it is at each step."""
+        if self._text_changed is None:
+            self._text_changed = trio.Event()
+        await self._text_changed.wait()
 
     def _wake_streams(self) -> None:
-        added, self.text_added = self.text_added, None
-        if added is not None:
-            added.set()
+        if self._text_changed is not None:
+            self._text_changed.set()
+            self._text_changed = None
 
     def cancel(self) -> None:
         self.cancelled = True

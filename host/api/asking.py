@@ -6,18 +6,8 @@ from typing import Self
 import attrs
 
 from tarry.actors.mailbox import ReplyTo
-from tarry.api.streams import Streams
-from tarry.messages.errors import ContentDiffersError, NotDurableError
 from tarry.messages.stream import StreamEvent
 from tarry.messages.writes import Receipt
-
-
-def check_followable(receipt: Receipt) -> None:
-    """Raises unless the turn that reads the receipt's write answers what was sent."""
-    if not receipt.durable:
-        raise NotDurableError(receipt)
-    if receipt.content_differs:
-        raise ContentDiffersError(receipt.id)
 
 
 @attrs.define(eq=False)
@@ -25,7 +15,7 @@ class Asking:
     """Sends at its first step. Cancelling a step loses no event, and withdraws no write."""
 
     _submit: Callable[[], Awaitable[list[ReplyTo[Receipt]]]]
-    _streams: Streams
+    _follow: Callable[[Receipt], AsyncIterator[StreamEvent]]
     _pending: ReplyTo[Receipt] | None = None
     _events: AsyncIterator[StreamEvent] | None = None
 
@@ -33,8 +23,8 @@ class Asking:
         return self
 
     async def __anext__(self) -> StreamEvent:
+        if self._pending is None:
+            [self._pending] = await self._submit()
         if self._events is None:
-            self._pending = self._pending or (await self._submit())[0]
-            check_followable(receipt := await self._pending.wait())
-            self._events = self._streams.follow(receipt.agent, receipt.id)
+            self._events = self._follow(await self._pending.wait())
         return await anext(self._events)

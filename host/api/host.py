@@ -281,7 +281,8 @@ class Host(Managing):
         """
         schema = schema_for(output, output_schema)
         draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
-        events = Asking(partial(self.submit, address, [draft]), self.wiring.streams)
+        follow = partial(self.wiring.streams.follow_sent, draft=draft, reply_to=self.reply_to)
+        events = Asking(partial(self.submit, address, [draft]), follow)
         return events if output is None else TypedStream(events, output)
 
     async def reply_to(self, receipt: Receipt, draft: Draft, grant: Grant = OWNER) -> Reply:

@@ -7,8 +7,8 @@ between them the text that the model has written so far. So a slow reader holds 
 
 import zlib
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Self
 
 import attrs
@@ -19,8 +19,13 @@ from tarry.actors.reader import Reader
 from tarry.actors.runtime.nurseries import until
 from tarry.actors.runtime.retry import retrying
 from tarry.api.replies import Replies
-from tarry.messages.errors import InvalidInputError, StoreUnavailableError
-from tarry.messages.history import Entry, Reply
+from tarry.messages.errors import (
+    ContentDiffersError,
+    InvalidInputError,
+    NotDurableError,
+    StoreUnavailableError,
+)
+from tarry.messages.history import Entry, Message, Reply
 from tarry.messages.silence import may_be_silence
 from tarry.messages.stream import (
     ApprovalRequested,
@@ -32,9 +37,12 @@ from tarry.messages.stream import (
 )
 from tarry.messages.text import clean
 from tarry.messages.work import Approval
+from tarry.messages.writes import Draft, Receipt
 from tarry.store import trace
 
 _STOP_SECONDS = 1.0  # A stream that waits for text notices within this long that the host stops.
+# Text that may be silence is looked at anew with each piece, but only up to this length.
+_MOST_DOUBTFUL_CHARS = 100
 
 
 @attrs.frozen
@@ -71,29 +79,62 @@ class Streams:
     def follow(self, address: str, write_id: str, position: Position = START) -> "TurnStream":
         return TurnStream(self, address, write_id, position)
 
+    def follow_sent(
+        self,
+        receipt: Receipt,
+        draft: Draft,
+        reply_to: Callable[[Receipt, Draft], Awaitable[Reply]],
+        position: Position = START,
+    ) -> "TurnStream":
+        """Follow the turn that reads a draft that was sent, and never that of other content.
+
+        If the store was away, the draft's id may yet turn out to be that of an earlier write.
+        The stream then gives nothing until `Host.reply_to` has ruled that out.
+        """
+        if not receipt.durable:
+            raise NotDurableError(receipt)
+        if receipt.content_differs:
+            raise ContentDiffersError(receipt.id)
+        is_in_doubt = receipt.duplicate is None and draft.id is not None
+        check = partial(reply_to, receipt, draft) if is_in_doubt else None
+        return TurnStream(self, receipt.agent, receipt.id, position, check)
+
 
 class TurnStream:
     """An async iterator of one turn's events. It holds nothing between steps, and needs no closing.
 
-    It raises what `wait_for_reply` does.
+    It raises what `wait_for_reply` does, and what `check` does, which it awaits before all else.
     """
 
-    def __init__(self, host: Streams, address: str, write_id: str, position: Position) -> None:
+    def __init__(
+        self,
+        host: Streams,
+        address: str,
+        write_id: str,
+        position: Position,
+        check: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
         self.position = position  # This is the position after the last event that was taken.
         self._host = host
         self._address = address
         self._write_id = write_id
+        self._check = check
         self._made = position  # This is the position after the last event in `_ready`.
         self._ready: deque[tuple[StreamEvent, Position]] = deque()
         self._write_seq: int | None = None  # It is known once a turn has read the write.
         self._is_over = False
-        self._pieces: list[str] | None = None  # The text given so far is from this list's start.
-        self._taken = 0
+        # Each model call has its own list of pieces, so a list stands for its call.
+        self._given: list[str] | None = None  # The reader has the start of this call's text.
+        self._given_count = 0  # It has so many of those pieces.
+        self._withheld: list[str] | None = None  # This call's text is given only once it is stored.
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> StreamEvent:
+        if self._check:
+            await self._check()
+            self._check = None
         while not self._ready:
             if self._is_over:
                 raise StopAsyncIteration
@@ -102,27 +143,37 @@ class TurnStream:
         return event
 
     async def _advance(self) -> None:
-        live = self._host.gate.turns.get(self._address)
-        seq = self._write_seq
-        if live and seq and live.after < seq and live.head <= self._made.seq:
-            self._take_live_text(live)
-            if not self._ready and not self._host.gate.stopping:
-                if live.text_added is None:
-                    live.text_added = trio.Event()
-                with trio.move_on_after(_STOP_SECONDS):
-                    await live.text_added.wait()
-            if not self._host.gate.stopping:
+        """Make the events that can be made now, or else wait until there may be some."""
+        gate = self._host.gate
+        if live := self._turn_caught_up_with():
+            self._take_live_text(live.text)
+            if self._ready:
                 return
-        with self._host.gate.following(self._address) as stepped:
+            if not gate.stopping:
+                with trio.move_on_after(_STOP_SECONDS):
+                    await live.wait_for_text()
+                return
+        with gate.following(self._address) as stepped:
             if not await self._read_stored():
                 async with until(stepped.wait):
                     # This also ends when another host has run the turn, or none ever will.
                     await self._host.replies.wait(self._address, self._write_id)
 
+    def _turn_caught_up_with(self) -> LiveTurn | None:
+        """The write's turn, if it runs on this host and its text is what the reader needs next.
+
+        A turn whose head is behind the reader has the text of an answer that is stored already.
+        """
+        live = self._host.gate.turns.get(self._address)
+        if live is None or self._write_seq is None:
+            return None
+        return live if live.after < self._write_seq and live.head == self._made.seq else None
+
     async def _read_stored(self) -> bool:
-        """Make the events of the entries that are new. False if there are none."""
+        """Make the events of the entries that are new. False if the store has no news."""
+        before = self._write_seq, self._made.seq
         retry = retrying(StoreUnavailableError, most_seconds=2, attempts=3)
-        with suppress(StoreUnavailableError):
+        try:
             found: trace.Progress | None = await retry(
                 self._host.reader.read,
                 trace.progress,
@@ -130,46 +181,59 @@ class TurnStream:
                 self._write_id,
                 self._made.seq,
             )
-            if found is None:
-                return False
-            is_news = self._write_seq is None or bool(found.entries)
-            self._write_seq = found.write_seq
-            self._made = attrs.evolve(self._made, seq=max(self._made.seq, found.write_seq))
-            for entry in found.entries:
-                self._take_entry(entry, found.approvals, found.reply)
-            if found.reply and not self._is_over and not found.entries:
-                self._is_over = True  # The reader has had the reply already.
-            return is_news or self._is_over
-        return False
+        except StoreUnavailableError:
+            return False
+        if found is None:
+            return False
+        self._write_seq = found.write_seq
+        self._move_to(found.write_seq)
+        for entry, approvals in found.entries:
+            if found.reply and entry.message.reply_id == found.reply.id:
+                self._take_reply(entry, found.reply)
+            else:
+                self._take_entry(entry, approvals)
+        self._move_to(found.through)
+        if found.reply and not found.entries:
+            self._is_over = True  # The reader has had the reply already.
+        return self._is_over or (self._write_seq, self._made.seq) != before
 
-    def _take_entry(self, entry: Entry, approvals: list[Approval], reply: Reply | None) -> None:
-        message = entry.message
-        if message.ending and reply:
-            self._take_text(reply.text)
-            self._made = Position(entry.seq)
-            self._add(reply)
-            self._is_over = True
-            return
-        if message.role == "assistant" and not self._made.events:
+    def _move_to(self, seq: int) -> None:
+        self._made = attrs.evolve(self._made, seq=max(self._made.seq, seq))
+
+    def _take_reply(self, last: Entry, reply: Reply) -> None:
+        self._take_text(reply.text)
+        self._made = Position(last.seq)
+        self._add(reply)
+        self._is_over = True
+
+    def _take_entry(self, entry: Entry, approvals: list[Approval]) -> None:
+        message, given = entry.message, self._made.events
+        if message.role == "assistant" and not given:
             # An answer with no call that does not end the turn has been turned down.
             self._take_text(message.text if message.calls else "")
-        events = list(_events_of(entry, approvals))
-        for number, event in list(enumerate(events, 1))[self._made.events :]:
+        events = list(_events_of(message, approvals))
+        for number, event in enumerate(events[given:], given + 1):
             is_last = number == len(events)
             self._made = Position(entry.seq) if is_last else Position(self._made.seq, number)
             self._add(event)
-        self._made, self._pieces = attrs.evolve(self._made, seq=entry.seq), None
+        self._move_to(entry.seq)
+        self._given = None
 
-    def _take_live_text(self, live: LiveTurn) -> None:
-        pieces = live.text
-        if pieces is self._pieces:
-            self._add_text("".join(pieces[self._taken :]))
-        else:
+    def _take_live_text(self, pieces: list[str]) -> None:
+        """Give what the model has written, unless that may turn out to be silence."""
+        if pieces is self._given:
+            self._add_text("".join(pieces[self._given_count :]))
+        elif pieces is not self._withheld:
             text = "".join(pieces)
-            if may_be_silence(text) and not (self._pieces and self._made.chars):
-                return
-            self._take_text("" if may_be_silence(text) else text)
-        self._pieces, self._taken = pieces if self._made.chars else None, len(pieces)
+            if not may_be_silence(text):
+                self._take_text(text)
+                self._given = pieces
+            elif self._given is not None:  # The call whose text the reader has was given up.
+                self._take_text("")
+                self._given = None
+            elif len(text) > _MOST_DOUBTFUL_CHARS:
+                self._withheld = pieces
+        self._given_count = len(pieces)
 
     def _take_text(self, text: str) -> None:
         """Bring the reader to this whole text, from whatever it has."""
@@ -190,9 +254,9 @@ class TurnStream:
         self._ready.append((event, self._made))
 
 
-def _events_of(entry: Entry, approvals: list[Approval]) -> Iterator[StreamEvent]:
-    message = entry.message
+def _events_of(message: Message, approvals: list[Approval]) -> Iterator[StreamEvent]:
+    """The events of a stored message, other than its text."""
     yield from map(ToolStarted, message.calls)
+    yield from map(ApprovalRequested, approvals)
     if message.call_id:
-        yield from (ApprovalRequested(each) for each in approvals if each.id in message.text)
         yield ToolEnded(message.call_id, message.text, message.is_error)

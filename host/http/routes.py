@@ -11,7 +11,6 @@ import msgspec
 import trio
 
 from tarry.api import write_ids
-from tarry.api.asking import check_followable
 from tarry.api.bodies import MessageBody
 from tarry.api.commands import add_replies
 from tarry.api.host import Host
@@ -27,8 +26,7 @@ from tarry.http.request import Request
 from tarry.http.responses import Response
 from tarry.http.websocket import serve_websocket
 from tarry.messages import limits
-from tarry.messages.access import OWNER
-from tarry.messages.errors import InvalidInputError, NotDurableError, StoreUnavailableError
+from tarry.messages.errors import InvalidInputError, NotDurableError
 from tarry.messages.text import parse_json
 from tarry.messages.transfer import Export
 
@@ -172,28 +170,28 @@ class Routes:
     ) -> None:
         if isinstance(body, list):
             raise InvalidInputError("a stream follows one message, and not a list")
-        position, draft, wiring = sse.position_of(request), body.draft(), self._host.wiring
+        position, draft = sse.position_of(request), body.draft()
         draft = attrs.evolve(draft, wake=True) if draft.wake is None else draft
         [pending] = await self._host.submit(request.path_params["address"], [draft], request.grant)
         receipt = await pending.wait()
-        if receipt.duplicate is None and draft.id and request.grant is not OWNER:
-            # Until the store is back, nobody can tell whether the id is another sender's.
-            raise StoreUnavailableError("The write is safe. Send it again to get its stream.")
         if receipt.duplicate:
-            await write_ids.check_own(wiring.reader, [receipt], request.grant)
-        check_followable(receipt)
-        events = wiring.streams.follow(receipt.agent, receipt.id, position)
+            await write_ids.check_own(self._host.wiring.reader, [receipt], request.grant)
+        reply_to = partial(self._host.reply_to, grant=request.grant)
+        events = self._host.wiring.streams.follow_sent(receipt, draft, reply_to, position)
         await sse.send_turn(request, self._closing, receipt, events)
 
-    async def stream(self, request: Request) -> None:
+    async def stream(self, request: Request) -> Response | None:
         """`GET /agents/{address}/messages/{id}/stream`: the turn of an earlier write."""
         position = sse.position_of(request)
         command = self._commands.find("message.receipt")
         receipt, _ = await command.finish(
             await command.begin(request.path_params, self._caller(request))
         )
+        if request.head.method == "HEAD":
+            return Response(200, b"", sse.HEADERS)
         events = self._host.wiring.streams.follow(receipt.agent, receipt.id, position)
         await sse.send_turn(request, self._closing, receipt, events)
+        return None
 
     async def openapi(self, request: Request) -> Response:
         request.grant.require("read")

@@ -91,6 +91,16 @@ def test_what_cannot_be_streamed_is_refused_before_anything_is_sent(host, addres
     assert host.history(address) == []
 
 
+def test_the_head_of_a_stream_has_no_body(host, address):
+    host.send(address, "Hi", id="q", wait=True)
+    with closing(host.connect()) as connection:
+        headers = {"Authorization": f"Bearer {host.token}"}
+        for _ in range(2):  # A body after the first answer would spoil the second.
+            connection.request("HEAD", f"/agents/{address}/messages/q/stream", headers=headers)
+            response = connection.getresponse()
+            assert (response.status, response.read(), response.will_close) == (200, b"", False)
+
+
 def test_a_stream_of_a_retracted_write_ends_with_an_error(host, address):
     host.post("/quiesce")
     body = {"text": "a", "coalesce": {"key": "k"}}

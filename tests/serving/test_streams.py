@@ -1,11 +1,15 @@
 """`host.stream`: the events of the one turn that reads a write."""
 
+from itertools import count
+
 import pytest
 import trio
 
 import tarry as api
+from tarry.actors.writer import Writer as StoreWriter
 from tarry.api.streams import Position
 from tarry.messages.history import Message, Text
+from tarry.messages.silence import may_be_silence
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 
 
@@ -210,3 +214,94 @@ async def test_a_stream_ends_with_an_error_if_its_address_is_erased(autojump_clo
         await host.erase("a:ann")
         with pytest.raises(api.TarryError), trio.fail_after(600):
             await briefs(events)
+
+
+async def test_a_call_that_is_asked_for_twice_gives_one_approval_for_each_result(autojump_clock):
+    model = ScriptedModel(call("disk_use"), call("disk_use"), "I have asked.")
+    async with open_host(model, approve=["disk_use"]) as host:
+        await host.ask("a", "Disk?", id="q")
+        events = await briefs(host.stream("a", "Disk?", id="q"))
+    assert events[:-2] == ["<start disk_use>", "<approve disk_use>", "<end The call has not>"] * 2
+
+
+async def test_text_is_live_though_the_newest_write_was_retracted(autojump_clock):
+    async with open_host(Writer(["It is ", "full."])) as host:
+        await host.pause("a")
+        await host.send("a", "Disk?", id="q")
+        await host.send("a", "Never mind", coalesce=api.Coalesce("k"))
+        await trio.sleep(1)
+        await host.send("a", coalesce=api.Coalesce("k", retract=True))
+        await host.unpause("a")
+        events = await briefs(host.stream("a", "Disk?", id="q"))
+    assert events == ["It is ", "full.", "<replied It is full.>"]
+
+
+async def test_text_is_not_repeated_while_the_turn_has_yet_to_hear_of_its_commit(
+    autojump_clock, monkeypatch
+):
+    async def slow_to_answer(writer, operation):
+        result = await commit(writer, operation)
+        await trio.sleep(10)
+        return result
+
+    commit = StoreWriter.commit
+    async with open_host(Writer(*WITH_A_CALL)) as host:
+        monkeypatch.setattr(StoreWriter, "commit", slow_to_answer)
+        await host.send("a", "Disk?", id="q")
+        while len(await host.history("a")) < 2:
+            await trio.sleep(1)
+        events = await briefs(host.wiring.streams.follow("a", "q"))
+    assert events == ["Let me look.", *ITS_EVENTS[2:]]
+
+
+async def test_a_long_answer_that_is_held_back_is_not_read_again_for_each_piece(
+    autojump_clock, monkeypatch
+):
+    def note_length(text):
+        lengths.append(len(text))
+        return may_be_silence(text)
+
+    lengths, pieces = [], ["NO_REPLY means", *[" that"] * 200]
+    monkeypatch.setattr("tarry.api.streams.may_be_silence", note_length)
+    async with open_host(Writer(pieces)) as host:
+        assert (await briefs(host.stream("a", "What is it?")))[0] == "".join(pieces)
+    assert max(lengths) < 200
+
+
+async def test_a_turn_of_several_pages_with_summaries_is_given_whole(autojump_clock):
+    async def look(page: int) -> str:
+        return f"page {page} " * 40
+
+    def answer(request):
+        if request[0].text.startswith("<history>"):
+            return Message("assistant", (Text("Some pages were"),), ending="cut_off")
+        page = next(pages)
+        return call("look", page=page) if page < 110 else "Done."
+
+    pages = count()
+    model = ScriptedModel(default=answer)
+    agent = api.AgentConfig(model=model, tools=[look], context_tokens=8_000, max_steps=200)
+    async with open_test_host(api.Config(agents={"a": agent})) as host:
+        live = await briefs(host.stream("a", "Read", id="q"))
+        assert await briefs(host.stream("a", "Read", id="q")) == live
+        assert "summary" in [entry.role for entry in await host.history("a")]
+    assert live[:-2:2] == ["<start look>"] * 110
+    assert live[-2:] == ["Done.", "<replied Done.>"]
+
+
+async def test_an_id_used_again_while_the_store_is_away_gives_nothing_of_the_first_turn(
+    rig, nursery, autojump_clock
+):
+    async def mend_soon():
+        await trio.sleep(5)
+        rig.mend()
+
+    async with rig.open() as host:
+        first = await host.ask("a", "first", id="1")
+        rig.break_store()
+        nursery.start_soon(mend_soon)
+        with pytest.raises(api.ConflictError, match="other content"):
+            await anext(host.stream("a", "second", id="1"))
+        rig.break_store()
+        nursery.start_soon(mend_soon)
+        assert [event async for event in host.stream("a", "first", id="1")][-1] == first

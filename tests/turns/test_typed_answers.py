@@ -181,3 +181,30 @@ async def test_the_schema_is_told_again_once_a_summary_has_its_place(autojump_cl
             await host.ask("a", "Well?", output_schema={"description": "x" * 3_000})
     assert turns[-1][0].role == "summary"
     assert all(any(message.output_schema for message in request) for request in turns)
+
+
+async def test_the_turn_after_an_approval_is_not_held_to_the_schema(autojump_clock):
+    async def refund() -> str:
+        return "Sent."
+
+    model = ScriptedModel(call("refund"), RIGHT, "The money is on its way.")
+    async with host_with(model, tools=[refund], approve=["refund"]) as host:
+        events = [event async for event in host.stream("a", "Refund?", output=Decision)]
+        assert events[-1].output == Decision(True, "late")
+        await host.features.approvals.decide(events[1].approval.id, "approve")
+        await trio.sleep(10)
+        last = (await host.history("a"))[-1]
+    assert (last.text, last.message.ending) == ("The money is on its way.", "replied")
+
+
+async def test_a_persons_answer_is_not_taken_for_typed_output(autojump_clock):
+    async with host_with("offline") as host:
+        await host.pause("a")
+        draft = tarry.Draft("Refund?", id="1", output_schema=schema_of(Decision))
+        await host.send_many("a", [draft])
+        await host.say("a", "Yes, of course.")
+        assert (await host.receipt("a", "1")).output is None
+        with pytest.raises(tarry.InvalidOutputError, match="not a valid Decision"):
+            await host.ask("a", "Refund?", output=Decision, id="1")
+        await host.unpause("a")
+        assert (await host.ask("a", "Hi")).ending == "replied"
