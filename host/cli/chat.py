@@ -1,11 +1,16 @@
 """`tarry chat` at a terminal: streamed Markdown, tool calls, and approvals to decide."""
 
+import os
+import select
+import signal
 import sys
 import termios
+import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import attrs
@@ -21,7 +26,7 @@ from tarry.approvals.texts import call_text
 from tarry.client import Client
 from tarry.messages import json
 from tarry.messages.codec import converter
-from tarry.messages.errors import TarryError
+from tarry.messages.errors import ForbiddenError, TarryError
 from tarry.messages.history import Reply
 from tarry.messages.stream import StreamEvent, TextDelta, TextVoid, ToolEnded, ToolStarted
 from tarry.messages.text import printable
@@ -35,6 +40,8 @@ Decision = Literal["approve", "deny"]
 # With HTML on, rich would leave out whatever a model writes between angle brackets.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _POLL_SECONDS = 0.2
+_REDRAW_SECONDS = 0.1
+_LOCAL_MODES = 3  # This is the place of the echo flag in what `tcgetattr` gives.
 _DECISIONS: dict[str, Decision] = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 _TAIL_CHARS = 20_000  # While a text grows, only so much of its end is drawn again and again.
 
@@ -60,6 +67,59 @@ class ModelText:
             yield self._spinner
 
 
+@contextmanager
+def _redrawn(console: Console, text: ModelText) -> Iterator[threading.Lock]:
+    """Keep drawing `text` below the other output. Whoever prints must hold the lock.
+
+    Rich's own thread can redraw in the middle of a print, which then erases too many lines.
+    """
+    drawing, done = threading.Lock(), threading.Event()
+
+    def redraw() -> None:
+        while not done.wait(_REDRAW_SECONDS):
+            with drawing:
+                live.refresh()
+
+    with Live(text, console=console, transient=True, auto_refresh=False) as live:
+        thread = threading.Thread(target=redraw, daemon=True)
+        thread.start()
+        try:
+            yield drawing
+        finally:
+            done.set()
+            thread.join()
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """Typed keys wait unseen, since their echo would move the cursor under a redrawn text."""
+    modes = termios.tcgetattr(sys.stdin)
+    quiet = list(modes)
+    quiet[_LOCAL_MODES] &= ~(termios.ECHO | termios.ECHONL)
+    # By default these signals end the process at once, which would leave the echo off.
+    handlers = {
+        each: signal.signal(each, lambda number, _: sys.exit(128 + number))
+        for each in (signal.SIGTERM, signal.SIGQUIT)
+    }
+    try:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+
+
+def _take_typed_lines() -> list[str]:
+    """Empty the terminal's input, and give the lines in it that were ended with Enter."""
+    typed = b""
+    while select.select([sys.stdin], [], [], 0)[0] and (more := os.read(sys.stdin.fileno(), 4096)):
+        typed += more
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    *lines, _unended = typed.decode(sys.stdin.encoding, "replace").replace("\r", "\n").split("\n")
+    return [line for line in lines if line.strip()]
+
+
 def show_turn(console: Console, events: Iterable[StreamEvent]) -> None:
     growing = ModelText(is_growing=True)
 
@@ -72,26 +132,30 @@ def show_turn(console: Console, events: Iterable[StreamEvent]) -> None:
         line = Text(printable(" ".join(text[:1_000].split())), style)
         console.print(line, no_wrap=True, overflow="ellipsis")
 
-    with Live(growing, console=console, transient=True, refresh_per_second=10):
+    def show(event: StreamEvent) -> None:
+        match event:
+            case TextDelta(text):
+                growing.text += text
+            case TextVoid():
+                growing.text = ""
+            case ToolStarted(call):
+                finish_text(growing.text)
+                arguments = json.lenient_dumps(call.arguments, ensure_ascii=False)
+                show_line(f"calls {call.name} {arguments}", "cyan")
+            case ToolEnded(_, text, is_error):
+                show_line(
+                    f"{'failed' if is_error else 'got'}: {text}", "red" if is_error else "dim"
+                )
+            case Reply():
+                unfinished = growing.text if event.ending == "cut_off" else ""
+                finish_text(event.text or unfinished)
+                if not event.text:
+                    show_line(f"(no reply: {event.ending})", "dim")
+
+    with _redrawn(console, growing) as drawing:
         for event in events:
-            match event:
-                case TextDelta(text):
-                    growing.text += text
-                case TextVoid():
-                    growing.text = ""
-                case ToolStarted(call):
-                    finish_text(growing.text)
-                    arguments = json.lenient_dumps(call.arguments, ensure_ascii=False)
-                    show_line(f"calls {call.name} {arguments}", "cyan")
-                case ToolEnded(_, text, is_error):
-                    show_line(
-                        f"{'failed' if is_error else 'got'}: {text}", "red" if is_error else "dim"
-                    )
-                case Reply():
-                    unfinished = growing.text if event.ending == "cut_off" else ""
-                    finish_text(event.text or unfinished)
-                    if not event.text:
-                        show_line(f"(no reply: {event.ending})", "dim")
+            with drawing:
+                show(event)
 
 
 @attrs.frozen
@@ -150,16 +214,31 @@ class Chat:
     _turns: StreamedTurns | UnstreamedTurns
     _console: Console = attrs.Factory(lambda: Console(markup=False, emoji=False, highlight=False))
     _asked: set[str] = attrs.Factory(set)
+    _typed_ahead: deque[str] = attrs.Factory(deque)  # These were typed before a question came.
 
     def run(self) -> None:
-        with suppress(EOFError):
+        try:
             self._offer_approvals()
             while True:
-                if (text := input("> ")).strip():
+                if (text := self._next_line()).strip():
                     with self._errors_shown():
-                        show_turn(self._console, self._turns.stream(self._address, text))
+                        self._show(self._turns.stream(self._address, text))
                         self._offer_approvals()
-        self._console.print()
+        except EOFError:
+            self._console.print()
+        except KeyboardInterrupt:
+            self._console.print()
+            raise
+
+    def _next_line(self) -> str:
+        if not self._typed_ahead:
+            return input("> ")
+        self._say(f"> {self._typed_ahead[0]}", "")
+        return self._typed_ahead.popleft()
+
+    def _show(self, events: Iterable[StreamEvent]) -> None:
+        with _without_echo():
+            show_turn(self._console, events)
 
     @contextmanager
     def _errors_shown(self) -> Iterator[None]:
@@ -175,11 +254,18 @@ class Chat:
         while approval := self._next_approval():
             self._asked.add(approval.id)
             decision, reason = self._ask_person(approval)
+            commands = f"`tarry approve {approval.id}` or `tarry deny {approval.id}`"
             if decision is None:
-                self._say(f"It waits for `tarry approve {approval.id}` or `tarry deny`.", "dim")
+                self._say(f"It waits for {commands}.", "dim")
                 continue
             with self._errors_shown():
-                show_turn(self._console, self._turns.decide(approval, decision, reason))
+                try:
+                    events = self._turns.decide(approval, decision, reason)
+                except ForbiddenError as error:
+                    self._say(str(error), "red")
+                    self._say(f"It waits for an approver to run {commands}.", "yellow")
+                else:
+                    self._show(events)
 
     def _next_approval(self) -> Approval | None:
         for each in self._client.call("approval.list")["approvals"]:
@@ -193,9 +279,11 @@ class Chat:
         self._say(f"Approval needed: {call_text(approval)}", "bold yellow")
         if approval.why:
             self._say(f"It needs a person because {approval.why}.", "yellow")
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no consent.
+        self._say(f"Its id is {approval.id}.", "dim")
+        self._typed_ahead.extend(_take_typed_lines())  # What was typed ahead is no consent.
         while answer := input("Run it? y, n [reason], or Enter for later: ").strip():
             word, _, reason = answer.partition(" ")
             if decision := _DECISIONS.get(word.lower().rstrip(",")):
                 return decision, reason.strip()
+            self._say("That was not sent. To write to the agent, first press Enter.", "yellow")
         return None, ""
