@@ -23,8 +23,11 @@ T = TypeVar("T")
 _ONLY_WAIT = frozenset(["ask", "reply_to", "wait_for_reply"])
 
 
-class _Steps(Generic[T]):
-    """An async iterator of trio's. A step that is cancelled keeps its item for the next one."""
+class AsyncEventIterator(Generic[T]):
+    """An async iterator of trio's. A step that is cancelled keeps its item for the next one.
+
+    Python's error shows this class's name to a user who awaits a stream.
+    """
 
     def __init__(self, bridge: Bridge, iterator: AsyncIterator[T]) -> None:
         self._bridge = bridge
@@ -58,7 +61,7 @@ class _Steps(Generic[T]):
         self._bridge.soon(iterators.clear)
 
 
-class _Watcher(_Steps[Event]):
+class _Watcher(AsyncEventIterator[Event]):
     """What `events` gives under asyncio."""
 
     def __init__(self, bridge: Bridge, watcher: Watcher) -> None:
@@ -66,7 +69,7 @@ class _Watcher(_Steps[Event]):
         self._watcher = watcher
 
     def batches(self) -> AsyncIterator[list[EncodedEvent]]:
-        return _Steps(self._bridge, self._watcher.batches())
+        return AsyncEventIterator(self._bridge, self._watcher.batches())
 
 
 class _Feature:
@@ -138,7 +141,7 @@ def _forwarding(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         return _watching(self._bridge, method(self._host, *args, **keywords))
 
     def stream(self: AsyncioHost, /, *args: object, **keywords: object) -> object:
-        return _Steps(self._bridge, method(self._host, *args, **keywords))
+        return AsyncEventIterator(self._bridge, method(self._host, *args, **keywords))
 
     special: dict[str, Callable[..., Any]] = {"submit": submit, "events": events, "stream": stream}
     usual = awaited if inspect.iscoroutinefunction(method) else plain

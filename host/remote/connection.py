@@ -26,6 +26,7 @@ from tarry.remote.errors import (
     HostUnreachableError,
     OutcomeUnknownError,
     closed_error,
+    name_write,
     rebuild_error,
 )
 
@@ -52,7 +53,7 @@ class Location:
         if token and not (token.isascii() and token.isprintable()):
             raise ConfigError("the token must be one line of ASCII, since it goes in a header")
         if not is_url:
-            return cls(find_data_dir(Path(where)), token)
+            return cls(_find_data_dir(Path(where)), token)
         if not _is_plain_url(str(where)):
             raise ConfigError(
                 "the host's URL must be like http://127.0.0.1:8765, with no user, password or "
@@ -76,6 +77,18 @@ class Location:
         if isinstance(self.place, Path):
             return find_url(self.place), self.token or read_token(self.place)
         return self.place, self.token or ""
+
+
+def _find_data_dir(config_file: Path) -> Path:
+    try:
+        return find_data_dir(config_file)
+    except ConfigError:
+        if os.path.exists(config_file):
+            raise
+    raise ConfigError(
+        f"there is no config file {config_file}. If you meant a host's URL, "
+        "begin it with http:// or https://"
+    )
 
 
 def _is_plain_url(text: str) -> bool:
@@ -115,12 +128,14 @@ class Retries:
     _seconds: float
     _failing_since: float | None = None
     _pause_seconds: float = _FIRST_PAUSE_SECONDS
+    _may_have_run: bool = False  # The host may have taken one of the attempts so far.
 
     def note_success(self) -> None:
         self._failing_since, self._pause_seconds = None, _FIRST_PAUSE_SECONDS
 
     async def wait_or_raise(self, setback: SetbackError) -> None:
         request, cause, now = self._request, setback.cause, anyio.current_time()
+        self._may_have_run |= setback.may_have_run
         if self._failing_since is None:
             self._failing_since = now
         left = self._failing_since + self._seconds - now
@@ -129,10 +144,14 @@ class Retries:
             await anyio.sleep(min(left, self._pause_seconds * random.uniform(0.5, 1)))
             self._pause_seconds = min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
         elif isinstance(cause, TarryError):
+            if request.write_id:
+                name_write(cause, request.write_id, may_be_stored=self._may_have_run)
             raise cause from None
         elif is_safe:
             problem = f"The host gave no answer for {self._seconds:g} s ({cause})."
-            raise HostUnreachableError(problem, request.write_id) from None
+            raise HostUnreachableError(
+                problem, request.write_id, may_be_stored=self._may_have_run
+            ) from None
         else:
             raise OutcomeUnknownError(
                 f"The host gave no answer ({cause}), and may have done what was asked. "
@@ -165,6 +184,8 @@ def _read_answer(response: httpx2.Response, request: Request) -> Any:
             return answer
     if isinstance(answer, dict) and "error" in answer and "code" in answer:
         error = rebuild_error(answer, status, request.write_id)
+        if error.code == "unauthorized" and response.request.headers["authorization"] == "Bearer":
+            error.args = ("No token was given. Pass token=, or set TARRY_TOKEN.",)
         if status == 503:
             raise SetbackError(error, may_have_run=not isinstance(error, OverloadedError))
         raise error

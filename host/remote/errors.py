@@ -9,13 +9,28 @@ from tarry.messages.status import HostMode
 from tarry.messages.writes import Receipt
 
 
+def _resend_advice(write_id: str) -> str:
+    return f" The write may be stored, so send it again with the id {write_id!r}."
+
+
+def name_write(error: TarryError, write_id: str, *, may_be_stored: bool) -> None:
+    """Put a write's id on the host's last error, which knows nothing of the earlier attempts."""
+    vars(error)["id"] = write_id
+    if may_be_stored and repr(write_id) not in str(error):
+        error.args = (f"{str(error).rstrip('.')}.{_resend_advice(write_id)}",)
+
+
 class HostUnreachableError(TarryError):
-    """No host answered in time. If `id` is set, that write may be stored, and can be sent again."""
+    """No host answered in time. If `id` is set, the write can be sent again with it."""
 
     code = "host_unreachable"
 
-    def __init__(self, message: str, write_id: str | None = None) -> None:
-        advice = f" The write may be stored, so send it again with the id {write_id!r}."
+    def __init__(
+        self, message: str, write_id: str | None = None, *, may_be_stored: bool = True
+    ) -> None:
+        advice = f" This call did not store the write, whose id is {write_id!r}."
+        if write_id and may_be_stored:
+            advice = _resend_advice(write_id)
         super().__init__(message + advice if write_id else message)
         self.id = write_id
 

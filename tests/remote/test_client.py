@@ -29,7 +29,7 @@ from tarry.remote import (
     connect,
     connect_sync,
 )
-from tarry.remote.connection import Location
+from tarry.remote.connection import Location, Request, Retries, SetbackError
 from tests.serving.conftest import CONFIG, make_host
 from tests.serving.helpers import OVER_CAP, socket_address
 
@@ -206,6 +206,32 @@ async def test_with_no_host_the_error_has_the_id(tmp_path, autojump_clock):
         with pytest.raises(HostUnreachableError, match="60 s") as gone:
             await host.send("oncall", "hi")
     assert gone.value.id in str(gone.value)
+    assert "did not store the write" in str(gone.value)
+
+
+@pytest.mark.parametrize("is_first_lost", [True, False])
+@pytest.mark.parametrize("is_overloaded", [True, False])
+async def test_the_last_error_knows_of_earlier_attempts(
+    is_first_lost, is_overloaded, autojump_clock
+):
+    retries = Retries(Request(target="/", write_id="w1"), 1)
+    await retries.wait_or_raise(SetbackError("no answer", may_have_run=is_first_lost))
+    await trio.sleep(1)
+    cause = errors.OverloadedError("Too busy.") if is_overloaded else "cannot connect"
+    with pytest.raises(errors.OverloadedError if is_overloaded else HostUnreachableError) as last:
+        await retries.wait_or_raise(SetbackError(cause, may_have_run=False))
+    assert last.value.id == "w1"
+    assert ("may be stored, so send it again with the id 'w1'" in str(last.value)) == is_first_lost
+
+
+async def test_a_missing_scheme_or_token_is_named(process, monkeypatch):
+    monkeypatch.delenv("TARRY_TOKEN", raising=False)
+    with pytest.raises(errors.ConfigError, match="begin it with http://"):
+        Location.of("127.0.0.1:47421", None)
+    async with connect(process.url) as host:
+        for call in (host.send, host.ask):
+            with pytest.raises(errors.ForbiddenError, match=r"No token was given.*TARRY_TOKEN"):
+                await call("oncall", "hi")
 
 
 async def test_a_closed_client_says_so():
