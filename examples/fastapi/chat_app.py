@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
@@ -23,12 +22,12 @@ class Answer(BaseModel):
 @tarry.idempotent
 async def track_order(number: int) -> str:
     """Where an order is now."""
-    await asyncio.sleep(0.5)  # This is the application's loop, so its connections work here.
+    await asyncio.sleep(float(os.environ.get("TOOL_SECONDS", "10")))  # This is on the app's loop.
     return f"Order {number} has left the warehouse."
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, tarry.Host]]:
     agent = tarry.AgentConfig(model=os.environ.get("MODEL", "offline"), tools=[track_order])
     async with tarry.aio.open_host(tarry.Config(agents={"support": agent})) as host:
         yield {"host": host}
@@ -47,6 +46,8 @@ async def talk(request: Request, chat: str, id: str, text: str) -> StreamingResp
             async for event in host.stream(f"support:{chat}", text, id=id, output=Answer):
                 if isinstance(event, tarry.TextDelta):
                     yield {"text": event.text}
+                elif isinstance(event, tarry.ToolEnded):
+                    yield {"result": event.text}
                 elif isinstance(event, tarry.TypedReply):
                     yield {"answer": event.output.model_dump()}
                 else:

@@ -29,7 +29,7 @@ def supervisor(folder, listener):
     with subprocess.Popen(
         [sys.executable, "-c", SUPERVISOR, str(listener.fileno())],
         cwd=folder,
-        env=os.environ | {"MODEL": "offline", "PYTHONPATH": str(EXAMPLE)},
+        env=os.environ | {"MODEL": "offline", "TOOL_SECONDS": "0.5", "PYTHONPATH": str(EXAMPLE)},
         pass_fds=[listener.fileno()],
         stdout=subprocess.PIPE,
         start_new_session=True,
@@ -59,6 +59,10 @@ def test_a_turn_that_is_killed_gives_its_typed_answer_after_a_restart(tmp_path):
         second = int(it.stdout.readline())
         *_, last = talk(listener, *request)
         assert last == {"answer": {"text": "offline", "needs_a_person": False}}
+        shown = (EXAMPLE / "README.md").read_text().splitlines()
+        assert list(talk(listener, "readme", request[1])) == [
+            json.loads(line.removeprefix("data: ")) for line in shown if line.startswith("data: ")
+        ]
         answer = {"text": "Hi", "needs_a_person": True}
         lines = list(talk(listener, "2", json.dumps(answer)))
         assert lines == [{"text": json.dumps(answer)}, {"answer": answer}]
