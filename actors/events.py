@@ -136,7 +136,8 @@ class Watcher:
 
     async def _wait_for_arrival(self) -> None:
         while not (self._unread or self._missed_before or self._ended):
-            self._arrived = self._arrived or trio.Event()
+            if self._arrived is None:
+                self._arrived = trio.Event()
             await self._arrived.wait()
 
 

@@ -5,11 +5,11 @@ that never backtracks, and a check that needs many steps moves to a thread, wher
 This module is imported only for a typed ask.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from datetime import date, datetime
+from datetime import date, datetime, time
 from functools import lru_cache
+from time import thread_time
 from typing import Annotated, Any, Literal, Union
 from uuid import UUID
 
@@ -35,7 +35,7 @@ _LOOP_STEPS = 1_000
 _THREAD_SECONDS = 2.0
 _MOST_DEPTH = 120
 _MESSAGE_CHARS = 600
-_FORMATS = {"date": date, "date-time": datetime, "uuid": UUID}
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "uuid": UUID}
 # With these, jsonschema would run Python's own patterns, or go over to another dialect's rules.
 _REFUSED = ("patternProperties", "$schema", "$id", "$dynamicRef", "dependencies")
 
@@ -113,7 +113,7 @@ class _Allowance:
         self.steps -= steps
         if self.depth > _MOST_DEPTH:
             raise _TooDeepError
-        if self.steps < 0 if self.deadline is None else time.thread_time() > self.deadline:
+        if self.steps < 0 if self.deadline is None else thread_time() > self.deadline:
             raise _TooLongError
 
 
@@ -212,13 +212,13 @@ def _check_parts(schema: dict[str, Any]) -> None:
         raise InvalidInputError(f"`{refused[0]}` is not supported in it")
     spent = 0.0
     for pattern in {part["pattern"] for part in parts.values() if "pattern" in part}:
-        started = time.thread_time()
+        started = thread_time()
         if not matcher(pattern):
             raise InvalidInputError(
                 f"the pattern {pattern!r} is not valid, is too large, or has a look-around or a "
                 "backreference"
             )
-        if (spent := spent + time.thread_time() - started) > _COMPILING_SECONDS:
+        if (spent := spent + thread_time() - started) > _COMPILING_SECONDS:
             raise InvalidInputError("its patterns take too long to compile")
     # The registry is empty, and has no way to fetch.
     resolver = referencing.Registry().resolver_with_root(DRAFT202012.create_resource(schema))
@@ -264,7 +264,7 @@ def _problem(schema: dict[str, Any], text: str, allowance: _Allowance) -> str | 
 
 def _problem_on_thread(schema: dict[str, Any], text: str) -> str | None:
     try:
-        return _problem(schema, text, _Allowance(time.thread_time() + _THREAD_SECONDS))
+        return _problem(schema, text, _Allowance(thread_time() + _THREAD_SECONDS))
     except _TooLongError:
         return "it takes too long to check"
 

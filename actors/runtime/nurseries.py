@@ -14,11 +14,17 @@ def root_cause(error: BaseException) -> BaseException:
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
-    """Let an error leave a nursery as it was raised, so that its handler finds it."""
+    """Let an error leave a nursery as it was raised, so that its handler finds it.
+
+    A cancellation that came with it is dropped, since trio raises it again at the next checkpoint.
+    """
     try:
         yield
-    except ExceptionGroup as group:
-        raise root_cause(group)  # noqa: B904  (It keeps its own cause.)
+    except BaseExceptionGroup as group:
+        _, errors = group.split(trio.Cancelled)
+        if not isinstance(errors, ExceptionGroup):
+            raise
+        raise root_cause(errors)  # noqa: B904  (It keeps its own cause.)
 
 
 @asynccontextmanager

@@ -62,6 +62,8 @@ async def open_host(
     Workers import their tools while the block runs. If one cannot, the block is cancelled, and
     `ConfigError` is raised.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("tarry.open_host needs trio. Under asyncio, use tarry.aio.open_host.")
     with ExitStack() as stack:
         if platform is None:
             platform = stack.enter_context(open_platform(config, own_modules=sys.modules))

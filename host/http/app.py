@@ -50,7 +50,9 @@ class App:
         if grant := self._tokens.find(headers):
             request.grant = grant
         elif path != "/health" and not path.startswith("/hooks/"):
-            problem = "Send the host's token as `Authorization: Bearer` or `x-admin-token`."
+            problem = "Send a token as `Authorization: Bearer` or `x-admin-token`."
+            if b"authorization" in headers or b"x-admin-token" in headers:
+                problem = f"The host does not know this token. {problem}"
             raise HttpError(401, problem, b"www-authenticate: Bearer\r\n")
         if b"upgrade" in headers and request.wants_websocket:
             method = WEBSOCKET
@@ -66,4 +68,7 @@ class App:
         for route in self._routes:
             if WEBSOCKET not in route.methods and route.match(path):
                 raise HttpError(405, headers=f"allow: {', '.join(route.methods)}\r\n".encode())
+        if path.startswith("/v1/") or path.endswith(("/chat/completions", "/models")):
+            served = "`POST /v1/chat/completions` and `GET /v1/models`"
+            raise HttpError(404, f"Of OpenAI's API, the host serves only {served}.")
         raise HttpError(404)

@@ -24,6 +24,7 @@ from tarry.messages.stream import (
 )
 from tarry.tools.arguments import Arguments, read_arguments
 from tarry.tools.parameters import NotAToolError
+from tarry.tools.time_formats import add_time_formats
 
 T = TypeVar("T")
 TypedStreamEvent = (
@@ -57,6 +58,7 @@ def _encoded_schema(kind: Any) -> bytes:
 
     whole = json.loads(json.dumps(_arguments(kind).schema))
     schema, definitions = whole["properties"]["output"], whole.get("$defs", {})
+    add_time_formats(kind, schema, definitions)
     if reference := schema.pop("$ref", None):  # Providers want the object itself at the top.
         name = reference.rpartition("/")[2]
         schema = definitions[name] | schema
@@ -76,7 +78,9 @@ def _encoded_schema(kind: Any) -> bytes:
 
 def schema_of(kind: type[Any]) -> dict[str, Any]:
     """The JSON Schema of a type. Raises `InvalidInputError` if JSON cannot be made into it."""
-    if isinstance(kind, dict | str) or type(kind).__hash__ is None:
+    if isinstance(kind, dict):
+        raise InvalidInputError("output must be a type. Give a JSON Schema as output_schema")
+    if isinstance(kind, str) or type(kind).__hash__ is None:
         raise InvalidInputError("output must be a type, such as a dataclass or a pydantic model")
     key: Any = kind
     schema: dict[str, Any] = json.loads(_encoded_schema(key))
@@ -89,6 +93,8 @@ def schema_for(
     """The schema of an ask that may have been given a type, a schema or neither."""
     if output is not None and output_schema is not None:
         raise InvalidInputError("give output or output_schema, not both")
+    if isinstance(output_schema, type):
+        raise InvalidInputError("output_schema must be a JSON Schema. Give a type as output")
     return output_schema if output is None else schema_of(output)
 
 

@@ -305,3 +305,12 @@ async def test_an_id_used_again_while_the_store_is_away_gives_nothing_of_the_fir
         rig.break_store()
         nursery.start_soon(mend_soon)
         assert [event async for event in host.stream("a", "first", id="1")][-1] == first
+
+
+async def test_a_watcher_may_wait_again_after_a_cancelled_wait(autojump_clock):
+    async with open_host(Writer(["Done."])) as host:
+        with host.events("turn:reply") as events:
+            with trio.move_on_after(1):
+                await anext(events)
+            await host.send("a", "Disk?")
+            assert (await anext(events)).data.text == "Done."

@@ -208,3 +208,24 @@ async def test_a_persons_answer_is_not_taken_for_typed_output(autojump_clock):
             await host.ask("a", "Refund?", output=Decision, id="1")
         await host.unpause("a")
         assert (await host.ask("a", "Hi")).ending == "replied"
+
+
+@attrs.frozen
+class Visit:
+    start: datetime.datetime
+    note: str
+    breaks: dict[str, list[datetime.time | None]]
+    next: "Visit | None" = None
+
+
+async def test_a_time_that_its_class_would_refuse_is_asked_for_again(autojump_clock):
+    def answer(start, pause):
+        return f'{{"start": "{start}", "note": "x", "breaks": {{"a": [null, "{pause}"]}}}}'
+
+    right = "2027-01-05T09:00:00Z"
+    wrong = answer("next Tuesday", "12:00:00"), answer(right, "noon")
+    model = ScriptedModel(*wrong, answer(right, "12:00:00"))
+    async with open_test_host(tarry.Config(agents={"a": tarry.AgentConfig(model=model)})) as host:
+        reply = await host.ask("a", "When?", output=Visit)
+    assert (reply.output.start.day, reply.output.breaks["a"][1].hour) == (5, 12)
+    assert len(model.requests) == 3

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import tomllib
+import typing
 from pathlib import Path
 
 import tarry
@@ -65,9 +66,20 @@ def wrong_arguments():
     """A program that gives a wrong type for each key of the config and each argument of `Host`."""
     lines = ["import tarry", "class Wrong: ...", "def use(host: tarry.Host, wrong: Wrong) -> None:"]
 
+    def add_one_at_a_time(callee, parameters):
+        """Of an overloaded function, mypy reports the whole call and not each argument."""
+        for name in parameters:
+            address = "" if name == "address" else "'a', "
+            lines.append(
+                f"    print({callee}({address}{name}=wrong))  # type: ignore[call-overload]"
+            )
+
     def add(callee, function):
         parameters = dict(inspect.signature(function).parameters)
         parameters.pop("self", None)
+        if typing.get_overloads(function):
+            add_one_at_a_time(callee, parameters)
+            return
         lines.append(f"    print({callee}(")
         for name, parameter in parameters.items():
             if parameter.kind is not parameter.VAR_KEYWORD:

@@ -12,7 +12,8 @@ def check_model(host: Host, grant: Grant, name: str) -> None:
     """An agent that the token does not reach looks like one that does not exist."""
     if name not in host.config.agents or not grant.reaches_agent(name):
         known = ", ".join(filter(grant.reaches_agent, host.config.agents)) or "none"
-        raise UnknownAgentError(f"There is no agent {name[:100]!r}. The models are: {known}.")
+        hint = " Give the part of an address after the colon as `user`." if ":" in name else ""
+        raise UnknownAgentError(f"There is no agent {name[:100]!r}. The models are: {known}.{hint}")
 
 
 async def list_models(host: Host, request: Request) -> Response:

@@ -27,6 +27,7 @@ from tests.simulator.features.soundness import Soundness
 from tests.simulator.features.streams import Streams
 from tests.simulator.features.trust import Trust
 from tests.simulator.features.turns import Turns
+from tests.simulator.features.typed_asks import TypedAsks
 from tests.simulator.features.wake_rules import WakeRules
 from tests.simulator.features.workers import Workers
 from tests.simulator.features.writes import Writes
@@ -63,5 +64,6 @@ ALL = (
     Notes,
     Erasure,
     Streams,
+    TypedAsks,
     Managing,  # It comes last, so that no other feature configures its agent.
 )

@@ -10,7 +10,8 @@ from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.reminders import Reminders
 from tests.simulator.records import name_in
 
-TRUSTED = ("look", "remote", "channel_publish", "message_agent", "set_reminder")
+# No feature decides or expects the approvals of a task's child, so its one tool is trusted.
+TRUSTED = ("look", "remote", "channel_publish", "message_agent", "set_reminder", "delegate")
 
 
 class Trust(Feature):
