@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
@@ -21,22 +22,28 @@ HEADERS = (
     b"x-accel-buffering: no\r\n"
 )
 _HEARTBEAT_SECONDS = 15.0
+_COMMENT = b": tarry\n\n"
+
+Write = Callable[[bytes], Awaitable[None]]
+
+
+async def keep_open(write: Write, closing: trio.Event) -> None:
+    """Write a comment now and then, as proxies close a silent stream. Returns at `closing`."""
+    while True:
+        with trio.move_on_after(_HEARTBEAT_SECONDS):
+            await closing.wait()
+            return
+        await write(_COMMENT)
 
 
 @asynccontextmanager
-async def event_stream(
-    request: Request, closing: trio.Event
-) -> AsyncIterator[Callable[[bytes], Awaitable[None]]]:
+async def event_stream(request: Request, closing: trio.Event) -> AsyncIterator[Write]:
     """Gives the way to write. The block is cancelled if the client leaves or the host closes."""
-
-    async def beat() -> None:
-        """Proxies close a silent stream."""
-        while not closing.is_set():
-            await write(b": tarry\n\n")
-            with trio.move_on_after(_HEARTBEAT_SECONDS):
-                await closing.wait()
-
-    async with request.stream(HEADERS) as write, until(beat, request.link.wait_for_hang_up):
+    async with (
+        request.stream(HEADERS) as write,
+        until(partial(keep_open, write, closing), request.link.wait_for_hang_up),
+    ):
+        await write(_COMMENT)
         yield write
 
 

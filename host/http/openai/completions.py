@@ -1,6 +1,6 @@
 """`POST /v1/chat/completions`: one write, and the reply of the turn that reads it."""
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 
@@ -9,7 +9,7 @@ from tarry.api import write_ids
 from tarry.api.host import Host
 from tarry.api.importing import write_from
 from tarry.api.transfer_commands import import_history
-from tarry.http import openai_errors, wire
+from tarry.http import openai_errors, sse, wire
 from tarry.http.link import DisconnectedError
 from tarry.http.openai import identity
 from tarry.http.openai.answers import (
@@ -37,15 +37,7 @@ from tarry.messages.history import Reply
 from tarry.messages.writes import Draft, Receipt
 
 _UNWATCHED_SECONDS = 0.25
-_HEARTBEAT_SECONDS = 15.0
-_STREAM_HEADERS = (
-    b"content-type: text/event-stream; charset=utf-8\r\n"
-    b"cache-control: no-cache\r\n"
-    b"x-accel-buffering: no\r\n"
-)
 _GOES_ON = "The message is stored, and a retry of this request gets its answer."
-
-_Write = Callable[[bytes], Awaitable[None]]
 
 
 class Completions:
@@ -130,15 +122,10 @@ class Completions:
     async def _stream(
         self, request: Request, body: ChatBody, draft: Draft, receipt: Receipt, envelope: Envelope
     ) -> None:
-        async def beat() -> None:
-            """Proxies close a silent stream."""
-            while True:
-                await trio.sleep(_HEARTBEAT_SECONDS)
-                await write(b": tarry\n\n")
-
-        async with request.stream(_STREAM_HEADERS) as write:
+        async with request.stream(sse.HEADERS) as write:
+            beat = partial(sse.keep_open, write, self._closing)
             try:
-                async with until(beat, self._closing.wait, request.link.wait_while_there_is_room):
+                async with until(beat, request.link.wait_while_there_is_room):
                     await write(envelope.chunk({"role": "assistant", "content": ""}))
                     await self._send_answer(request, draft, receipt, envelope, write)
                     if body.stream_options and body.stream_options.include_usage:
@@ -153,7 +140,7 @@ class Completions:
                 await write(event(openai_errors.describe(error)[1]))
 
     async def _send_answer(
-        self, request: Request, draft: Draft, receipt: Receipt, envelope: Envelope, write: _Write
+        self, request: Request, draft: Draft, receipt: Receipt, envelope: Envelope, write: sse.Write
     ) -> None:
         text, reply = ForwardText(), None
         # JSON is sent once it has been checked. A write that the store has not seen may turn out
