@@ -70,6 +70,8 @@ def chatting(process, address):
         stdin=theirs,
         stdout=theirs,
         stderr=theirs,
+        # A suite that runs in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         try:
             terminal = Terminal(ours, child)
@@ -113,7 +115,10 @@ def test_the_question_loses_no_message_and_names_the_command_for_an_approver(pro
         terminal.read_to("for later: ")
         terminal.type("x")
         terminal.read_to("x")
-        terminal.child.send_signal(signal.SIGINT)
+        for _ in range(10):  # Python's readline misses a signal that comes as it takes a key.
+            terminal.child.send_signal(signal.SIGINT)
+            if select.select([terminal.fd], [], [], 3)[0]:
+                break
         terminal.read_to("\n")
 
 
