@@ -40,10 +40,14 @@ _CHAT_CHARS = 2_000  # This is Discord's limit, which is lower than Slack's.
 
 
 def webhook_body(alert: Alert) -> dict[str, Any]:
-    """Slack reads `text` and Discord reads `content`. In neither can the alert ping anyone."""
     line = f"[tarry] {alert.kind}{f' ({alert.agent})' if alert.agent else ''}: {alert.reason}"
     if len(line) > _CHAT_CHARS:  # The advice comes last, so the middle goes.
         line = f"{line[: _CHAT_CHARS - 503]} … {line[-500:]}"
+    return body_showing(line, alert)
+
+
+def body_showing(line: str, alert: Alert) -> dict[str, Any]:
+    """Slack reads `text` and Discord reads `content`. In neither can the alert ping anyone."""
     return {
         **to_plain(alert),
         "text": html.escape(line, quote=False),

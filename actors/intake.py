@@ -1,6 +1,7 @@
 """Checking what senders give, and making writes of it. Every source comes through here."""
 
 import difflib
+import hashlib
 import re
 from collections.abc import Sequence
 from itertools import count
@@ -100,6 +101,10 @@ class Intake:
     def new_id(self) -> str:
         """An id that no host has made before."""
         return f"{self._run_id}{next(self._numbers):06x}"
+
+    def new_short_id(self) -> str:
+        """A new id that people can type."""
+        return hashlib.sha256(self.new_id().encode()).hexdigest()[:16]
 
     def agent(self, address: str) -> AgentConfig:
         """Check an address, and return the config of its agent."""

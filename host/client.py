@@ -76,7 +76,9 @@ class Client:
     def __init__(self, config_file: Path) -> None:
         self.data_dir = find_data_dir(config_file)
 
-    def call(self, name: str, *, seconds: float | None = ANSWER_SECONDS, **params: object) -> Any:
+    def call(
+        self, name: str, /, *, seconds: float | None = ANSWER_SECONDS, **params: object
+    ) -> Any:
         """The parameters and the result are as in JSON. Raises `RefusedError` for an error."""
         return self.request(*request_for(name, params), seconds)
 

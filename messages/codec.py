@@ -81,3 +81,8 @@ def from_json(data: bytes | str, cls: type[T]) -> T:
 
 def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def stored_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """An entry as HTTP gives it, in the form that `converter` reads."""
+    return {**entry, "at": datetime.fromisoformat(entry["at"]).timestamp(), "message": entry}

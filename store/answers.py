@@ -11,7 +11,7 @@ import attrs
 from tarry.messages.codec import from_json
 from tarry.messages.history import Message
 from tarry.messages.pages import Page
-from tarry.store.address import PendingWork
+from tarry.store.address import find_address
 from tarry.store.database import Database
 from tarry.store.schema import Place
 
@@ -94,6 +94,6 @@ def _standing_of_write(db: Database, address: str, write_id: str) -> Standing:
         return Unanswered()
     sql = f"SELECT at {later} AND id IS NULL ORDER BY seq DESC LIMIT 1"
     [(last_step_at,)] = db.query(sql, (address, seq))
-    [(agenda,)] = db.query("SELECT agenda FROM addresses WHERE name = ?", (address,))
-    turn = from_json(agenda, PendingWork).turn if agenda else None
+    found = find_address(db, address)
+    turn = found.pending.turn if found else None
     return InHand(last_step_at, has_running_calls=bool(turn and turn.running))

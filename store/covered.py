@@ -14,6 +14,14 @@ LAST_CHARACTER = "\U0010ffff"  # No address has it, as it is not printable.
 _AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "!%", "_": "!_", "!": "!!"})
 
 
+def name_ranges(grant: Grant) -> list[tuple[str, str]]:
+    """For each glob, the first and the last name that it can match."""
+    return [
+        (prefix, prefix if prefix == glob else prefix + LAST_CHARACTER)
+        for glob, prefix in zip(grant.globs, grant.prefixes, strict=True)
+    ]
+
+
 def covered_rows(
     db: Database, grant: Grant, select: str, order: str, limit: int | None
 ) -> set[Row]:

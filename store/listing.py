@@ -11,7 +11,7 @@ from tarry.messages.codec import iso_time
 from tarry.messages.transfer import ListedAddress
 from tarry.store import reads
 from tarry.store.address import COLUMNS, Address, find_address
-from tarry.store.covered import LAST_CHARACTER
+from tarry.store.covered import LAST_CHARACTER, name_ranges
 from tarry.store.database import Database, Row
 from tarry.store.sqlite import SqliteDatabase
 
@@ -50,9 +50,8 @@ def _ranges(grant: Grant, prefix: str) -> Iterator[tuple[str, str]]:
     if grant.covers_all:
         yield prefix, prefix + LAST_CHARACTER
         return
-    for glob, own in zip(grant.globs, grant.prefixes, strict=True):
-        start = max(prefix, own)
-        last = min(prefix + LAST_CHARACTER, own if glob == own else own + LAST_CHARACTER)
+    for own_first, own_last in name_ranges(grant):
+        start, last = max(prefix, own_first), min(prefix + LAST_CHARACTER, own_last)
         if start <= last:
             yield start, last
 

@@ -8,7 +8,7 @@ from typing import Literal
 import attrs
 
 from tarry.messages.access import Grant
-from tarry.store.covered import LAST_CHARACTER
+from tarry.store.covered import name_ranges
 from tarry.store.database import Database, Row
 from tarry.store.spend import Totals
 
@@ -62,12 +62,8 @@ def _size(row: Row) -> tuple[float, int]:
 
 def _ranges(grant: Grant) -> Iterator[tuple[str, str]]:
     """The first and last names of separate ranges that hold every address of the grant."""
-    ranges = [
-        (prefix, prefix if prefix == glob else prefix + LAST_CHARACTER)
-        for glob, prefix in zip(grant.globs, grant.prefixes, strict=True)
-    ]
     reached = None
-    for first, last in sorted(ranges, key=lambda each: (each[0], -len(each[1]))):
+    for first, last in sorted(name_ranges(grant), key=lambda each: (each[0], -len(each[1]))):
         if reached is None or first > reached:
             reached = last
             yield first, last

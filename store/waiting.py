@@ -4,7 +4,6 @@ from collections import Counter
 
 import attrs
 
-from tarry.messages import json
 from tarry.messages.access import Grant
 from tarry.messages.codec import from_json
 from tarry.store.address import PendingWork
@@ -46,10 +45,10 @@ def _replies_by_state(db: Database, grant: Grant) -> Counter[str]:
         return Counter(dict(db.query("SELECT state, count(*) FROM outbox GROUP BY state")))
     # All the replies of a line are from one address, so one of them tells whose they are.
     lines = "SELECT state, count(*) AS total, min(n) AS head FROM outbox GROUP BY state, line"
-    sql = f"SELECT lines.state, total, body FROM ({lines}) AS lines JOIN outbox ON n = head"
+    sql = f"SELECT lines.state, total, address FROM ({lines}) AS lines JOIN outbox ON n = head"
     counts: Counter[str] = Counter()
-    for state, total, body in db.query(sql):
-        if grant.covers(json.loads(body)["agent"]):
+    for state, total, address in db.query(sql):
+        if grant.covers(address):
             counts[state] += total
     return counts
 

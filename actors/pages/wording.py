@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from tarry.messages.codec import iso_time, to_plain
+from tarry.actors.alerts import body_showing
+from tarry.messages.codec import iso_time
 from tarry.messages.secrets import Secrets
 from tarry.messages.status import Alert
 from tarry.store.pages import DuePage
@@ -36,13 +37,7 @@ class Post:
     def webhook_body(self, at: float) -> dict[str, Any]:
         """An alert's body, which Slack and Discord can show, and in which nothing pings anyone."""
         alert = Alert(iso_time(at), self.address, "page", self.text, self.data)
-        text = f"[tarry] page: {self.text}"
-        return {
-            **to_plain(alert),
-            "text": html.escape(text, quote=False),
-            "content": text,
-            "allowed_mentions": {"parse": []},
-        }
+        return body_showing(f"[tarry] page: {self.text}", alert)
 
 
 def _one_line(text: str, most_chars: int, secrets: Secrets) -> str:

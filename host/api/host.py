@@ -91,8 +91,7 @@ class Host(Managing):
         command = self.commands.find(name)
         keys = {field.name: key for key, field in command.fields.items()}
         fields = {keys.get(key, key): value for key, value in parameters.items()}
-        result, _ = await command.finish(await command.begin(fields, Caller()))
-        return result
+        return await command.run(fields, Caller())
 
     async def send(
         self,

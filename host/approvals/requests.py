@@ -4,7 +4,6 @@ No turn waits for one. The call returns at once, saying that it has not run, and
 comes back as a write. An approving write carries the stored call, and reading it runs that call.
 """
 
-import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -104,7 +103,7 @@ class Approvals:
         """Stands in for a guarded tool: it makes the request, and tells the model to wait."""
         address, now = invocation.address, self._now()
         expires = now + min(self._intake.agent(address).approval_timeout_seconds, _LONGEST_SECONDS)
-        id = hashlib.sha256(self._intake.new_id().encode()).hexdigest()[:16]  # People type it.
+        id = self._intake.new_short_id()
         name, arguments = tool.spec.name, invocation.call.arguments
         dates = iso_time(now), iso_time(expires)
         approval = Approval(

@@ -93,9 +93,7 @@ class Controls:
         self, name: str, person: Person, right: Right, at: str, /, **fields: str
     ) -> Any:
         grant = Grant.of(person.label, self._names.source, [right], [glob.escape(at)])
-        command = self._commands.find(name)
-        result, _ = await command.finish(await command.begin(fields, Caller(grant=grant)))
-        return result
+        return await self._commands.find(name).run(fields, Caller(grant=grant))
 
 
 def _status_text(status: Status) -> str:

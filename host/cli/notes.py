@@ -1,10 +1,11 @@
 """The command that shows and corrects an agent's notes."""
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 from tarry.cli import Add
-from tarry.client import ANSWER_SECONDS, Client, request_for
+from tarry.client import Client
 from tarry.printing import say_answer
 
 _PAGE = 500
@@ -32,12 +33,7 @@ def _describe(note: dict[str, Any]) -> str:
 
 def notes(args: Namespace) -> None:
     """List the notes that an address can search, or change one."""
-    client = Client(args.config)
-
-    def call(command: str, **params: object) -> Any:
-        request = request_for(command, {"address": args.address, **params})
-        return client.request(*request, ANSWER_SECONDS)
-
+    call = partial(Client(args.config).call, address=args.address)
     if args.set:
         answer = call("note.set", name=args.set[0], text=args.set[1])
         text = _describe(answer)

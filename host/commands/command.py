@@ -232,6 +232,11 @@ class Command:
         result = await work()
         return (result.value, result.status) if type(result) is WithStatus else (result, 200)
 
+    async def run(self, fields: Mapping[str, Any], caller: Caller) -> Any:
+        """The result, for a caller that has no order to keep and no status to send."""
+        result, _ = await self.finish(await self.begin(fields, caller))
+        return result
+
     def to_json(self, result: object) -> Any:
         return {self.key: self.encode(result)} if self.key else self.encode(result)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,7 +11,7 @@ import httpx2
 from tarry.client import ANSWER_SECONDS, RefusedError, request_for
 from tarry.console.source import TURN_EVENTS, Source
 from tarry.messages import json
-from tarry.messages.codec import camel_case, converter
+from tarry.messages.codec import camel_case, converter, stored_entry
 from tarry.messages.errors import TarryError
 from tarry.messages.history import Entry
 from tarry.messages.status import Event
@@ -34,10 +33,6 @@ def _explained() -> Iterator[None]:
             f"The host's answer cannot be read ({error!r}). If it was upgraded, start the "
             "console again."
         ) from None
-
-
-def _stored_form(entry: dict[str, Any]) -> dict[str, Any]:
-    return {**entry, "at": datetime.fromisoformat(entry["at"]).timestamp(), "message": entry}
 
 
 @attrs.frozen
@@ -63,7 +58,7 @@ class RemoteSource(Source):
             if not attrs.has(result):  # A list or a flag comes under a key.
                 (answer,) = answer.values()
             if result == list[Entry]:
-                answer = map(_stored_form, answer)
+                answer = map(stored_entry, answer)
             return converter.structure(answer, result)
 
     @asynccontextmanager

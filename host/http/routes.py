@@ -184,9 +184,7 @@ class Routes:
         """`GET /agents/{address}/messages/{id}/stream`: the turn of an earlier write."""
         position = sse.position_of(request)
         command = self._commands.find("message.receipt")
-        receipt, _ = await command.finish(
-            await command.begin(request.path_params, self._caller(request))
-        )
+        receipt = await command.run(request.path_params, self._caller(request))
         if request.head.method == "HEAD":
             return Response(200, b"", sse.HEADERS)
         events = self._host.wiring.streams.follow(receipt.agent, receipt.id, position)

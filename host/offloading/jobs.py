@@ -1,6 +1,5 @@
 """Jobs as the model and people see them: asking for one, listing them, and cancelling one."""
 
-import hashlib
 from collections.abc import Mapping
 from functools import partial
 
@@ -68,7 +67,7 @@ class Jobs:
         if why := await self._reader.read(jobs.why_no_room, invocation.address):
             return ToolOutput.error(f"The call did not run, as {why}.")
         job = JobRecord(
-            id=hashlib.sha256(self._intake.new_id().encode()).hexdigest()[:16],  # People type it.
+            id=self._intake.new_short_id(),
             address=invocation.address,
             tool=tool.spec.name,
             call=invocation.call,

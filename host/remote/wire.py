@@ -2,14 +2,13 @@
 
 import uuid
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 import attrs
 
 from tarry.messages.actions import Action
-from tarry.messages.codec import camel_case, converter, to_plain
+from tarry.messages.codec import camel_case, converter, stored_entry, to_plain
 from tarry.messages.conversations import Fork, Turns, ViewChange
 from tarry.messages.erasure import Erased
 from tarry.messages.history import Block, Entry, Reply, check_content
@@ -41,13 +40,9 @@ class KnownCommand:
         return converter.structure(self.prepare(value) if self.prepare else value, self.result)
 
 
-def _stored_entry(entry: Fields) -> Fields:
-    return {**entry, "at": datetime.fromisoformat(entry["at"]).timestamp(), "message": entry}
-
-
 def _stored_change(change: Fields) -> Fields:
     last = change["lastVisible"]
-    return {**change, "lastVisible": last and _stored_entry(last)}
+    return {**change, "lastVisible": last and stored_entry(last)}
 
 
 def _repeatable(result: Any, key: str | None = None) -> KnownCommand:
@@ -66,7 +61,7 @@ COMMANDS = {
     "agent.hidden": _repeatable(list[int], "seqs"),
     "agent.hide": _VIEW_CHANGE,
     "agent.history": KnownCommand(
-        list[Entry], "entries", is_repeatable=True, prepare=lambda page: map(_stored_entry, page)
+        list[Entry], "entries", is_repeatable=True, prepare=lambda page: map(stored_entry, page)
     ),
     "agent.import": KnownCommand(int, "entries"),
     "agent.list": _repeatable(list[ListedAddress], "addresses"),

@@ -106,9 +106,7 @@ class ChatCommands:
 
     async def _command(self, asked: _Asked, name: str, fields: Json) -> Any:
         command = self._context.commands.find(name)
-        work = await command.begin({"address": asked.address, **fields}, Caller(grant=asked.grant))
-        result, _ = await command.finish(work)
-        return result
+        return await command.run({"address": asked.address, **fields}, Caller(grant=asked.grant))
 
     async def _row(self, address: str) -> Address:
         return await self._context.reader.read(find_address, address) or Address(address)
