@@ -129,7 +129,8 @@ def _chat_at_terminal(client: Client, args: Namespace) -> None:
 
 def history(args: Namespace) -> None:
     """Print a history, oldest first."""
-    pages = filter(None, _pages(Client(args.config), args))
+    client = Client(args.config)
+    pages = filter(None, _pages(client, args))
     if args.json:  # The output is one JSON value, printed a page at a time.
         print(json.lenient_dumps({"entries": next(pages, [])}).removesuffix("]}"), end="")
         for page in pages:
@@ -137,7 +138,7 @@ def history(args: Namespace) -> None:
         print("]}")
     else:
         for page in pages:
-            hidden = _hidden_seqs(Client(args.config), args.address, page[0]["seq"] - 1)
+            hidden = _hidden_seqs(client, args.address, page[0]["seq"] - 1)
             say("\n".join(describe_entry(each, is_hidden=each["seq"] in hidden) for each in page))
 
 

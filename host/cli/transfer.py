@@ -8,7 +8,6 @@ from tarry.cli import Add
 from tarry.cli.conversations import has_history
 from tarry.client import Client
 from tarry.messages.errors import NotFoundError
-from tarry.messages.transfer import ExportWriter, messages_in
 from tarry.printing import say, say_answer, say_json, say_table
 
 
@@ -54,6 +53,8 @@ def list_addresses(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Print a whole history, as OpenAI-style messages or as Markdown."""
+    from tarry.messages.transfer import ExportWriter
+
     if not has_history(args):
         raise NotFoundError(f"{args.address} has no history. Check the address with `tarry list`.")
     client, writer, after = Client(args.config), ExportWriter(args.format), 0
@@ -66,6 +67,8 @@ def export(args: Namespace) -> None:
 
 def import_(args: Namespace) -> None:
     """Give a new address a history, from OpenAI-style messages or an export."""
+    from tarry.messages.transfer import messages_in
+
     data = sys.stdin.buffer.read() if args.file == "-" else Path(args.file).read_bytes()
     client = Client(args.config)
     answer = client.call("agent.import", address=args.address, messages=messages_in(data))

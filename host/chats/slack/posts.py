@@ -32,7 +32,6 @@ def content(markdown: str, approval_id: str | None = None) -> Json:
     text = slack_markup.escape(markdown)
     is_long = len(text.encode()) > _TEXT_BYTES
     pieces = _pieces(markdown)
-    blocks = slack_markup.blocks(markdown)
     if is_long or approval_id or any(is_code for is_code, _ in pieces):
         exact = [
             block
@@ -40,6 +39,8 @@ def content(markdown: str, approval_id: str | None = None) -> Json:
             for block in ([_code(piece)] if is_code else _sections(piece))
         ]
         blocks = exact if len(exact) < _MOST_BLOCKS else _sections(markdown)
+    else:
+        blocks = slack_markup.blocks(markdown)
     if is_long:
         start = text.encode()[: _TEXT_BYTES - 3].decode(errors="ignore")
         text = re.sub(r"&\w*$", "", start) + "…"
