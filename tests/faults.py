@@ -69,6 +69,15 @@ class FaultyDatabase:
         if self.fault:
             raise sqlite_error()
 
+    def sound_backend(self):
+        """A way to the same store that meets no fault."""
+        backend = MemoryBackend.__new__(MemoryBackend)  # Making one would make a second store.
+        backend.name, backend.db = "memory", self.real
+        return backend
+
+    def drop_connections(self):
+        """The host's process has ended. A database in memory has nothing to close."""
+
     def power_cut(self, rng):
         if image := rng.choice([None, *self.images]):
             self.restore(image)
@@ -179,6 +188,7 @@ class Machine(MemoryStore):
         """From now on, nothing that the running host does reaches the disk."""
         self.life += 1
         self.appending = 0
+        self.db.drop_connections()
         if power_cut:
             self.db.power_cut(self.rng)
             self.disk.power_cut(self.rng)

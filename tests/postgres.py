@@ -21,8 +21,9 @@ def find_programs():
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, settings):
         self.folder = folder
+        self.settings = {"listen_addresses": "127.0.0.1", **settings}
         self.user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
         if self.user:
             shutil.chown(folder, self.user)
@@ -31,7 +32,8 @@ class Server:
         self._run("initdb", "-U", "admin", "-A", "trust", "-E", "UTF8", "--no-sync")
 
     def start(self):
-        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1"
+        settings = " ".join(f"-c {name}={value}" for name, value in self.settings.items())
+        options = f"-p {self.port} -k {self.folder} {settings}"
         self._run("pg_ctl", "start", "-w", "-l", f"{self.folder}/log", "-o", options)
 
     def stop(self):
@@ -60,12 +62,12 @@ class Server:
 
 
 @contextmanager
-def running_server():
+def running_server(**settings):
     if not find_programs():
         leave = pytest.fail if os.environ.get("TARRY_REQUIRE_POSTGRES") else pytest.skip
         leave("PostgreSQL or psycopg is not installed")
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder)
+        server = Server(folder, settings)
         server.start()
         try:
             server.administer("CREATE ROLE tarry LOGIN")

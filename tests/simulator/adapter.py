@@ -1,17 +1,13 @@
-"""Every reach of the simulator into the internals of Tarry and trio, the planted bugs apart.
+"""The simulator's reach into the internals of Tarry and trio, but for `stores` and planted bugs.
 
 When those are reshaped, this module follows them, and no check changes.
 """
 
-import os
-import re
 from collections import deque
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager
 from unittest import mock
 
 import attrs
-import trio
 from trio._core import _run  # Trio has no public way to seed its scheduler, or to hold a task.
 
 import tarry
@@ -24,8 +20,6 @@ from tarry.store import reads
 from tarry.store.address import find_address
 from tarry.store.audit import audit
 from tarry.supervisor import addresses, restarts, services
-from tarry.testing.memory import MemoryBackend
-from tests.faults import FaultyDatabase, sqlite_error
 from tests.simulator.records import Stored
 
 __all__ = ["POST_SECONDS", "PostError"]
@@ -107,8 +101,8 @@ class StoreReader:
     """Keeps a `StoreView` up to date from the tables, behind the back of all faults."""
 
     _CHANGED = (
-        "SELECT count(*), total(seq), total(place), total(at), "
-        "(SELECT total(read_mark) FROM addresses) FROM entries"
+        "SELECT count(*), sum(seq), sum(place), sum(at), "
+        "(SELECT sum(read_mark) FROM addresses) FROM entries"
     )
 
     def __init__(self, database, view):
@@ -163,126 +157,7 @@ def reset_mark(database, address):
 
 
 def audit_problems(database):
-    backend = MemoryBackend.__new__(MemoryBackend)  # Making one would make a second store.
-    backend.name, backend.db = "memory", database.real
-    return audit(backend).problems
-
-
-# A store that several hosts share.
-
-_POSTGRESQL_WORDS = {
-    r"extract\(epoch FROM clock_timestamp\(\)\)": "server_clock()",
-    r"extract\(epoch FROM pg_postmaster_start_time\(\)\)": "-1e9",
-    r"SELECT txid_snapshot_xmin.*": "SELECT max(changed) + 1, max(changed) + 1 FROM "
-    "(SELECT changed FROM addresses UNION ALL SELECT 0)",
-    r"\bgreatest\(": "max(",
-    r"\bleast\(": "min(",
-    r" FOR (UPDATE|SHARE)( SKIP LOCKED)?": "",
-}
-
-
-@lru_cache(maxsize=1024)
-def _for_sqlite(sql):
-    for pattern, replacement in _POSTGRESQL_WORDS.items():
-        sql = re.sub(pattern, replacement, sql)
-    return sql
-
-
-class _Listener:
-    """Signals come through a real pipe, which trio looks at before the mock clock jumps."""
-
-    def __init__(self, listeners, host):
-        self.host = host
-        self._listeners = listeners
-        self._names = []
-        self._out, self._in = os.pipe()
-        listeners.append(self)
-
-    def tell(self, names):
-        if not self._names:
-            os.write(self._in, b"!")
-        self._names += names
-
-    def fileno(self):
-        return self._out
-
-    def receive(self):
-        names, self._names = self._names, []
-        if names:
-            os.read(self._out, 1)
-        return names
-
-    def close(self):
-        with suppress(ValueError):
-            self._listeners.remove(self)
-            os.close(self._out)
-            os.close(self._in)
-
-
-class _SharedDatabase(FaultyDatabase):
-    """One host's connection. A transaction is one step of the loop, so it needs no locks."""
-
-    def __init__(self, db, machine, listeners):
-        super().__init__(db, machine)
-        self._listeners = listeners
-        self._signals = []
-
-    def begin(self, *, write):
-        self._signals = []
-        self.fault = self.machine.fault("commit" if write else "read")
-        if self.fault and not write:
-            raise sqlite_error()
-        self.real.begin(write=write)
-
-    def query(self, sql, parameters=()):
-        return self.real.query(_for_sqlite(sql), parameters)
-
-    def signal(self, host, names):
-        self._signals += [(host, sorted(names))] if names else []
-
-    def commit(self):
-        """The server has synced whatever others can see, even if its answer is lost."""
-        if self.fault in (None, "lie"):
-            self.real.commit()
-            self.machine.on_commit(synced=True)
-            for host, names in self._signals:
-                for listener in self._listeners:
-                    if listener.host != host:
-                        listener.tell(names)
-        if self.fault:
-            raise sqlite_error()
-
-
-class _SharedBackend(MemoryBackend):
-    shared = True
-
-    def __init__(self, db, listeners):
-        self.name, self.db, self._listeners = "shared memory", db, listeners
-
-    def listen(self, host):
-        return _Listener(self._listeners, host)
-
-
-@contextmanager
-def sharing_a_store(machines):
-    """Give the machines one store, which acts as PostgreSQL does, on the mock clock."""
-    real, listeners = machines[0].db.real, []
-    real.connection.create_function("server_clock", 0, trio.current_time)
-    stamp = "UPDATE addresses SET changed = (SELECT max(changed) + 1 FROM addresses)"
-    real.run_script(f"""
-        ALTER TABLE addresses ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
-        CREATE TRIGGER made AFTER INSERT ON addresses BEGIN {stamp} WHERE name = new.name; END;
-        CREATE TRIGGER changed AFTER UPDATE OF busy ON addresses WHEN old.busy + new.busy > 0
-        BEGIN {stamp} WHERE name = new.name; END
-    """)
-    for machine in machines:
-        machine.db = _SharedDatabase(real, machine, listeners)
-        machine.backend = _SharedBackend(machine.db, listeners)
-    try:
-        yield
-    finally:
-        for listener in listeners[:]:
-            listener.close()
+    return audit(database.sound_backend()).problems
 
 
 # Trio.

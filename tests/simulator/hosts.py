@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 
 import attrs
 import trio
@@ -44,7 +45,7 @@ class SimulatedMachine(Machine):
         self.name = name
         self.current = None  # The latest life.
         self.rates = {}  # The chance of a fault in the store, of one in the files, and of a stall.
-        self.store_faults = ["fail", "lie", "limbo"]
+        self.store_faults = []  # The kinds that its store can have.
         self.clock_error_seconds = 0.0
         self.down_until = 0.0
         self.open_worker = None
@@ -91,8 +92,15 @@ class SimulatedMachine(Machine):
         return super().run_call(call, started)
 
     def on_commit(self, *, synced):
+        self.commit_watcher()(synced=synced)
+
+    def commit_watcher(self):
+        """What to call when the store takes the commit that is now being sent, however late."""
+        return partial(self._note_commit, self.current, self.job_began)
+
+    def _note_commit(self, life, began, *, synced):
         try:
-            self.world.note_commit(self, synced=synced)
+            self.world.note_commit(life, began, synced=synced)
         except Exception as error:  # The host would take it for a rejection, and go on.
             self.world.check("simulator", False, f"watching a commit raised {error!r}")
 

@@ -20,6 +20,7 @@ from tests.simulator import adapter, features
 from tests.simulator.feature import Setup
 from tests.simulator.hosts import LIFE, PlannedCrash, SimulatedMachine
 from tests.simulator.records import Departure, Stamp, StoreView
+from tests.simulator.stores.sqlite import SqliteStore
 
 ACTIONS = 40
 HEALING_SECONDS = 180  # For each round. The longest backoffs take a minute each.
@@ -38,7 +39,7 @@ def choose_features(seed, forced=()):
 class World:
     """All that one run has. After it, `broken` lists the checks that failed, each with why."""
 
-    def __init__(self, seed, forced=()):
+    def __init__(self, seed, forced=(), open_store=SqliteStore):
         self.rng = random.Random(seed)
         self.tick = count(1).__next__
         self.broken = []
@@ -47,9 +48,11 @@ class World:
         self.store = StoreView()
         self.departures = []
         self.machines = []
+        self.database = None  # One of `stores`, once the run has begun. `store` is what it holds.
         self.nursery = None
         self.exits = ExitStack()  # Closed when the run ends.
         self.healing_since = None
+        self._open_store = open_store
         self._numbers = count()
         self._troubles = []  # Pairs of times, from and until.
         self._lasting_troubles = {}
@@ -61,6 +64,10 @@ class World:
     def get(self, kind):
         """The feature of this class, or None if the seed does not have it."""
         return self.features.get(kind)
+
+    def add_machine(self, name):
+        self.machines.append(machine := SimulatedMachine(self, name))
+        self.database.attach(machine)
 
     def new_name(self, letter):
         return f"{letter}{next(self._numbers):04}"
@@ -116,15 +123,15 @@ class World:
         self.note(f"{life.machine.name} has booted")
         self.tell("on_boot", life, host)
 
-    def note_commit(self, machine, *, synced):
-        stamp = Stamp(machine.job_began, self.tick(), trio.current_time())
+    def note_commit(self, life, began, *, synced):
+        stamp = Stamp(began, self.tick(), trio.current_time())
         self._unsynced = None if synced else self._unsynced or stamp
         entries = self._reader.refresh(stamp)
         if synced:
             self._note_sync()
-        self._note_entries(entries, machine.name)
+        self._note_entries(entries, life.machine.name)
         if entries:
-            self.tell("on_stored", entries, machine.current)
+            self.tell("on_stored", entries, life)
 
     def note_power_cut(self):
         """What comes out of limbo now was taken by the store when its commit failed."""
@@ -162,7 +169,8 @@ class World:
 
     def _start_hosts(self):
         setup = Setup()
-        self.machines.append(SimulatedMachine(self, "one"))
+        self.database = self.exits.enter_context(self._open_store())
+        self.add_machine("one")
         self.tell("configure", setup)
         self._reader = adapter.StoreReader(self.machines[0].db, self.store)
         self.exits.enter_context(adapter.supervised_by(self._supervise))
@@ -282,6 +290,6 @@ def run_world(world, seed, *, with_logs=False):
     return world
 
 
-def simulate(seed, forced=()):
+def simulate(seed, forced=(), open_store=SqliteStore):
     """Run one seed, with the `forced` features besides those that it picks. Returns its world."""
-    return run_world(World(seed, forced), seed)
+    return run_world(World(seed, forced, open_store), seed)

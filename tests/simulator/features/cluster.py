@@ -6,7 +6,7 @@ import trio
 
 from tests.simulator import adapter
 from tests.simulator.feature import Feature
-from tests.simulator.hosts import LIFE, SimulatedMachine
+from tests.simulator.hosts import LIFE
 
 
 class TwoHosts(Feature):
@@ -22,11 +22,7 @@ class TwoHosts(Feature):
         self._last_to_ask = {}  # The machine, by address and turn.
 
     def configure(self, setup):
-        machines = self.world.machines
-        machines.append(SimulatedMachine(self.world, "two"))
-        self.world.exits.enter_context(adapter.sharing_a_store(machines))
-        for machine in machines:
-            machine.store_faults = ["fail", "lie"]
+        self.world.add_machine("two")
         self._tasks.install()
 
     def actions(self):
