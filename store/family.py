@@ -9,11 +9,14 @@ from tarry.store import tasks
 from tarry.store.address import find_address
 from tarry.store.database import Database
 
-# An address that no commit has touched since format 1 has only its entries to date it.
-_LAST_ACTIVE = (
-    "coalesce(touched_at, (SELECT at + late FROM entries WHERE address = name AND seq > 0 "
-    "ORDER BY seq DESC LIMIT 1), (SELECT max(at) FROM entries WHERE address = name AND place > 1))"
-)
+# An address that no commit has touched since format 1 has only its entries to date it. A write
+# that was replaced or retracted may be newer than the whole history.
+_LAST_ACTIVE = """coalesce(touched_at, (SELECT max(at) FROM (
+    SELECT (
+        SELECT at + late FROM entries WHERE address = name AND seq > 0 ORDER BY seq DESC LIMIT 1
+    ) AS at
+    UNION ALL SELECT max(at) FROM entries WHERE address = name AND place > 1
+) AS dates))"""
 _WAITING_WORK = (
     "reminders WHERE address = ?",
     "approvals WHERE address = ? AND state IN ('pending', 'unstarted')",

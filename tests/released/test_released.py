@@ -1,13 +1,9 @@
 """What the released Tarry stored opens whole, and all the work in it finishes."""
 
-import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import attrs
-import pytest
 import trio
 
 import tarry
@@ -15,43 +11,7 @@ from tarry.store.audit import audit
 from tarry.store.folder import Folder
 from tarry.store.sqlite import SqliteBackend
 from tarry.testing.memory import MemoryPoster
-from tests.postgres import find_programs
 from tests.released import agent
-
-HERE = Path(__file__).parent
-
-
-def restore(url):
-    command = [
-        find_programs() / "psql",
-        "-qX",
-        "-v",
-        "ON_ERROR_STOP=1",
-        "-f",
-        HERE / "format-1.sql",
-    ]
-    subprocess.run([*command, url], check=True, stdout=subprocess.DEVNULL)
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Path(shutil.copytree(HERE / "format-1", tmp_path / "data"))
-
-
-@pytest.fixture(params=["sqlite", "restored from the dump", "copied to postgres"])
-def backend(request, folder):
-    sqlite = SqliteBackend(folder / "store.db")
-    if request.param == "sqlite":
-        return sqlite
-    url = request.getfixturevalue("postgres_url")
-    from tarry.store.copy import copy_store
-    from tarry.store.postgres import PostgresBackend
-
-    if request.param == "copied to postgres":
-        copy_store(sqlite, PostgresBackend(url), lambda *_: None)
-    else:
-        restore(url)
-    return PostgresBackend(url)
 
 
 async def test_it_opens_whole_and_everything_finishes(backend, folder, autojump_clock):
