@@ -60,6 +60,10 @@ def note_ids(db: Database, hashes: Iterable[int]) -> None:
     db.insert("erased_ids (hash)", [(each,) for each in sorted(hashes)], "ON CONFLICT DO NOTHING")
 
 
+def owe_sweep(db: Database, address: str, sweep: str) -> None:
+    db.query("UPDATE erased_addresses SET sweep = ? WHERE hash = ?", (sweep, hash_of(address)))
+
+
 def is_gone(db: Database, address: str) -> bool:
     """Whether the address has been erased, or is being, and nothing has started it afresh."""
     if rows := db.query("SELECT erasure FROM addresses WHERE name = ?", (address,)):

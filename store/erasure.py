@@ -263,8 +263,8 @@ class EndErasure(Operation[None]):
                 _delete_model_calls(db, address, _ROWS_AT_ONCE)
             sql = "DELETE FROM erasures WHERE address = ? AND at = ? AND is_emptied = 1"
             db.query(sql, (address, at))
-            sql = "UPDATE erased_addresses SET sweep = ? WHERE hash = ?"
-            db.query(sql, (self.sweep, hash_of(address)))
+            if not db.query("SELECT 1 FROM erasures WHERE address = ?", (address,)):
+                erased.owe_sweep(db, address, self.sweep)  # Before its rows are gone it is no use.
         for name in self.breaker_facts:
             state = json.loads(fact(db, name) or "{}")
             if any(each in self.dates for each in state.get("addresses", ())):

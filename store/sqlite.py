@@ -20,7 +20,14 @@ from tarry.store import schema
 from tarry.store.database import Database, Listener, Row
 from tarry.store.disk import Disk, error_code
 from tarry.store.sqlite_files import StoreFiles
-from tarry.store.sweep import PAGES_AT_ONCE, Sweep, can_tell_pages_apart, pages_in_wal, zero_gaps
+from tarry.store.sweep import (
+    FIRST_PAGE,
+    PAGES_AT_ONCE,
+    Sweep,
+    has_auto_vacuum,
+    pages_in_wal,
+    zero_gaps,
+)
 
 DIALECT = schema.Dialect(serial="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")
 # SQLite gives up on a lock before the flush supervisor gives up on the commit.
@@ -118,6 +125,7 @@ class _GuardedDatabase(SqliteDatabase):
         self._files: StoreFiles | None = None
         # This is the WAL index's header from when the last write transaction began.
         self._index_header = b""
+        self._sweep: Sweep | None = None  # Each commit tells this which pages it has written.
 
     def guard(self) -> None:
         """Lock the store's files, and start to watch them.
@@ -148,6 +156,8 @@ class _GuardedDatabase(SqliteDatabase):
     def commit(self) -> None:
         super().commit()
         if self._files:
+            if self._sweep:
+                self._note_changed_pages(self._files, self._sweep)
             self._files.let_writers_in()
             self._check_files(self._files)
 
@@ -174,28 +184,39 @@ class _GuardedDatabase(SqliteDatabase):
     def sweep_some(self, sweep: Sweep) -> None:
         """Empty the WAL, and zero the gaps of the next pages. No transaction may be open."""
         assert self._files
-        database, wal = self._files.database, self._files.wal
-        [(page_bytes,)] = self.query("PRAGMA page_size")
         self.query(f"PRAGMA busy_timeout = {_SWEEP_WAIT_MILLISECONDS}")
-        if not sweep.is_blocked:  # Behind a long reader, the WAL may grow too large to list.
-            sweep.changed_pages |= pages_in_wal(wal, page_bytes)
         sweep.is_blocked = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
         self.query(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1_000:.0f}")
         if sweep.is_blocked:
             return
         self.begin(write=True)
-        if not os.fstat(wal).st_size:  # Otherwise another program has just written.
-            [(page_count,)] = self.query("PRAGMA page_count")
-            end = sweep.next_page + PAGES_AT_ONCE
-            if can_tell_pages_apart(database, page_count):
-                behind = [each for each in sweep.changed_pages if 1 < each < sweep.next_page]
-                zero_gaps(database, page_bytes, [*behind, *range(sweep.next_page, end)])
-            else:
-                end = page_count + 1
-            os.fsync(wal)
-            sweep.next_page, sweep.changed_pages, sweep.is_done = end, set(), end > page_count
+        if not os.fstat(self._files.wal).st_size:  # Otherwise another program has just written.
+            self._sweep_slice(self._files, sweep)
         self.rollback()
         self.query("PRAGMA shrink_memory")  # A cached page would bring its old gap back.
+
+    def _sweep_slice(self, files: StoreFiles, sweep: Sweep) -> None:
+        page_bytes, page_count, data_version = (
+            self.query(f"PRAGMA {name}")[0][0]
+            for name in ("page_size", "page_count", "data_version")
+        )
+        if sweep is not self._sweep or data_version != sweep.data_version:
+            sweep.next_page, sweep.data_version = FIRST_PAGE, data_version
+        end = sweep.next_page + PAGES_AT_ONCE
+        if has_auto_vacuum(files.database):
+            end = page_count + 1
+        else:
+            behind = [each for each in sweep.changed_pages if FIRST_PAGE <= each < sweep.next_page]
+            numbers = [*behind, *range(sweep.next_page, end)]
+            zero_gaps(files.database, page_bytes, page_count, numbers)
+        os.fsync(files.wal)
+        sweep.next_page, sweep.changed_pages, sweep.is_done = end, set(), end > page_count
+        self._sweep = None if sweep.is_done else sweep
+
+    def _note_changed_pages(self, files: StoreFiles, sweep: Sweep) -> None:
+        [(page_bytes,)] = self.query("PRAGMA page_size")
+        frames = files.frames_since(self._index_header)
+        sweep.changed_pages |= pages_in_wal(files.wal, page_bytes, frames)
 
     def _check_files(self, files: StoreFiles) -> None:
         """If a file has gone, save what is stored while it can still be read, and raise."""

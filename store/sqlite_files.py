@@ -14,6 +14,7 @@ Closing those descriptors would drop SQLite's own locks in turn. A process there
 import fcntl
 import os
 import struct
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _WRITER = (120, 1)  # A writer must be the only one with a lock here.
 
 _INDEX_HEADER_BYTES = 136
 _LAST_COMMIT = slice(0, 48)
+_FRAME_COUNT = slice(16, 20)
 _SALT = slice(32, 40)  # The salt changes when the WAL starts over.
 _FRAMES_COPIED = slice(96, 100)  # Checkpoints that have ended have copied this many frames.
 _FRAMES_TO_COPY = slice(128, 132)  # Checkpoints that have begun will copy this many.
@@ -110,6 +112,12 @@ class StoreFiles:
 
     def index_header(self) -> bytes:
         return os.pread(self._descriptors[2], _INDEX_HEADER_BYTES, 0)
+
+    def frames_since(self, header_before: bytes) -> range:
+        """The frames of the WAL that the one commit since `header_before` has written."""
+        headers = before, after = header_before, self.index_header()
+        start, end = (int.from_bytes(each[_FRAME_COUNT], sys.byteorder) for each in headers)
+        return range(start if after[_SALT] == before[_SALT] else 0, end)
 
     def keep_writers_out(self, header_before: bytes) -> bool:
         """Double the writer's lock, which SQLite has taken since `header_before` was read.
