@@ -7,7 +7,7 @@ import pytest
 
 import tarry
 from tarry.store import schema
-from tests.released.test_released import restore
+from tests.released.conftest import restore
 from tests.store.test_files import reasons, until
 from tests.store.test_store import commit, texts, write
 
