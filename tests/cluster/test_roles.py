@@ -6,7 +6,7 @@ import pytest
 
 import tarry
 from tests.postgres import PASSWORD
-from tests.released.test_released import restore
+from tests.released.conftest import restore
 
 postgres = pytest.importorskip("tarry.store.postgres")
 
