@@ -12,6 +12,7 @@ from tarry.messages import json
 from tarry.messages.writes import agent_of
 from tarry.store.database import Database
 
+SIGNAL = "erasing"  # A space and the address, or the id of one of its deliveries, follow it.
 _HASHES_AT_ONCE = 256
 
 

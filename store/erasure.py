@@ -16,7 +16,7 @@ from tarry.messages import json
 from tarry.messages.codec import from_json
 from tarry.messages.pages import page_name
 from tarry.messages.writes import Write
-from tarry.store import actions, erased, jobs, notes, outbox, repeats, tasks
+from tarry.store import actions, erased, jobs, notes, outbox, repeats, tasks, unrouted
 from tarry.store.address import find_address
 from tarry.store.admission import Accept
 from tarry.store.database import Database
@@ -27,8 +27,6 @@ from tarry.store.operation import Operation
 from tarry.store.outline import IS_SAID
 from tarry.store.queue import REPLY_SIGNAL
 from tarry.store.transaction import Transaction
-
-SIGNAL = "erasing"  # A space and the address follow it.
 
 # Each table is in one of these two lists, which a test checks.
 ERASED_TABLES = [
@@ -48,6 +46,7 @@ ERASED_TABLES = [
     "notes",
     "outbox",
     "pages",
+    "redeliveries",
     "reminders",
     "resets",
     "short_lived",
@@ -108,7 +107,7 @@ class BeginErasure(Operation[bool]):
                 (hash_of(name), tx.now),
             )
             _delete_work(tx, name)
-            tx.signals.add(f"{SIGNAL} {name}")
+            tx.signals.add(f"{erased.SIGNAL} {name}")
         _delete_open_pages(db, names)
         return True
 
@@ -153,7 +152,8 @@ class DeleteSome(Operation[bool]):
             sql = "SELECT 1 FROM erasures WHERE address = ? AND is_emptied = 0"
             if not tx.entries(sql, (name,)):  # Another host has finished it.
                 continue
-            room = _delete_rows(tx.db, name, room)
+            room -= unrouted.erase_redelivered(tx, name, room)
+            room = _delete_rows(tx.db, name, room) if room > 0 else 0
             if room <= 0:
                 break
             _start_afresh(tx, name)

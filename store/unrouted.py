@@ -2,6 +2,9 @@
 
 Taking a delivery out and accepting its write are one commit, under the lock of its webhook. So it
 is delivered once, however many people or hosts ask for that.
+
+Its page and its alerts quote a delivery, and name only its id. So the table `redeliveries` says
+which address each has reached, and an erasure of that address takes those quotations away too.
 """
 
 from typing import Literal
@@ -12,7 +15,7 @@ from tarry.messages.codec import from_json, to_json
 from tarry.messages.deliveries import StoredRequest, Unrouted, as_key
 from tarry.messages.pages import Page
 from tarry.messages.writes import Receipt, Write
-from tarry.store import pages
+from tarry.store import erased, pages
 from tarry.store.admission import Accept
 from tarry.store.database import Database
 from tarry.store.operation import Operation
@@ -74,9 +77,10 @@ class Keep(Operation[Literal["kept", "duplicate", "full"]]):
             to_json(delivery).decode(),
             self.delivery_id and as_key(self.delivery_id),
         )
+        page_name = self.page.name if self.page else None
         tx.db.insert(
-            "unrouted (id, webhook, size, summary, request, delivery_id)",
-            [(delivery.id, delivery.webhook, size, summary, self.request, sender_id)],
+            "unrouted (id, webhook, size, summary, request, delivery_id, page)",
+            [(delivery.id, delivery.webhook, size, summary, self.request, sender_id, page_name)],
         )
         if self.page:
             pages.watch(tx, self.page)
@@ -98,12 +102,37 @@ class Release(Operation[Receipt | Literal["removed", "missing"]]):
         return (_lock_of(self.delivery.webhook),)
 
     def apply(self, tx: Transaction) -> Receipt | Literal["removed", "missing"]:
-        if not find(tx.db, self.delivery.id):
+        id = self.delivery.id
+        if not (deleted := tx.db.query("DELETE FROM unrouted WHERE id = ? RETURNING page", (id,))):
             return "missing"
-        tx.db.query("DELETE FROM unrouted WHERE id = ?", (self.delivery.id,))
         if self.write is None:
             return "removed"
         receipt = Accept(self.write).apply(tx)
         if self.write.is_urgent and not receipt.duplicate:
             pages.start_over(tx, Page.of(self.write))
+        address, [(page,)] = self.write.address, deleted
+        if address in tx.erasures and receipt.state == "retracted":  # Its write has been erased.
+            _erase_quotations(tx, id, page)
+            erased.owe_sweep(tx.db, address, sweep=id)
+        else:
+            sql = "INSERT INTO redeliveries VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            tx.db.query(sql, (address, id, page))
         return receipt
+
+
+def erase_redelivered(tx: Transaction, address: str, most: int) -> int:
+    """Erase what quotes up to `most` of an address's redeliveries. Gives how many there were."""
+    sql = "SELECT id, page FROM redeliveries WHERE address = ? LIMIT ?"
+    rows = tx.db.query(sql, (address, most))
+    for id, page in rows:
+        tx.db.query("DELETE FROM redeliveries WHERE address = ? AND id = ?", (address, id))
+        _erase_quotations(tx, id, page)
+    return len(rows)
+
+
+def _erase_quotations(tx: Transaction, id: str, page: str | None) -> None:
+    """Delete a delivery's page, and have each host clean its folder of the id as of an address."""
+    if page:
+        tx.db.query("DELETE FROM pages WHERE name = ?", (page,))
+    tx.db.query("INSERT INTO erasures VALUES (?, ?, 1) ON CONFLICT DO NOTHING", (id, tx.now))
+    tx.signals.add(f"{erased.SIGNAL} {id}")

@@ -82,9 +82,9 @@ class Eraser:
                 await progress.wait()
 
     async def run(self) -> None:
-        with self._signals.collect(erasure.SIGNAL) as signalled:
+        with self._signals.collect(erased.SIGNAL) as signalled:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._signals.watch, erasure.SIGNAL, self._delete_rows)
+                nursery.start_soon(self._signals.watch, erased.SIGNAL, self._delete_rows)
                 nursery.start_soon(self._signals.watch, _EMPTIED, self._clean_files)
                 await self._follow(signalled)
 

@@ -59,8 +59,11 @@ class Watchlist:
             self._by_name.pop(page.name, None)
 
     def forget(self, addresses: Collection[str]) -> None:
-        """Give up the pages of addresses that are being erased."""
-        self.remove([it.page for it in self._by_name.values() if it.page.address in addresses])
+        """Give up the pages of addresses, and of unrouted deliveries, that are being erased."""
+        pages = [each.page for each in self._by_name.values()]
+        self.remove(
+            it for it in pages if it.address in addresses or (it.problem and it.id in addresses)
+        )
 
     def look_at_all(self) -> None:
         """A pager that has crashed may have been posting any of them."""

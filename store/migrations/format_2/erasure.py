@@ -8,6 +8,7 @@ ALTER TABLE addresses ADD COLUMN erasure INTEGER;
 ALTER TABLE addresses ADD COLUMN touched_at DOUBLE PRECISION;
 
 -- The erasures that still need their address's name. `is_emptied` says that its rows are gone.
+-- The id of an address's redelivery is listed too, so that the alerts which name it go as well.
 CREATE TABLE erasures (
     address TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL, is_emptied INTEGER NOT NULL
 );
@@ -28,6 +29,12 @@ CREATE TABLE erased_ids (hash BIGINT PRIMARY KEY) {clustered};
 
 -- The addresses that were made for one request, and when. Each is erased soon after its last use.
 CREATE TABLE short_lived (address TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL) {clustered};
+
+-- The unrouted deliveries that have reached an address, and the name of each one's page, if any.
+ALTER TABLE unrouted ADD COLUMN page TEXT;
+CREATE TABLE redeliveries (
+    address TEXT NOT NULL, id TEXT NOT NULL, page TEXT, PRIMARY KEY (address, id)
+);
 
 -- The facts that hold an address's latest states. Their names do not tell whose they are.
 CREATE TABLE state_facts (name TEXT PRIMARY KEY, address TEXT NOT NULL);
