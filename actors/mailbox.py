@@ -34,10 +34,12 @@ class Mailbox(Generic[M]):
         return message
 
     def take_waiting(self) -> list[M]:
-        """The messages that can be had without waiting, oldest first."""
-        count = self._receiver.statistics().current_buffer_used if self.depth else 0
-        self.depth -= count
-        return [self._receiver.receive_nowait() for _ in range(count)]
+        """The messages that can be had without waiting, oldest first. No task may be receiving."""
+        if not (count := self.depth):
+            return []
+        self.depth = 0
+        receive = self._receiver.receive_nowait
+        return [receive() for _ in range(count)]
 
     def close(self) -> None:
         """From now on, `send` raises `HostStoppedError`."""

@@ -12,6 +12,7 @@ import trio
 from tarry.actors.agent.context.budget import ContextBudget
 from tarry.actors.host_mode.gate import Activity, Gate
 from tarry.actors.mailbox import Mailbox
+from tarry.actors.runtime.timeouts import Timeouts
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.protocol.agent import AgentMessage, RunTurn, Sleep
 from tarry.messages.protocol.store import Retire, StoreMessage, TurnEnded, Wake
@@ -29,7 +30,7 @@ class StoreActor:
         activity: Activity,
         *,
         budget: ContextBudget,
-        idle_seconds: float,
+        idle_timeouts: Timeouts,
         writer: Writer,
         disk: DiskView,
         gate: Gate,
@@ -40,7 +41,7 @@ class StoreActor:
         self._agent = agent
         self._activity = activity
         self._budget = budget
-        self._idle_seconds = idle_seconds
+        self._idle_timeouts = idle_timeouts
         self._writer = writer
         self._disk = disk
         self._gate = gate
@@ -72,10 +73,7 @@ class StoreActor:
         queue = self._disk.queues.get(self._address)
         seconds = queue.wait_seconds(self._now()) if queue and self._gate.is_open else None
         if seconds is None:
-            if not self._is_retiring:
-                with trio.move_on_after(self._idle_seconds):
-                    return [await inbox.receive()]
-            return inbox.take_waiting()
+            return inbox.take_waiting() if self._is_retiring else [await self._wait_idly(inbox)]
         if seconds == 0:
             await self._hand_over(await self._begin_turn(rendered=False))
             return [Wake()]
@@ -87,6 +85,19 @@ class StoreActor:
             message = await inbox.receive()
         self._activity.show("idle")
         return [message]
+
+    async def _wait_idly(self, inbox: Mailbox[StoreMessage]) -> StoreMessage:
+        """The next message, which is `Retire` if no other comes within `idle_seconds`."""
+
+        def retire() -> None:
+            if not inbox.depth:
+                inbox.send(Retire())
+
+        self._idle_timeouts.add(retire)
+        try:
+            return await inbox.receive()
+        finally:
+            self._idle_timeouts.remove(retire)
 
     async def _begin_turn(self, *, rendered: bool) -> StepResult:
         # A turn that a write has opened during the render comes with a `Wake` of its own.

@@ -23,7 +23,7 @@ else:  # A type checker that saw `__getattr__` would accept any name, even a mis
         if name[:1].isupper() or name in _LOWER_CASE_NAMES:
             exports = vars(_import_module("tarry.api.exports"))
             if name in exports:
-                return exports[name]
+                return globals().setdefault(name, exports[name])
         raise AttributeError(f"module 'tarry' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

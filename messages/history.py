@@ -205,7 +205,10 @@ class Message:
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [block for block in self.content if type(block) is ToolCall]
+        content = self.content
+        if len(content) == 1 and type(content[0]) is Text:
+            return []
+        return [block for block in content if type(block) is ToolCall]
 
 
 @attrs.frozen

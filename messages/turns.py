@@ -4,6 +4,7 @@ from typing import Literal
 
 import attrs
 
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Entry, View
 
 # A call's kind says whether it may run again after a crash has cut it off.
@@ -64,7 +65,7 @@ class Turn:
     is_followed: bool = False  # Someone has asked for another turn after this one.
 
 
-@attrs.frozen
+@statically_frozen
 class StepResult:
     """The state of an address after one of its turn's commits."""
 
@@ -78,7 +79,7 @@ class StepResult:
     follows_crash: bool = False  # The turn that is resumed was not stopped in order.
 
 
-@attrs.frozen
+@statically_frozen
 class QueueState:
     """The work that an address has waiting."""
 

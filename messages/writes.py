@@ -6,6 +6,7 @@ from typing import Any, Literal
 import attrs
 
 from tarry.messages.codec import from_json, to_json
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Block, Channel, Ending, Message
 from tarry.messages.output import turn_key
 
@@ -96,7 +97,7 @@ class LatestState:
     window_seconds: float
 
 
-@attrs.frozen
+@statically_frozen
 class Write:
     """A checked write. This is also the form of an entry in the recovery file."""
 

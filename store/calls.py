@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from tarry.messages import results
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Message
 from tarry.messages.turns import CallKind, StepResult, Turn
 from tarry.store import approvals, queue, subjects
@@ -18,7 +19,7 @@ from tarry.store.transaction import Transaction
 MOST_HOLDS = 2
 
 
-@attrs.frozen
+@statically_frozen
 class CallStart:
     """One call that is about to start."""
 
@@ -28,7 +29,7 @@ class CallStart:
     approval_id: str | None = None
 
 
-@attrs.frozen
+@statically_frozen
 class StartCalls(Operation[StepResult]):
     """Store `messages`, and mark the calls as running.
 

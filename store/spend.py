@@ -6,54 +6,22 @@ An agent's totals are kept apart from those of its addresses, so they outlast an
 from datetime import UTC, datetime
 from functools import lru_cache
 
-import attrs
-
 from tarry.messages import json
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Usage
-from tarry.messages.writes import agent_of
 from tarry.store import tasks
 from tarry.store.database import Database
 from tarry.store.operation import Operation
+from tarry.store.totals import Totals
 from tarry.store.transaction import Transaction
 
 DAY_SECONDS = 86_400
 
-_ADD = (
-    "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, agent, host) DO UPDATE SET "
-    "tokens = spend.tokens + excluded.tokens, usd = spend.usd + excluded.usd, "
-    "unpriced_tokens = spend.unpriced_tokens + excluded.unpriced_tokens"
-)
-ADD_TO_ADDRESS = (
-    "INSERT INTO address_spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, address) DO UPDATE SET "
-    "tokens = address_spend.tokens + excluded.tokens, usd = address_spend.usd + excluded.usd, "
-    "unpriced_tokens = address_spend.unpriced_tokens + excluded.unpriced_tokens"
-)
 _ADD_TO_DELEGATOR = (
     "INSERT INTO task_spend VALUES (?, ?, ?, ?, ?) ON CONFLICT (address, day) DO UPDATE SET "
     "tokens = task_spend.tokens + excluded.tokens, usd = task_spend.usd + excluded.usd, "
     "unpriced_tokens = task_spend.unpriced_tokens + excluded.unpriced_tokens"
 )
-
-
-@attrs.define
-class Totals:
-    """What has been spent in one day."""
-
-    tokens: int = 0
-    usd: float = 0.0
-    unpriced_tokens: int = 0  # This many of `tokens` have no known price, so `usd` leaves them out.
-
-    def add(self, tokens: int, usd: float | None) -> None:
-        self.tokens += tokens
-        if usd is None:
-            self.unpriced_tokens += tokens
-        else:
-            self.usd += usd
-
-    @property
-    def known_usd(self) -> float | None:
-        """The cost, or None if none of the tokens has a known price."""
-        return None if 0 < self.tokens == self.unpriced_tokens else round(self.usd, 6)
 
 
 @lru_cache(maxsize=4)
@@ -79,7 +47,7 @@ def charged_to_address(db: Database, day: int, address: str) -> Totals:
     return Totals(*map(sum, zip(*rows, strict=True)))
 
 
-@attrs.frozen
+@statically_frozen
 class RecordCall(Operation[None]):
     """Record one model call, and add it to the day's totals of its agent and its address."""
 
@@ -95,7 +63,7 @@ class RecordCall(Operation[None]):
 
     def locks(self, db: Database) -> list[str]:
         task = tasks.find(db, self.address)
-        return [task.root] if task else []
+        return [self.address, task.root] if task else [self.address]
 
     def apply(self, tx: Transaction) -> None:
         usage = self.usage
@@ -113,13 +81,10 @@ class RecordCall(Operation[None]):
         }
         tx.new_model_calls.append((self.address, self.at, json.dumps(body).decode()))
         if tokens := usage.tokens:
-            day, agent = date_of(int(self.at // DAY_SECONDS)), agent_of(self.address)
-            # Each host has its own row, so that no host waits for another's.
-            host = tx.host if tx.shared else ""
-            amounts = tokens, self.usd or 0.0, tokens * (self.usd is None)
-            tx.db.query(_ADD, (day, agent, host, *amounts))
-            tx.db.query(ADD_TO_ADDRESS, (day, self.address, agent, *amounts))
+            day = date_of(int(self.at // DAY_SECONDS))
+            tx.new_spend[day, self.address].add(tokens, self.usd)
             for task in tasks.lineage(tx.db, self.address):
                 sql = "UPDATE tasks SET tokens = tokens + ? WHERE child = ?"
                 tx.db.query(sql, (tokens, task.child))
+                amounts = tokens, self.usd or 0.0, tokens * (self.usd is None)
                 tx.db.query(_ADD_TO_DELEGATOR, (task.address, day, *amounts))

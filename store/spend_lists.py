@@ -10,7 +10,7 @@ import attrs
 from tarry.messages.access import Grant
 from tarry.store.covered import name_ranges
 from tarry.store.database import Database, Row
-from tarry.store.spend import Totals
+from tarry.store.totals import Totals
 
 Grouping = Literal["day", "agent", "address"]
 

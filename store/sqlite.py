@@ -12,6 +12,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from tarry.messages import json
@@ -87,7 +88,7 @@ class SqliteDatabase:
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             chunk = rows[start : start + _ROWS_PER_INSERT]
             sql = _insert_sql(table, len(chunk[0]), len(chunk), suffix)
-            self.connection.execute(sql, [value for row in chunk for value in row])
+            self.connection.execute(sql, list(chain.from_iterable(chunk)))
 
     def lock(self, names: Collection[str]) -> None:
         """A write transaction has the whole file to itself already."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import attrs
 
 from tarry.messages.codec import to_json
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Entry, Message, View
 from tarry.messages.turns import SetAside, StepResult, StepStatus, Turn
 from tarry.messages.writes import AT_ONCE
@@ -36,6 +37,8 @@ def _land(
 
 def mark_read(tx: Transaction, address: Address) -> None:
     address.read_mark, turn = address.head, address.pending.turn
+    if not address.pending.alarms:
+        return
     if turn and alarms.has_urgent_cause(address.pending.alarms):
         turn.is_urgent = True
     spare_alarms.bring_for_reading(tx.db, address.name, address.pending.alarms, tx.now)
@@ -91,7 +94,7 @@ class BeginTurn(AddressOperation[StepResult]):
         return result_of("done", address, pending.turn, entries)
 
 
-@attrs.frozen
+@statically_frozen
 class Step(Operation[StepResult]):
     """Add to the history of an open turn. `then` says what the agent does once the step is stored.
 

@@ -4,15 +4,17 @@ Nothing is cached between transactions, so a failed commit leaves nothing to und
 that share a store cannot disagree.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 from tarry.messages.errors import ConflictError
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.turns import QueueState
 from tarry.messages.writes import Receipt, Write
-from tarry.store import alarms, erased, leases, spare_alarms
+from tarry.store import alarms, erased, leases, spare_alarms, totals
 from tarry.store.address import COLUMNS, Address
 from tarry.store.database import Database, Row
 from tarry.store.erased import Erasure
@@ -55,7 +57,7 @@ _COUNT_ADDRESSES = (
 )
 
 
-@attrs.frozen
+@statically_frozen
 class Batch:
     """What one sync will cover. The writes go first, in order, and then the operations."""
 
@@ -74,7 +76,7 @@ class Surveyed:
     working_hosts: set[str]  # It takes the turns of these hosts to be running elsewhere.
 
 
-@attrs.frozen
+@statically_frozen
 class Committed:
     """What one commit did."""
 
@@ -120,6 +122,8 @@ class Transaction:
         # These rows are inserted together, and may be changed until then.
         self.new_entries: list[NewEntry] = []
         self.new_model_calls: list[Row] = []
+        # This is what those calls have cost, by date and address.
+        self.new_spend: defaultdict[tuple[str, str], totals.Totals] = defaultdict(totals.Totals)
         # For each address, these are the indexes of the `new_entries` that are in its queue.
         self.newly_queued: dict[str, list[int]] = {}
         # These loaded addresses have been erased, or are being.
@@ -232,7 +236,10 @@ class Transaction:
 
     def finish(self, results: list[Any]) -> Committed:
         self._insert_entries()
-        self.db.insert("model_calls (address, at, body)", self.new_model_calls)
+        if self.new_model_calls:
+            self.db.insert("model_calls (address, at, body)", self.new_model_calls)
+            totals.add_to_addresses(self.db, self.new_spend)
+            totals.add_to_agents(self.db, self.new_spend, self.host if self.shared else "")
         touched = self._addresses.values()
         for address in touched:
             if address.pending.alarms:

@@ -13,6 +13,7 @@ from tarry.actors.alerts import Alerts
 from tarry.actors.host_mode.gate import Activity, Gate
 from tarry.actors.mailbox import Mailbox, ReplyTo
 from tarry.actors.runtime.nurseries import root_cause
+from tarry.actors.runtime.timeouts import Timeouts
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.protocol.store import Retire, StoreMessage, Wake
 from tarry.messages.status import LineStatus
@@ -65,6 +66,7 @@ class AddressSupervisor:
     ) -> None:
         self.awake: dict[str, AwakeAddress] = {}
         self.restarts = 0
+        self.idle_timeouts = {name: Timeouts(it.config.idle_seconds) for name, it in agents.items()}
         self._agents = agents
         self._run_actors = run_actors
         self._gate = gate
@@ -89,6 +91,8 @@ class AddressSupervisor:
         self._sleepers = Sleepers(self.wake)
         async with trio.open_nursery() as self._nursery:
             self._nursery.start_soon(self._sleepers.run)
+            for timeouts in self.idle_timeouts.values():
+                self._nursery.start_soon(timeouts.run)
             try:
                 while True:
                     await self._gate.wait_open()

@@ -16,6 +16,7 @@ from tarry.actors.ports import Invocation, Tool, ToolOutput
 from tarry.actors.tool_failure import failure
 from tarry.messages import documents, results
 from tarry.messages.errors import InvalidInputError
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Block, Document, Text, check_content
 from tarry.messages.secrets import Secrets
 
@@ -26,7 +27,7 @@ _THE_HOSTS_OWN = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 _LEAST_WAIT_SECONDS = 60.0
 
 
-@attrs.frozen
+@statically_frozen
 class CallRunner:
     """Runs the calls of one turn that the store has let start. Each ends in a result."""
 

@@ -127,15 +127,16 @@ class Inference:
 
     def remember(self, log: TurnLog) -> None:
         """Take in a finished turn's last entries, so that the next need not read them back."""
-        if self._context and self._context.view == log.view:
-            self._context.take(log.take_entries())
+        context = self._context
+        if context and (context.view is log.view or context.view == log.view):
+            context.take(log.take_entries())
 
     async def _catch_up(self, log: TurnLog) -> ContextWindow:
         kept, view = self._context, log.view
         self._context = None  # If the turn is cancelled here, the context is only half loaded.
         if (
             kept
-            and kept.view == view
+            and (kept.view is view or kept.view == view)
             and kept.history_budget == self._agent.budget.history_tokens_for(view)
             and not kept.gap
         ):
@@ -266,7 +267,7 @@ class Inference:
     ) -> View | None:
         """If the server has dropped part of the request, a view in which the next will fit."""
         route, budget, watch = caller.route, self._agent.budget, self._truncation
-        estimated = budget.fixed_tokens + context.tokens
+        estimated = context.fixed_tokens + context.tokens
         route.most_counted = max(route.most_counted, counted)
         if counted < route.most_counted * _LEAST_WINDOW_SHARE:
             return None
@@ -301,7 +302,7 @@ class Inference:
         )
 
     def _note(self, answer: Message) -> None:
-        is_empty = not (answer.calls or answer.text.strip() or answer.ending)
+        is_empty = not (answer.ending or answer.text.strip() or answer.calls)
         self._empty_answers = self._empty_answers + 1 if is_empty else 0
         if self._empty_answers == _EMPTY_ANSWERS:
             reason = f"The model's last {_EMPTY_ANSWERS} answers were empty, so it has not replied."

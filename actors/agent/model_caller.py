@@ -22,6 +22,7 @@ from tarry.actors.host_mode.gate import TurnCancelledError
 from tarry.actors.mailbox import Signal
 from tarry.actors.ports import Attempt, Conversation, Model, ModelError, Purpose, ToolSpec
 from tarry.actors.runtime.retry import retrying
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Message, Usage
 from tarry.messages.text import clean
 from tarry.messages.turns import SetAside
@@ -41,7 +42,7 @@ _ABOUT_THE_REQUEST = ("overflow", "rejected", "refused")  # No wait would mend t
 Records = tuple[Operation[Any], ...]
 
 
-@attrs.frozen
+@statically_frozen
 class ModelRequest:
     """What to ask, in a form that each of the agent's models can take."""
 
@@ -94,7 +95,10 @@ class ModelCaller:
     async def ask(self, request: ModelRequest) -> tuple[Message, Records]:
         """The answer, and any record of its cost that the caller must commit."""
         answer, record = await self._ask(request)
-        room = self._more_room(request, answer, record) if answer.ending == "cut_off" else None
+        if answer.ending != "cut_off":
+            self.room_for_next_answer = None
+            return answer, (record,)
+        room = self._more_room(request, answer, record)
         if answer.calls:  # The model is told of a call that was cut off, and can make it again.
             self.room_for_next_answer = room
         if answer.calls or not room:

@@ -20,6 +20,7 @@ from tarry.actors.ports import Invocation, Tool, ToolOutput, ToolSpec
 from tarry.actors.runtime.nurseries import ungrouped, until
 from tarry.messages import results
 from tarry.messages.errors import StoreRejectedError
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Message, ToolCall
 from tarry.messages.turns import CallKind
 from tarry.store.calls import CallStart
@@ -28,7 +29,7 @@ from tarry.store.operation import Operation
 logger = logging.getLogger("tarry.tools")
 
 
-@attrs.frozen
+@statically_frozen
 class PlannedCall:
     """A call, and the tool that will run for it."""
 
@@ -58,7 +59,7 @@ def _refusing(reason: str) -> Tool:
     return Tool(ToolSpec("", "", {}), refuse, idempotent=True, atomic=True)
 
 
-@attrs.frozen
+@statically_frozen
 class Rounds:
     """Plans and runs the calls of one turn."""
 
@@ -84,9 +85,9 @@ class Rounds:
 
     def _apply_middleware(self, tool: Tool, invocation: Invocation) -> Tool:
         """A middleware that fails may have been a guard, so the call is then refused."""
-        spec, server = tool.spec, tool.server
-        if self.agent.middleware:  # A wrapper that masks results must see the errors among them.
-            tool = attrs.evolve(tool, run=partial(self.runner.call, tool.run))
+        found, spec, server = tool, tool.spec, tool.server
+        # A wrapper that masks results must see the errors among them.
+        tool = offered = attrs.evolve(tool, run=partial(self.runner.call, tool.run))
         try:
             for middleware in self.agent.middleware:
                 tool = middleware(tool, invocation)
@@ -96,7 +97,7 @@ class Rounds:
         except Exception as error:
             logger.exception("A middleware failed on a call of %s", invocation.call.name)
             return _refusing(f"The call did not run: a middleware raised {type(error).__name__}.")
-        return tool
+        return found if tool is offered else tool  # The runner makes any result safe in the end.
 
     async def wait_for_servers(self, calls: Sequence[ToolCall]) -> None:
         """Park until the servers of calls that were decided earlier are connected.

@@ -21,7 +21,8 @@ from tarry.messages.history import Usage
 from tarry.messages.money import dollars
 from tarry.messages.prices import Rates
 from tarry.messages.writes import agent_of
-from tarry.store.spend import DAY_SECONDS, RecordCall, Totals, totals_of
+from tarry.store.spend import DAY_SECONDS, RecordCall, totals_of
+from tarry.store.totals import Totals
 
 Unit = Literal["tokens", "usd"]
 

@@ -176,7 +176,7 @@ class TurnLog:
 
     async def _commit(self, step: Step | StartCalls) -> str:
         """Returns the step's status, and takes in what the store now says of the turn."""
-        result = await self._writer.commit(step)
+        result = await self._writer.commit_nowait(step).wait()
         if result.turn is None:
             raise FencedError
         # Results that shared a commit come back to their tasks in any order.

@@ -44,6 +44,7 @@ class ContextWindow:
         self.history_budget = agent.budget.history_tokens_for(view)
         self.entries: list[PromptEntry] = []  # The summary comes first, if there is one.
         self.tokens = 0
+        self.fixed_tokens = agent.budget.fixed_tokens  # Each `catch_up` looks at this again.
         self.density = density  # The provider counts this many tokens for each of the host's.
         self.gap: range | None = None  # These entries were not loaded, so a compaction is due.
         self.resumes_at = 0  # This is the index of the first entry after the gap.
@@ -59,12 +60,12 @@ class ContextWindow:
 
     @property
     def request_tokens(self) -> int:
-        return int((self._agent.budget.fixed_tokens + self.tokens) * self.density)
+        return int((self.fixed_tokens + self.tokens) * self.density)
 
     @property
     def usable_budget(self) -> float:
         """The budget, less what the provider has been counting on top of the host's estimates."""
-        fixed = self._agent.budget.fixed_tokens
+        fixed = self.fixed_tokens
         return max(
             (fixed + self.history_budget) / self.density - fixed,
             self.history_budget / _MOST_DENSITY,
@@ -97,6 +98,7 @@ class ContextWindow:
         return True
 
     async def catch_up(self, log: TurnLog, fresh: list[Entry]) -> None:
+        self.fixed_tokens = self._agent.budget.fixed_tokens
         address, summary = log.live.address, self.view.summary
         if summary and not self.entries:
             (entry,) = await log.read(reads.history, address, summary - 1, summary)
@@ -155,9 +157,7 @@ class ContextWindow:
             return
         if message.usage and entry.seq > self.view.thinking_floor and self.gap is None:
             # Each change of the view moves that floor, so this answer was to these very entries.
-            counted = message.usage.input_tokens / (
-                self._agent.budget.fixed_tokens + self.tokens + 1
-            )
+            counted = message.usage.input_tokens / (self.fixed_tokens + self.tokens + 1)
             self.density = min(max(counted, 1.0), _MOST_DENSITY)
         if message.role == "assistant":  # Providers want something to come before each answer.
             if message.sender:

@@ -1,12 +1,10 @@
 """The host's own commands. Plugins add theirs, and a process adds `host.restart`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
 import attrs
-import trio
 
 from tarry.actors.runtime.nurseries import until
 from tarry.api import write_ids
@@ -28,8 +26,6 @@ from tarry.messages.history import Entry, Reply
 from tarry.messages.status import LineStatus, Status
 from tarry.messages.work import Undelivered
 from tarry.messages.writes import Draft, Receipt
-
-_UNWATCHED_SECONDS = 0.25
 
 Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0, exclusiveMaximum=1 << 62)]
 PageSize = Annotated[int, documented("How many entries.", minimum=1, maximum=limits.HISTORY_PAGE)]
@@ -180,13 +176,10 @@ async def add_replies(
     host: Host, receipts: list[Receipt], drafts: Sequence[Draft | None], caller: Caller
 ) -> int:
     """Put each reply into its receipt. Returns 200, or 202 if the wait was cut short."""
-    if len(receipts) == 1 and drafts[0] and receipts[0].duplicate is False:
-        # A quick reply to a new write needs no look at the store, and no watch on the caller.
-        with trio.move_on_after(_UNWATCHED_SECONDS), suppress(ConflictError):
-            receipt = receipts[0]
-            reply = await host.wiring.replies.wait(receipt.agent, receipt.id, just_sent=True)
-            receipts[0] = _answered(receipt, reply)
-            return 200
+    is_one_write = len(receipts) == 1 and drafts[0]
+    if is_one_write and (reply := await host.wiring.replies.wait_briefly(receipts[0])):
+        receipts[0] = _answered(receipts[0], reply)
+        return 200
     async with until(caller.closing, caller.gone):
         for index, receipt in enumerate(receipts):
             receipts[index] = await _with_reply(host, receipt, drafts[index], caller.grant)
@@ -211,12 +204,15 @@ async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None, grant: 
 
 
 def _answered(receipt: Receipt, reply: Reply) -> Receipt:
-    return attrs.evolve(
-        receipt,
-        state="read",
+    return Receipt(
+        receipt.id,
+        receipt.agent,
+        "read",
         durable=True,
-        kept=None,
+        duplicate=receipt.duplicate,
+        coalesce=receipt.coalesce,
         reply=reply.text,
         ending=reply.ending,
+        content_differs=receipt.content_differs,
         output=reply.output,
     )

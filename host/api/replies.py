@@ -6,6 +6,7 @@ and one task then looks up the writes that are still waited for at that address.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 import trio
@@ -13,6 +14,7 @@ import trio
 from tarry.actors.events import Events
 from tarry.actors.mailbox import ReplyTo
 from tarry.actors.reader import Reader
+from tarry.actors.runtime.timeouts import Timeouts
 from tarry.actors.signals import CollectedSignals, Signals
 from tarry.messages import limits
 from tarry.messages.errors import (
@@ -33,6 +35,7 @@ from tarry.supervisor.flushes.state import FlushState
 # A signal is left for this long, in which a turn on this host tells its own waiters.
 _SIGNAL_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
+_BRIEF_SECONDS = 0.25
 _WRITES_PER_LOOK = 100
 
 # A waiter is given its reply, or else None, which tells it to read the store for itself.
@@ -53,6 +56,7 @@ class Replies:
         self._changed = CollectedSignals()  # These addresses are to be looked at now.
         # These addresses are to be looked at once the store is back, and has all their writes.
         self._unsure = CollectedSignals()
+        self._brief_waits = Timeouts(_BRIEF_SECONDS)
         self._stopped = False
 
     async def run(self) -> None:
@@ -62,6 +66,7 @@ class Replies:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._pass_on, signalled, _SIGNAL_SECONDS, self._note_signal)
                 nursery.start_soon(self._pass_on, self._unsure, _RETRY_SECONDS, self._retry)
+                nursery.start_soon(self._brief_waits.run)
                 while True:
                     await self._changed.wait()
                     await self._look(self._changed.take())
@@ -76,10 +81,7 @@ class Replies:
                 if not just_sent and (reply := await self._stored_reply(address, write_id)):
                     return reply
                 raise TooManyWaitersError(write_id, limits.WAITERS)
-            waiter: _Waiter = ReplyTo()
-            by_id = self._waiting.setdefault(address, {})
-            by_id.setdefault(write_id, []).append(waiter)
-            self._since[waiter] = trio.current_time()
+            waiter = self._add_waiter(address, write_id)
             try:
                 if not just_sent and (reply := await self._stored_reply(address, write_id)):
                     return reply
@@ -87,13 +89,24 @@ class Replies:
                 if reply := await waiter.wait():
                     return reply
             finally:
-                del self._since[waiter]
-                by_id[write_id].remove(waiter)
-                if not by_id[write_id]:
-                    del by_id[write_id]
-                if not by_id:
-                    del self._waiting[address]
+                self._remove_waiter(address, write_id, waiter)
         raise HostStoppedError("The host has stopped. The write is safe, and will get its reply.")
+
+    async def wait_briefly(self, receipt: Receipt) -> Reply | None:
+        """The reply to a write that has just been stored, if that comes within a moment.
+
+        A caller that gets it here needs no look at the store, and no watch on its own client.
+        """
+        if receipt.duplicate is not False or self._stopped or len(self._since) >= limits.WAITERS:
+            return None
+        waiter = self._add_waiter(receipt.agent, receipt.id)
+        give_up = partial(waiter.answer, None)
+        self._brief_waits.add(give_up)
+        try:
+            return await waiter.wait()
+        finally:
+            self._brief_waits.remove(give_up)
+            self._remove_waiter(receipt.agent, receipt.id, waiter)
 
     def announce(self, reply: Reply) -> None:
         self.turns += 1
@@ -125,6 +138,21 @@ class Replies:
             oldest_wait_seconds=round(now - next(iter(self._since.values()), now), 3),
             why=why if self._since else "",
         )
+
+    def _add_waiter(self, address: str, write_id: str) -> _Waiter:
+        waiter: _Waiter = ReplyTo()
+        self._waiting.setdefault(address, {}).setdefault(write_id, []).append(waiter)
+        self._since[waiter] = trio.current_time()
+        return waiter
+
+    def _remove_waiter(self, address: str, write_id: str, waiter: _Waiter) -> None:
+        del self._since[waiter]
+        by_id = self._waiting[address]
+        by_id[write_id].remove(waiter)
+        if not by_id[write_id]:
+            del by_id[write_id]
+        if not by_id:
+            del self._waiting[address]
 
     @staticmethod
     async def _pass_on(source: CollectedSignals, seconds: float, to: Callable[[str], None]) -> None:

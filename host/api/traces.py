@@ -9,7 +9,7 @@ from tarry.messages.codec import to_plain
 from tarry.messages.errors import ConflictError, NotFoundError, TarryError
 from tarry.store import filtered, pages, unrouted
 from tarry.store.database import Database
-from tarry.store.spend import Totals
+from tarry.store.totals import Totals
 from tarry.store.trace import TurnTrace, find_writes, trace_write
 
 Fields = dict[str, Any]

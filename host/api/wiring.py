@@ -342,7 +342,7 @@ class Wiring:
             agent_inbox,
             activity,
             budget=agent.budget,
-            idle_seconds=agent.config.idle_seconds,
+            idle_timeouts=self.addresses.idle_timeouts[agent.name],
             writer=self.writer,
             disk=self.disk,
             gate=self.gate,

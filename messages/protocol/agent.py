@@ -2,10 +2,11 @@
 
 import attrs
 
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.turns import StepResult
 
 
-@attrs.frozen
+@statically_frozen
 class RunTurn:
     """Run a turn that the store has opened, and then send `TurnEnded` to the store actor."""
 

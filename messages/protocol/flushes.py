@@ -7,11 +7,12 @@ from typing import Any
 
 import attrs
 
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.protocol import Answer
 from tarry.messages.writes import Receipt, Write
 
 
-@attrs.frozen(eq=False)
+@statically_frozen(eq=False)
 class AcceptWrite:
     """Put a write on disk."""
 
@@ -19,7 +20,7 @@ class AcceptWrite:
     reply_to: Answer[Receipt] | None  # This is None if nobody waits, as after `send_nowait`.
 
 
-@attrs.frozen(eq=False)
+@statically_frozen(eq=False)
 class Commit:
     """Apply an operation to the store."""
 

@@ -22,7 +22,7 @@ class TurnEnded:
 
 @attrs.frozen
 class Retire:
-    """Go to sleep as soon as there is no work, since `max_awake` keeps another address waiting."""
+    """Go to sleep as soon as there is no work. The address is idle, or another needs its place."""
 
 
 StoreMessage = Wake | TurnEnded | Retire

@@ -21,7 +21,8 @@ class ContextBudget:
     def __init__(self, config: AgentConfig, prompt: SystemPrompt, toolbox: Toolbox) -> None:
         self.learned_tokens = 0  # This is the last limit that one of its addresses stored.
         self.window_tokens: int | None = None  # The model's server drops what is past this.
-        self._config = config
+        self._context_tokens = config.context_tokens
+        self._output_tokens = config.output_tokens
         self._prompt = prompt
         self._toolbox = toolbox
         self._weighed: tuple[tuple[ToolSpec, ...] | None, str, int] = None, "", 0
@@ -39,7 +40,11 @@ class ContextBudget:
     @property
     def history_tokens(self) -> int:
         """What is left for the entries of the history."""
-        return max(LEAST_HISTORY_TOKENS, self._spare_tokens)
+        if self.window_tokens and self.window_tokens < self._context_tokens:
+            spare = self.spare_tokens_in(self.window_tokens)
+        else:
+            spare = self._context_tokens - self._output_tokens - self.fixed_tokens
+        return max(LEAST_HISTORY_TOKENS, spare)
 
     def history_tokens_for(self, view: View) -> int:
         """The same, for an address whose provider may have taken less."""
@@ -57,25 +62,18 @@ class ContextBudget:
 
     def spare_tokens_in(self, window_tokens: int) -> int:
         """What a context that is smaller than the config says leaves for the history."""
-        answer_tokens = min(self._config.output_tokens, window_tokens // 5)
+        answer_tokens = min(self._output_tokens, window_tokens // 5)
         return window_tokens - answer_tokens - self.fixed_tokens
 
     def verdict(self) -> str | None:
         """Why even the smallest request would not fit the context, if it would not."""
-        budget = self._config.context_tokens
-        smallest = self.fixed_tokens + LEAST_HISTORY_TOKENS + self._config.output_tokens
+        budget = self._context_tokens
+        smallest = self.fixed_tokens + LEAST_HISTORY_TOKENS + self._output_tokens
         if smallest <= budget:
             return None
         return (
             f"its smallest request and answer take about {smallest} tokens of a budget of {budget}"
         )
-
-    @property
-    def _spare_tokens(self) -> int:
-        config = self._config
-        if self.window_tokens and self.window_tokens < config.context_tokens:
-            return self.spare_tokens_in(self.window_tokens)
-        return config.context_tokens - config.output_tokens - self.fixed_tokens
 
     def _at_most(self, limit: int) -> int:
         """A limit of 0 stands for none."""

@@ -14,6 +14,7 @@ from tarry.actors.agent.context import lookalikes, pdf
 from tarry.messages import documents, json, limits
 from tarry.messages.config.agent import AgentConfig
 from tarry.messages.errors import ConfigError
+from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import (
     Block,
     Document,
@@ -67,7 +68,7 @@ class Attachment:
     pages: int = 0
 
 
-@attrs.frozen
+@statically_frozen
 class PromptEntry:
     """An entry as the model is shown it, with the host's estimate of its tokens."""
 

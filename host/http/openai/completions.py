@@ -36,7 +36,6 @@ from tarry.messages.errors import (
 from tarry.messages.history import Reply
 from tarry.messages.writes import Draft, Receipt
 
-_UNWATCHED_SECONDS = 0.25
 _GOES_ON = "The message is stored, and a retry of this request gets its answer."
 
 
@@ -105,11 +104,8 @@ class Completions:
             raise ConflictError(f"{problem} Send it as a new request.") from None
 
     async def _wait(self, request: Request, draft: Draft, receipt: Receipt) -> Reply:
-        if receipt.duplicate is False:
-            # A quick reply to a new write needs no look at the store, and no watch on the client.
-            with trio.move_on_after(_UNWATCHED_SECONDS):
-                replies = self._host.wiring.replies
-                return await replies.wait(receipt.agent, receipt.id, just_sent=True)
+        if reply := await self._host.wiring.replies.wait_briefly(receipt):
+            return reply
         async with until(self._closing.wait, request.link.wait_while_there_is_room):
             return await self._host.reply_to(receipt, draft, request.grant)
         raise self._cut_short()

@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from tarry.messages import json
-from tarry.messages.writes import agent_of
 from tarry.store.database import Database
 from tarry.store.migrations.step import OnPostgres, Step
-from tarry.store.spend import ADD_TO_ADDRESS, DAY_SECONDS, Totals, date_of
+from tarry.store.spend import DAY_SECONDS, date_of
+from tarry.store.totals import Totals, add_to_addresses
 
 _TABLES = """
 -- The day comes first, so that the rows which calls change are together.
@@ -30,11 +30,7 @@ def _add_up_calls(db: Database) -> None:
             call = json.loads(body)
             if tokens := call["input"] + call["output"]:
                 totals[date_of(int(at // DAY_SECONDS)), address].add(tokens, call["usd"])
-        sums = [
-            (day, address, agent_of(address), spent.tokens, spent.usd, spent.unpriced_tokens)
-            for (day, address), spent in totals.items()
-        ]
-        db.execute_many(ADD_TO_ADDRESS, sums)
+        add_to_addresses(db, totals)
         last = rows[-1][0]
 
 
