@@ -18,7 +18,9 @@ class Mailbox(Generic[M]):
     """
 
     def __init__(self) -> None:
-        self._sender, self._receiver = trio.open_memory_channel[M](math.inf)
+        self._sender: trio.MemorySendChannel[M]
+        self._receiver: trio.MemoryReceiveChannel[M]
+        self._sender, self._receiver = trio.open_memory_channel(math.inf)
         self.depth = 0  # So many messages wait in it.
 
     def send(self, message: M) -> None:

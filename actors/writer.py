@@ -7,6 +7,7 @@ import trio
 
 from tarry.actors.mailbox import Mailbox, ReplyTo, Signal
 from tarry.messages.errors import StoreUnavailableError
+from tarry.messages.protocol import Recipient
 from tarry.messages.protocol.flushes import (
     AcceptWrite,
     Commit,
@@ -79,6 +80,10 @@ class Writer:
         self._mailbox.send(AcceptWrite(write, reply_to))
         return reply_to
 
+    def submit_for(self, write: Write, recipient: Recipient[Receipt]) -> None:
+        """`submit`, for a sender that has no task in which to wait."""
+        self._mailbox.send(AcceptWrite(write, recipient))
+
     async def wait_for_room(self) -> None:
         """Hold back a sender that submits writes faster than they reach disk."""
         while self._disk.waiting_writes >= MOST_WAITING_WRITES:
@@ -94,12 +99,14 @@ class Writer:
         """Apply an operation exactly once, and wait for its sync however long the store is away."""
         return await self.commit_nowait(operation).wait()
 
-    async def commit_soon(self, operation: Operation[T]) -> T:
+    async def commit_soon(self, operation: Operation[T], *, accepts: Write | None = None) -> T:
         """`commit`, for a person who waits: it raises `StoreUnavailableError` and never hangs."""
         if outage := self._disk.outage:
             raise StoreUnavailableError(f"Nothing was changed, because {outage}.")
+        reply_to: ReplyTo[T] = ReplyTo()
+        self._mailbox.send(Commit(operation, reply_to, accepts=accepts))
         with trio.move_on_after(_SOON_SECONDS):
-            return await self.commit(operation)
+            return await reply_to.wait()
         raise StoreUnavailableError("The store is away. The change may be made when it is back.")
 
     async def persist_held(self, *, abandoning: bool = False) -> HeldReport | None:

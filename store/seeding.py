@@ -6,6 +6,8 @@ import attrs
 
 from tarry.messages.codec import to_json
 from tarry.messages.history import Entry
+from tarry.messages.writes import Receipt, Write
+from tarry.store.admission import Accept, look_up_ids
 from tarry.store.family import SHORT_LIVED_SIGNAL
 from tarry.store.operation import AddressOperation
 from tarry.store.schema import Place
@@ -14,19 +16,14 @@ from tarry.store.transaction import NewEntry, Transaction
 
 @attrs.frozen
 class Seed(AddressOperation[bool]):
-    """Store a whole history, and wake nobody. Gives false, and stores nothing, if there is one.
-
-    A short-lived address posts nothing, and is erased soon after its last use. Seeding it again, as
-    a retry of its request does, changes nothing and gives true.
-    """
+    """Store a whole history, and wake nobody. Gives false, and stores nothing, if there is one."""
 
     rows: Sequence[NewEntry]
     read_mark: int
     origins: frozenset[str]
-    is_short_lived: bool = False
 
     @classmethod
-    def of(cls, address: str, entries: Sequence[Entry], *, is_short_lived: bool = False) -> "Seed":
+    def of(cls, address: str, entries: Sequence[Entry]) -> "Seed":
         """The entries' seqs must count from 1. They are encoded here, and not in the commit."""
         rows = []
         for entry in entries:
@@ -45,21 +42,42 @@ class Seed(AddressOperation[bool]):
         # The writes that follow the last turn are unread, so the next turn answers them.
         read_mark = max((entry.seq for entry in entries if entry.message.ending), default=0)
         origins = frozenset(origin for entry in entries for origin in entry.message.all_origins)
-        return cls(address, rows, read_mark, origins, is_short_lived)
+        return cls(address, rows, read_mark, origins)
 
     def apply(self, tx: Transaction) -> bool:
         address = tx.address(self.address)
         if address.is_in_use:
-            sql = "SELECT 1 FROM short_lived WHERE address = ?"
-            return self.is_short_lived and bool(tx.db.query(sql, (self.address,)))
-        if self.is_short_lived:
-            if self.address in tx.erasures:  # The address has expired, and is not used twice.
-                return False
-            address.pending.is_muted = True
-            sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"
-            tx.db.query(sql, (self.address, tx.now))
-            tx.signals.add(SHORT_LIVED_SIGNAL)
+            return False
         tx.new_entries += self.rows
         address.head, address.read_mark = len(self.rows), self.read_mark
         address.note_origins(sorted(self.origins))
         return True
+
+
+@attrs.frozen
+class BeginShortLived(AddressOperation[Receipt | None]):
+    """Seed an address for one request, and accept that request's write.
+
+    The address posts nothing, and is erased soon after its last use. A retry finds it seeded, and
+    gets the receipt of a repeat. Gives None, and stores nothing, if the address has expired or
+    something else has used it.
+    """
+
+    seed: Seed
+    write: Write
+
+    def apply(self, tx: Transaction) -> Receipt | None:
+        address = tx.address(self.address)
+        if address.is_in_use:
+            if not tx.db.query("SELECT 1 FROM short_lived WHERE address = ?", (self.address,)):
+                return None
+        elif self.address in tx.erasures:
+            return None
+        else:
+            self.seed.apply(tx)
+            address.pending.is_muted = True
+            sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"
+            tx.db.query(sql, (self.address, tx.now))
+            tx.signals.add(SHORT_LIVED_SIGNAL)
+            look_up_ids(tx, {self.write.id}, {self.address})
+        return Accept(self.write).apply(tx)

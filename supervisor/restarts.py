@@ -4,10 +4,9 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-import tenacity
 import trio
 
-from tarry.actors.runtime.retry import backoff_seconds, retrying
+from tarry.actors.runtime.retry import backoff_seconds
 
 logger = logging.getLogger("tarry.supervisor")
 
@@ -20,22 +19,16 @@ async def keep_running(
 ) -> None:
     """Call `run` until it returns. Raises its error once it has spent its budget of crashes."""
     crashes: deque[float] = deque()
-
-    async def attempt() -> None:
+    while True:
         try:
             await run()
+            return
         except Exception:
             logger.exception("The actor %s crashed", name)
             crashes.append(trio.current_time())
             while crashes[0] < crashes[-1] - BUDGET_SECONDS:
                 crashes.popleft()
             on_crash()
-            raise
-
-    def is_within_budget(error: BaseException) -> bool:
-        return isinstance(error, Exception) and len(crashes) < CRASH_BUDGET
-
-    await retrying(
-        retry=tenacity.retry_if_exception(is_within_budget),
-        wait=lambda state: backoff_seconds(len(crashes), 0.1, BUDGET_SECONDS),
-    )(attempt)
+            if len(crashes) >= CRASH_BUDGET:
+                raise
+        await trio.sleep(backoff_seconds(len(crashes), 0.1, BUDGET_SECONDS))

@@ -4,7 +4,8 @@ Waking the other thread costs far more than a call does. So each side gathers wh
 loop has to pass on, and wakes the other side once.
 
 Trio runs the tasks of a round in any order. So for each call a task is woken, and that task takes
-the oldest call. Calls therefore begin in the order in which they were made.
+the oldest call. Calls therefore begin in the order in which they were made. A `Request` needs no
+task, and is sent off at once unless an earlier call has yet to begin.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ import trio
 from tarry.actors.agent.senders import run_in
 from tarry.actors.mailbox import ReplyTo, Signal
 from tarry.messages.errors import HostStoppedError
+from tarry.messages.protocol import Recipient
 
 T = TypeVar("T")
 
@@ -31,10 +33,28 @@ def _stopped() -> HostStoppedError:
     return HostStoppedError("The host has stopped.")
 
 
-class Call:
-    """An async function to run on trio, in the context of its caller."""
+class _Crossing:
+    """What every call takes across: its caller's context, and the future of its outcome."""
 
-    __slots__ = ("context", "future", "is_abandoned", "only_waits", "scope", "work")
+    __slots__ = ("context", "future")
+
+    def __init__(self, future: "asyncio.Future[Any] | Future[Any]") -> None:
+        self.future = future
+        self.context = copy_context()
+
+    def settle(self, value: object, error: BaseException | None) -> None:
+        if self.future.done():
+            return
+        if error is None:
+            self.future.set_result(value)
+        else:
+            self.future.set_exception(error)
+
+
+class Call(_Crossing):
+    """An async function to run on trio."""
+
+    __slots__ = ("is_abandoned", "only_waits", "scope", "work")
 
     def __init__(
         self,
@@ -42,10 +62,9 @@ class Call:
         future: "asyncio.Future[Any] | Future[Any]",
         only_waits: bool,
     ) -> None:
+        super().__init__(future)
         self.work = work
-        self.future = future
         self.only_waits = only_waits  # After its first step, cancelling it undoes nothing.
-        self.context = copy_context()
         self.is_abandoned = False
         self.scope: trio.CancelScope | None = None
 
@@ -55,13 +74,27 @@ class Call:
         if self.scope is not None:
             self.scope.cancel()
 
-    def settle(self, value: object, error: BaseException | None) -> None:
-        if self.future.done():
-            return
-        if error is None:
-            self.future.set_result(value)
-        else:
-            self.future.set_exception(error)
+
+class Request(_Crossing):
+    """A call that only sends an actor a message. It stands in for that message's `ReplyTo`."""
+
+    __slots__ = ("_on_answer", "send")
+
+    def __init__(
+        self,
+        send: Callable[["Request"], None],
+        future: "asyncio.Future[Any]",
+        on_answer: Callable[[_Crossing, object, BaseException | None], None],
+    ) -> None:
+        super().__init__(future)
+        self.send = send
+        self._on_answer = on_answer
+
+    def answer(self, value: object) -> None:
+        self._on_answer(self, value, None)
+
+    def fail(self, error: BaseException) -> None:
+        self._on_answer(self, None, error)
 
 
 class Bridge:
@@ -74,14 +107,14 @@ class Bridge:
         self._token = trio.lowlevel.current_trio_token()
         self._trio_thread = threading.get_ident()
         self._is_closed = False
-        self._posted: deque[Call] = deque()  # Any thread appends to this.
+        self._posted: deque[Call | Request] = deque()  # Any thread appends to this.
         self._is_wake_due = False  # This belongs to the asyncio loop.
         # The rest belongs to trio.
-        self._unbegun: deque[Call] = deque()
+        self._unbegun: deque[Call | Request] = deque()
         self._idle: list[ReplyTo[None]] = []
         self._unfinished = 0  # So many calls that do more than wait have not ended.
         self._all_finished = Signal()
-        self._answers: list[tuple[Call, object, BaseException | None]] = []
+        self._answers: list[tuple[_Crossing, object, BaseException | None]] = []
         self._answered = Signal()
 
     @property
@@ -93,16 +126,15 @@ class Bridge:
 
     def start(self, work: Callable[[], Awaitable[Any]], *, only_waits: bool = False) -> Call:
         """Begin a call from the asyncio loop. Cancelling its future does not stop it."""
-        if self._is_closed:
-            raise _stopped()
-        if asyncio.get_running_loop() is not self.loop:
-            raise RuntimeError("This host was opened on another asyncio loop. Call it from there.")
         call = Call(work, self.loop.create_future(), only_waits)
-        self._posted.append(call)
-        if not self._is_wake_due:
-            self._is_wake_due = True
-            self.loop.call_soon(self._end_round)
+        self._post(call)
         return call
+
+    def request(self, send: Callable[[Recipient[T]], None]) -> "asyncio.Future[T]":
+        """Have trio call `send` with a way back. Cancelling the future withdraws nothing."""
+        future: asyncio.Future[T] = self.loop.create_future()
+        self._post(Request(send, future, self._end_request))
+        return future
 
     async def run(self, work: Callable[[], Awaitable[T]], only_waits: bool = False) -> T:
         """Await `work` on trio. If this is cancelled, `work` goes on, unless it `only_waits`."""
@@ -135,6 +167,16 @@ class Bridge:
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
 
+    def _post(self, call: Call | Request) -> None:
+        if self._is_closed:
+            raise _stopped()
+        if asyncio.get_running_loop() is not self.loop:
+            raise RuntimeError("This host was opened on another asyncio loop. Call it from there.")
+        self._posted.append(call)
+        if not self._is_wake_due:
+            self._is_wake_due = True
+            self.loop.call_soon(self._end_round)
+
     def _end_round(self) -> None:
         self._is_wake_due = False
         self._wake_trio()
@@ -144,7 +186,7 @@ class Bridge:
         if self._is_closed:
             self._refuse(self._posted)
 
-    def _refuse(self, calls: deque[Call]) -> None:
+    def _refuse(self, calls: deque[Call | Request]) -> None:
         with suppress(IndexError):  # Two threads may empty it together.
             while True:
                 call = calls.popleft()
@@ -153,7 +195,7 @@ class Bridge:
                 else:
                     self._on_asyncio([(call, None, _stopped())])
 
-    def _on_asyncio(self, answers: list[tuple[Call, object, BaseException | None]]) -> None:
+    def _on_asyncio(self, answers: list[tuple[_Crossing, object, BaseException | None]]) -> None:
         def settle() -> None:
             for call, value, error in answers:
                 call.settle(value, error)
@@ -193,7 +235,11 @@ class Bridge:
         if self._is_closed:
             return
         for _ in range(len(self._posted)):
-            self._unbegun.append(self._posted.popleft())
+            call = self._posted.popleft()
+            if isinstance(call, Request) and not self._unbegun:
+                self._send(call)
+                continue
+            self._unbegun.append(call)
             if self._idle:
                 self._idle.pop().answer(None)
             else:
@@ -203,7 +249,10 @@ class Bridge:
         """Run one call after another, since waking a task costs less than starting one."""
         with trio.CancelScope() as scope:
             while self._unbegun:
-                await self._run(self._unbegun.popleft(), scope)
+                if isinstance(call := self._unbegun.popleft(), Request):
+                    self._send(call)
+                else:
+                    await self._run(call, scope)
                 if scope.cancel_called or len(self._idle) >= _MOST_IDLE_TASKS:
                     return
                 wanted: ReplyTo[None] = ReplyTo()
@@ -234,7 +283,20 @@ class Bridge:
             if not self._unfinished:
                 self._all_finished.notify()
 
-    def _answer(self, call: Call, value: object, error: BaseException | None) -> None:
+    def _send(self, request: Request) -> None:
+        self._unfinished += 1
+        try:
+            request.context.run(request.send, request)
+        except Exception as error:
+            request.fail(error)
+
+    def _end_request(self, request: _Crossing, value: object, error: BaseException | None) -> None:
+        self._answer(request, value, error)
+        self._unfinished -= 1
+        if not self._unfinished:
+            self._all_finished.notify()
+
+    def _answer(self, call: _Crossing, value: object, error: BaseException | None) -> None:
         if isinstance(call.future, Future):
             call.settle(value, error)
         elif self._is_closed:

@@ -13,8 +13,12 @@ from typing import Any, Generic, Self, TypeVar
 from tarry.actors.events import EncodedEvent, Watcher
 from tarry.actors.mailbox import ReplyTo
 from tarry.aio.bridge import Bridge, Call
+from tarry.api.drafts import make_write
 from tarry.api.host import Host, HostFeatures
+from tarry.messages.errors import NotDurableError
+from tarry.messages.protocol import Recipient
 from tarry.messages.status import Event
+from tarry.messages.writes import Draft, Receipt
 
 T = TypeVar("T")
 
@@ -135,6 +139,21 @@ def _forwarding(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         )
         return [_Feature(self._bridge, receipt) for receipt in receipts]
 
+    async def send(self: AsyncioHost, /, address: str, text: Any = None, **fields: Any) -> object:
+        """A task on trio that only waited for the receipt would add a quarter to its cost."""
+        if self._bridge.is_on_trio:
+            return await method(self._host, address, text, **fields)
+        wiring, draft = self._host.wiring, Draft(text, **fields)
+
+        def submit(recipient: Recipient[Receipt]) -> None:
+            wiring.intake.check_open()
+            wiring.writer.submit_for(make_write(wiring, address, draft), recipient)
+
+        receipt = await self._bridge.request(submit)
+        if not receipt.durable:
+            raise NotDurableError(receipt)
+        return receipt
+
     # Neither of these touches the host before it is entered or iterated.
 
     def events(self: AsyncioHost, /, *args: object, **keywords: object) -> object:
@@ -143,7 +162,12 @@ def _forwarding(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def stream(self: AsyncioHost, /, *args: object, **keywords: object) -> object:
         return AsyncEventIterator(self._bridge, method(self._host, *args, **keywords))
 
-    special: dict[str, Callable[..., Any]] = {"submit": submit, "events": events, "stream": stream}
+    special: dict[str, Callable[..., Any]] = {
+        "send": send,
+        "submit": submit,
+        "events": events,
+        "stream": stream,
+    }
     usual = awaited if inspect.iscoroutinefunction(method) else plain
     return wraps(method)(special.get(name, usual))
 

@@ -12,6 +12,7 @@ import trio
 
 from tarry.aio.bridge import Bridge
 from tarry.aio.host import AsyncioHost
+from tarry.aio.switching import quicker_thread_switches
 from tarry.api import opening
 from tarry.api.host import Host
 from tarry.messages.config import Config
@@ -57,7 +58,8 @@ class _HostThread:
     def run(self, clock: trio.abc.Clock | None) -> None:
         failure: BaseException | None
         try:
-            failure = trio.run(self._serve, clock=clock)
+            with quicker_thread_switches():
+                failure = trio.run(self._serve, clock=clock)
         except BaseException as error:
             failure = error
         with suppress(RuntimeError):  # The loop is closed, so nobody waits.

@@ -14,6 +14,7 @@ from tarry.actors.mailbox import ReplyTo
 from tarry.actors.outbox.actor import Outbox
 from tarry.api import installation, write_ids
 from tarry.api.asking import Asking
+from tarry.api.drafts import make_write
 from tarry.api.managing import Managing
 from tarry.api.status import StatusReader, narrowed
 from tarry.api.wiring import Wiring
@@ -35,7 +36,7 @@ from tarry.messages.errors import (
 from tarry.messages.history import Block, Entry, Reply, TypedReply
 from tarry.messages.status import ActorStatus, AddressStatus, Counters, HostMode, LineStatus, Status
 from tarry.messages.stream import StreamEvent
-from tarry.messages.writes import Coalesce, Draft, Receipt, Write, agent_of
+from tarry.messages.writes import Coalesce, Draft, Receipt
 from tarry.store import reads
 from tarry.timers.schedules import Schedule
 from tarry.tools.typed_output import TypedStream, TypedStreamEvent, schema_for, typed_reply
@@ -113,7 +114,7 @@ class Host(Managing):
         """
         self.wiring.intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce, urgent)
-        receipt = await self.wiring.writer.submit(self._make_write(address, draft)).wait()
+        receipt = await self.wiring.writer.submit(make_write(self.wiring, address, draft)).wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
         return receipt
@@ -141,7 +142,7 @@ class Host(Managing):
         writes = []
         for index, draft in enumerate(drafts):
             try:
-                writes.append(self._make_write(address, draft, grant))
+                writes.append(make_write(self.wiring, address, draft, grant))
             except InvalidInputError as error:
                 raise type(error)(f"[{index}]: {error}") if len(drafts) > 1 else error from None
         return [self.wiring.writer.submit(write) for write in writes]
@@ -166,7 +167,7 @@ class Host(Managing):
         """
         self.wiring.intake.check_open()
         draft = Draft(text, content, id, sender, wake, tags, coalesce, urgent)
-        write = self._make_write(address, draft, keep=True)
+        write = make_write(self.wiring, address, draft, keep=True)
         receipt = Receipt(write.id, address, "held", durable=False, duplicate=None, kept=True)
         if not self.wiring.disk.accept_nowait(write):
             problem = f"{limits.HELD_BYTES // limits.MIB} MiB of writes are in memory already"
@@ -223,7 +224,7 @@ class Host(Managing):
         self.wiring.intake.check_open()
         schema = schema_for(output, output_schema)
         draft = Draft(text, content, id, sender, True, tags, None, urgent, schema)
-        receipt = await self.wiring.writer.submit(self._make_write(address, draft)).wait()
+        receipt = await self.wiring.writer.submit(make_write(self.wiring, address, draft)).wait()
         if not receipt.durable:
             raise NotDurableError(receipt)
         if receipt.duplicate is False:
@@ -412,22 +413,3 @@ class Host(Managing):
     def events(self, *names: str, address: str | None = None) -> AbstractContextManager[Watcher]:
         """`with host.events("turn:*") as events: async for event in events: ...`"""
         return self.wiring.events.watch(*names, address=address)
-
-    def _make_write(
-        self, address: str, draft: Draft, grant: Grant = OWNER, *, keep: bool = False
-    ) -> Write:
-        """Check a draft, and note the caller's context variables for the tools of its turn."""
-        if draft.urgent:
-            grant.require("urgent")
-        wiring, source = self.wiring, grant.source
-        if source != OWNER.source and isinstance(draft.id, str):
-            write_ids.check_id_is_free(
-                draft.id, grant, wiring.platform.run_id, wiring.cluster.hosts
-            )
-        id_prefix = "" if source == OWNER.source else f"{source}:"
-        write = wiring.intake.from_draft(
-            address, draft, source=source, keep=keep, id_prefix=id_prefix
-        )
-        if write.wake and (senders := self.wiring.agents[agent_of(address)].senders):
-            senders.remember(address, write.id)
-        return write

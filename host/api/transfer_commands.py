@@ -22,33 +22,15 @@ _Seq = Annotated[int, documented("The seq of an entry, or 0.", minimum=0)]
 _Messages = Annotated[list[Any], documented("Messages as in OpenAI's Chat Completions.")]
 
 
-async def import_history(
-    host: Host,
-    address: str,
-    messages: Sequence[object],
-    source: str,
-    *,
-    is_short_lived: bool = False,
-) -> int:
-    """Give an address its history, in one commit. Returns how many entries that has.
-
-    Raises `ConflictError`, and changes nothing, if the address has a history or a queued write.
-    A short-lived address may begin with no messages. It posts nothing, and is soon erased.
-    """
+async def seed_from(host: Host, address: str, messages: Sequence[object], source: str) -> Seed:
+    """Check and convert the messages, off the loop. Nothing is stored yet."""
     wiring = host.wiring
-    wiring.intake.agent(address)
     now, new_id = wiring.platform.now(), wiring.intake.new_id
 
     def convert() -> Seed:
-        entries = history_from(messages, source=source, now=now, new_id=new_id)
-        if not entries and not is_short_lived:
-            raise InvalidInputError("messages has nothing to import")
-        return Seed.of(address, entries, is_short_lived=is_short_lived)
+        return Seed.of(address, history_from(messages, source=source, now=now, new_id=new_id))
 
-    seed: Seed = await wiring.platform.start_job(convert).wait_result() if messages else convert()
-    if not await wiring.writer.commit_soon(seed):
-        raise ConflictError(f"{address} has a history already. Import onto a new address.")
-    return len(seed.rows)
+    return await wiring.platform.start_job(convert).wait_result() if messages else convert()
 
 
 def transfer_commands(host: Host) -> list[Command]:
@@ -87,7 +69,13 @@ def transfer_commands(host: Host) -> list[Command]:
 
     async def import_(caller: Caller, address: Address, messages: _Messages) -> int:
         """Give an empty address a history, from OpenAI-style messages. No turn or tool runs."""
-        return await import_history(host, address, messages, caller.grant.source)
+        host.wiring.intake.agent(address)
+        seed = await seed_from(host, address, messages, caller.grant.source)
+        if not seed.rows:
+            raise InvalidInputError("messages has nothing to import")
+        if not await host.wiring.writer.commit_soon(seed):
+            raise ConflictError(f"{address} has a history already. Import onto a new address.")
+        return len(seed.rows)
 
     agent = "/agents/{address}"
     return [

@@ -80,14 +80,14 @@ class Routes:
         send = "/agents/{address}/messages"
         del by_path[send]  # `self.send` serves this route, since it also takes a list.
         websocket = partial(serve_websocket, self._host, self._commands, self._closing)
-        return [
+        return [  # Routes are tried in order, so the busiest come first.
             Route(send, self.send, ["POST"]),
+            *openai.routes(self._host, self._closing),
             Route(f"{send}/{{id}}/stream", self.stream, ["GET"]),
             *[
                 Route(path, partial(self.by_route, by_method), list(by_method))
                 for path, by_method in by_path.items()
             ],
-            *openai.routes(self._host, self._closing),
             Route("/commands/{name}", self.by_name, ["POST"]),
             Route("/openapi.json", self.openapi, ["GET"]),
             Route("/metrics", self.metrics, ["GET"]),

@@ -10,15 +10,20 @@ flushes.py     FlushMessage       supervisor/flushes/supervisor.py
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
 
 
-class Answer(Protocol[T]):
-    """The way back to whoever sent a request. `actors.mailbox.ReplyTo` is the one in use."""
+class Recipient(Protocol[T_contra]):
+    """The way back to whoever sent a request. Neither method blocks or fails."""
 
-    answered: bool
-
-    def answer(self, value: T) -> None: ...
+    def answer(self, value: T_contra) -> None: ...
 
     def fail(self, error: BaseException) -> None: ...
+
+
+class Answer(Recipient[T], Protocol[T]):
+    """A way back at which a task can wait. `actors.mailbox.ReplyTo` is the one in use."""
+
+    answered: bool
 
     async def wait(self) -> T: ...

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from tarry.messages.frozen import statically_frozen
-from tarry.messages.protocol import Answer
+from tarry.messages.protocol import Answer, Recipient
 from tarry.messages.writes import Receipt, Write
 
 
@@ -17,7 +17,7 @@ class AcceptWrite:
     """Put a write on disk."""
 
     write: Write
-    reply_to: Answer[Receipt] | None  # This is None if nobody waits, as after `send_nowait`.
+    reply_to: Recipient[Receipt] | None  # This is None if nobody waits, as after `send_nowait`.
 
 
 @statically_frozen(eq=False)
@@ -27,6 +27,8 @@ class Commit:
     operation: Any  # This is a `store.operation.Operation`, which `messages` may not import.
     reply_to: Answer[Any]
     urgent: bool = False  # An urgent commit goes ahead of every operation that is not yet stored.
+    # The operation accepts this waking write of a sender, and gives its receipt if it is stored.
+    accepts: Write | None = None
 
 
 @attrs.frozen

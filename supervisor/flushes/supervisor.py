@@ -107,6 +107,8 @@ class FlushSupervisor:
                     self._on_waking_write(message.write.address)
             case Commit():
                 (pending.urgent_commits if message.urgent else pending.commits).append(message)
+                if message.accepts:
+                    self._on_waking_write(message.accepts.address)
             case PersistHeld():
                 pending.persists.append(message)
             case _:
@@ -340,6 +342,8 @@ class FlushSupervisor:
         for commit, result in zip(commits, committed.results, strict=True):
             self._pending.remove(commit)
             commit.reply_to.answer(result)
+            if commit.accepts and result:
+                self._receipts.writes += not result.duplicate
 
     async def _file_next(self) -> None:
         held = self._held

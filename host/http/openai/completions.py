@@ -6,9 +6,10 @@ import trio
 
 from tarry.actors.runtime.nurseries import until
 from tarry.api import write_ids
+from tarry.api.drafts import make_write
 from tarry.api.host import Host
 from tarry.api.importing import write_from
-from tarry.api.transfer_commands import import_history
+from tarry.api.transfer_commands import seed_from
 from tarry.http import openai_errors, sse, wire
 from tarry.http.link import DisconnectedError
 from tarry.http.openai import identity
@@ -35,6 +36,7 @@ from tarry.messages.errors import (
 )
 from tarry.messages.history import Reply
 from tarry.messages.writes import Draft, Receipt
+from tarry.store.seeding import BeginShortLived
 
 _GOES_ON = "The message is stored, and a retry of this request gets its answer."
 
@@ -76,11 +78,12 @@ class Completions:
         grant.require("send", address)
         schema = body.output_schema
         draft = Draft(content=content, id=id, sender=sender, wake=True, output_schema=schema)
-        if not body.user:
-            await self._seed(address, body, draft, grant)
-        body.messages = []  # A long conversation need not stay in memory for the turn.
-        (pending,) = await host.submit(address, [draft], grant)
-        receipt = await pending.wait()
+        if body.user:
+            body.messages = []  # A long conversation need not stay in memory for the turn.
+            (pending,) = await host.submit(address, [draft], grant)
+            receipt = await pending.wait()
+        else:
+            receipt = await self._begin_fresh(address, body, draft, grant)
         if not receipt.durable:
             raise NotDurableError(receipt)
         if receipt.content_differs:
@@ -91,17 +94,20 @@ class Completions:
                 raise ConflictError("This request has come before, and has been erased since.")
         return body, draft, receipt
 
-    async def _seed(self, address: str, body: ChatBody, draft: Draft, grant: Grant) -> None:
-        """Make the earlier messages a fresh address's history, unless an earlier attempt has."""
-        intake, earlier = self._host.wiring.intake, body.earlier_messages()
-        intake.check_open()
-        # A draft that is going to be refused raises here, while nothing has been stored.
-        intake.from_draft(address, draft, source=grant.source)
-        try:
-            await import_history(self._host, address, earlier, grant.source, is_short_lived=True)
-        except ConflictError:
-            problem = "The address of this request has been erased, or something else has used it."
-            raise ConflictError(f"{problem} Send it as a new request.") from None
+    async def _begin_fresh(
+        self, address: str, body: ChatBody, draft: Draft, grant: Grant
+    ) -> Receipt:
+        """One commit stores the earlier messages and the write, and begins the turn."""
+        host = self._host
+        seed = await seed_from(host, address, body.earlier_messages(), grant.source)
+        body.messages = []
+        host.wiring.intake.check_open()
+        write = make_write(host.wiring, address, draft, grant)
+        operation = BeginShortLived(address, seed, write)
+        if receipt := await host.wiring.writer.commit_soon(operation, accepts=write):
+            return receipt
+        problem = "The address of this request has been erased, or something else has used it."
+        raise ConflictError(f"{problem} Send it as a new request.")
 
     async def _wait(self, request: Request, draft: Draft, receipt: Receipt) -> Reply:
         if reply := await self._host.wiring.replies.wait_briefly(receipt):
