@@ -21,7 +21,8 @@ else:  # A type checker that saw `__getattr__` would accept any name, even a mis
 
     def __getattr__(name: str) -> object:
         if name[:1].isupper() or name in _LOWER_CASE_NAMES:
-            exports = vars(_import_module("tarry.api.exports"))
+            with _import_module("tarry.api.collector").fewer_collections():
+                exports = vars(_import_module("tarry.api.exports"))
             if name in exports:
                 return globals().setdefault(name, exports[name])
         raise AttributeError(f"module 'tarry' has no attribute {name!r}")

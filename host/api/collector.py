@@ -1,4 +1,4 @@
-"""Letting Python's garbage collector run less often while a host is open.
+"""Letting Python's garbage collector run less often while a host is loaded, and while it is open.
 
 Turns in flight hold thousands of short-lived objects. At its default threshold the collector takes
 them for survivors, and walks the whole heap for them, which costs a fifth of a busy host's CPU.

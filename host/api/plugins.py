@@ -8,7 +8,6 @@ from tarry.actors.pages.line import destination_of
 from tarry.actors.pages.watchlist import Watchlist
 from tarry.api.parts_check import find_mistake
 from tarry.approvals.plugin import approvals
-from tarry.chats.plugin import chats
 from tarry.mcp.plugin import servers
 from tarry.messages.config import Config
 from tarry.messages.errors import ConfigError, TarryError
@@ -35,7 +34,7 @@ def find_plugins(
             send_page=watchlist.add,
             can_page=lambda address: bool(destination_of(config, address)),
         ),
-        "chats": chats,
+        "chats": _chats,
         "schedules": schedules,
         "reminders": reminders,
         "jobs": jobs,
@@ -72,6 +71,15 @@ def blaming(name: str) -> Iterator[None]:
         raise ConfigError(f"plugins.{name}: {error}") from error
     except Exception as error:
         raise ConfigError(f"plugins.{name} failed: {type(error).__name__}: {error}") from error
+
+
+def _chats(context: PluginContext) -> Parts:
+    """A host with no chat starts sooner for not importing their code."""
+    if not context.config.chats:
+        return Parts()
+    from tarry.chats.plugin import chats
+
+    return chats(context)
 
 
 def _load(name: str) -> Plugin:

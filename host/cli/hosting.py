@@ -5,6 +5,7 @@ from argparse import SUPPRESS, Namespace
 from contextlib import redirect_stdout
 from importlib import import_module
 
+from tarry.api.collector import fewer_collections
 from tarry.cli import BAD_USAGE, Add
 from tarry.config.file import find_data_dir
 from tarry.messages.errors import ConflictError
@@ -87,9 +88,10 @@ def check(args: Namespace) -> int:
 
 def run(args: Namespace) -> None:
     """Run the host, until SIGTERM or Ctrl-C."""
-    from tarry.config.load import load_config
-    from tarry.process import logs
-    from tarry.process.run import run
+    with fewer_collections():
+        from tarry.config.load import load_config
+        from tarry.process import logs
+        from tarry.process.run import run
 
     show = import_module("tarry.console").show if args.console else None
     config = load_config(args.config)
