@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 from contextvars import ContextVar
 from functools import wraps
 
@@ -12,6 +13,7 @@ import tarry
 import tarry.aio
 from tarry.messages.errors import BootError, HostStoppedError, UnknownAgentError
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
+from tests.faults import Machine
 
 user = ContextVar("user", default="nobody")
 
@@ -53,6 +55,27 @@ async def test_a_real_host_answers_and_errors_come_out_as_themselves(tmp_path):
     for name, method in inspect.getmembers(tarry.Host, inspect.isfunction):
         if not name.startswith("_"):
             assert getattr(type(host), name).__wrapped__ is method
+
+
+@on_asyncio
+async def test_a_send_that_no_disk_takes_raises():
+    machine = Machine()
+    async with open_test_host(config(), machine) as host:
+        machine.broken = {"commit": "fail", "write deferred-writes.jsonl": "fail"}
+        with pytest.raises(tarry.NotDurableError):
+            await host.send("a", "Hi")
+
+
+@pytest.mark.parametrize(("before", "during"), [(0.005, 0.001), (0.02, 0.02)])
+@on_asyncio
+async def test_only_the_default_switch_interval_is_lowered_and_it_is_put_back(before, during):
+    sys.setswitchinterval(before)
+    try:
+        async with open_test_host(config()):
+            assert sys.getswitchinterval() == pytest.approx(during)
+        assert sys.getswitchinterval() == pytest.approx(before)
+    finally:
+        sys.setswitchinterval(0.005)
 
 
 @on_asyncio

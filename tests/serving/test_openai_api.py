@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -117,6 +118,22 @@ async def test_a_fresh_address_is_seeded_posts_nothing_and_expires_after_a_resta
         assert late["error"]["code"] == "conflict"
         assert await tables_with(api.host, "secret") == await tables_with(api.host, "a:~") == []
         assert await api.host.history("a:jane")
+
+
+async def test_a_fresh_address_takes_no_more_commits_than_a_users_and_counts_as_a_write(
+    autojump_clock,
+):
+    before = [{"role": "user", "content": "hello"}, {"role": "assistant", "content": "noted"}]
+    async with serving(ScriptedModel()) as api:
+        await api.chat(user="warm")
+        counters = [api.host.status().counters]
+        for user in ("jane", None):
+            await api.chat(user=user, before=before)
+            counters.append(api.host.status().counters)
+    assert [(b.writes - a.writes, b.commits - a.commits) for a, b in pairwise(counters)] == [
+        (1, 2),
+        (1, 2),
+    ]
 
 
 @pytest.mark.parametrize("user", [None, "jane"])
