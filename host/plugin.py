@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from tarry.actors.agent.system_prompt import ChangingText
 from tarry.actors.agent.toolbox import Toolbox, lasting_name, matches
 from tarry.actors.alerts import Alerts
 from tarry.actors.events import Events
@@ -57,6 +58,7 @@ __all__ = [
     "CLOCK_SECONDS",
     "Alerts",
     "Caller",
+    "ChangingText",
     "Channel",
     "ChannelSink",
     "ChatSink",
@@ -134,7 +136,7 @@ class Parts:
     # The keys of `tools`, `tool_servers` and `instructions` are the names of agents.
     tools: Mapping[str, Sequence[Tool]] = attrs.Factory(dict)
     tool_servers: Mapping[str, Sequence[ToolServer]] = attrs.Factory(dict)
-    instructions: Mapping[str, str] = attrs.Factory(dict)  # This text follows the system prompt.
+    instructions: Mapping[str, str | ChangingText] = attrs.Factory(dict)  # It follows the prompt.
     middleware: Sequence[Middleware] = ()  # Every call of every agent passes through these.
     # The keys of `sinks` and `renderers` are the `server` of their channels and notices.
     sinks: Mapping[str, ChannelSink | ChatSink] = attrs.Factory(dict)

@@ -35,7 +35,8 @@ from tarry.models.choose import choose_models, with_model
 from tarry.models.model import HttpModel
 from tarry.models.offline import OfflineModel
 from tarry.plugin import Parts
-from tarry.remembering.system_files import SystemFiles, first_texts
+from tarry.remembering.system_files import SystemFiles
+from tarry.remembering.watching import Watched
 from tarry.tools.functions import load_function
 from tarry.tools.messaging import messaging_tools
 from tarry.tools.python import users_tool
@@ -60,7 +61,7 @@ class AgentBuilder:
     secrets: Secrets
     providers: dict[object, ProviderLine] = attrs.Factory(dict)  # The key names an account.
     provider_added: Signal = attrs.Factory(Signal)
-    system_files: list[SystemFiles] = attrs.Factory(list)
+    system_files: list[Watched] = attrs.Factory(list)
 
     def build(self, name: str) -> AgentDefinition:
         config = self.config.agents[name]
@@ -112,15 +113,14 @@ class AgentBuilder:
 
     def _prompt(self, name: str) -> SystemPrompt:
         config, platform = self.config.agents[name], self.platform
-        files = None
+        added = [parts.instructions.get(name, "") for parts in self.plugins]
         if paths := [self.config.folder / path for path in config.system_files]:
-            texts = first_texts(name, paths)
-            files = SystemFiles(name, paths, texts, platform.start_job, self.alerts, platform.now)
+            files = Watched(name, SystemFiles(paths), platform.start_job, self.alerts, platform.now)
             self.system_files.append(files)
-        added = tuple(parts.instructions.get(name, "") for parts in self.plugins)
+            added.insert(0, files)
         if config.servers or config.reply_url or self.config.posts_to_chats(name):
-            return SystemPrompt(config.system.lstrip(), files, (*added, _ON_SILENCE))
-        return SystemPrompt(config.system, files, added)
+            return SystemPrompt(config.system.lstrip(), *added, _ON_SILENCE)
+        return SystemPrompt(config.system, *added)
 
     def _sort_tools(self, config: AgentConfig) -> tuple[list[Tool], list[str]]:
         """The tools that run in this process, and the references of those that run in workers."""

@@ -1,12 +1,12 @@
 """Memory and skills as plugins."""
 
-from tarry.messages.errors import ConfigError
-from tarry.plugin import Finding, Parts, PluginContext
+from tarry.plugin import Finding, Parts, PluginContext, Service, Tool
 from tarry.remembering import note_tools
 from tarry.remembering.note_commands import Notes, note_commands
 from tarry.remembering.notebooks import Notebooks
-from tarry.remembering.skill_folders import SkillError, find_skills
 from tarry.remembering.skill_tools import SkillTools
+from tarry.remembering.skills import Skills
+from tarry.remembering.watching import Watched
 
 
 def memory(context: PluginContext) -> Parts:
@@ -25,27 +25,21 @@ def memory(context: PluginContext) -> Parts:
 
 
 def skills(context: PluginContext) -> Parts:
-    by_agent: dict[str, SkillTools] = {}
+    tools: dict[str, list[Tool]] = {}
+    lists: dict[str, Watched] = {}
     findings: list[Finding] = []
     for name, agent in context.config.agents.items():
         if agent.skills is None:
             continue
-        folder = context.config.folder / agent.skills
-        try:
-            found = find_skills(folder)
-        except SkillError as error:
-            raise ConfigError(f"agents.{name}.skills: {error}.") from None
-        if found:
-            by_agent[name] = SkillTools(found, context.start_job)
-        else:
+        found = Skills(folder := context.config.folder / agent.skills)
+        lists[name] = Watched(name, found, context.start_job, context.alerts, context.now)
+        tools[name] = SkillTools(found, context.start_job).tools()
+        if not found.by_name:
             text = f"agents.{name}.skills: no folder directly in {folder} has a SKILL.md."
             findings.append(Finding(text))
 
     async def check() -> list[Finding]:
         return findings
 
-    return Parts(
-        tools={name: each.tools() for name, each in by_agent.items()},
-        instructions={name: each.instructions() for name, each in by_agent.items()},
-        check=check,
-    )
+    services = [Service(f"skills:{it}", lists[it].alert_on_lasting_problems) for it in lists]
+    return Parts(services=services, tools=tools, instructions=lists, check=check)

@@ -4,6 +4,7 @@ Published skills often stray from the format, so only what cannot be done withou
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
@@ -13,14 +14,16 @@ import yaml
 
 from tarry.messages.text import clean
 from tarry.remembering.texts import UnreadableError, read_text
+from tarry.remembering.watching import Reading, Unreadable
 
 _MAIN_FILES = ("SKILL.md", "skill.md")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER_CHARS = 20_000  # More would be slow to parse, and could fill the context.
 _MOST_WALKED = 5_000
 
 
 class SkillError(Exception):
-    """A folder of skills cannot be used. The message names the file."""
+    """A skill cannot be used. The message names the file."""
 
 
 @attrs.frozen
@@ -66,35 +69,40 @@ def _inside(folder: Path, path: str) -> Path:
     return target
 
 
-def find_skills(folder: Path) -> dict[str, Skill]:
-    """The skills of the folder's folders, in the order of their names. Raises `SkillError`."""
-    skills: dict[str, Skill] = {}
+def read_main_files(folder: Path, watch: Callable[[Path], None]) -> Reading:
+    """The SKILL.md of each of the folder's folders, or else what is wrong with the folder."""
+    reading: Reading = {}
+    watch(folder)
     try:
-        for child in sorted(folder.iterdir()):
-            if child.name.startswith(".") or not child.is_dir():
-                continue
-            names = {path.name for path in child.iterdir()}
-            if main_file := next((name for name in _MAIN_FILES if name in names), None):
-                skill = _read_skill(child, main_file)
-                if (other := skills.setdefault(skill.name, skill)) is not skill:
-                    raise SkillError(f"{other.folder} and {child} are both named {skill.name!r}")
+        children = [child for child in folder.iterdir() if not child.name.startswith(".")]
     except OSError as error:
-        raise SkillError(f"{error.filename} cannot be read: {error.strerror}") from None
-    return dict(sorted(skills.items()))
+        return {folder: Unreadable(f"{folder} cannot be read: {error.strerror}")}
+    for child in children:
+        watch(child)
+        path = child / _MAIN_FILES[0]
+        try:
+            names = {each.name for each in child.iterdir()} if child.is_dir() else set()
+            if main_file := next((name for name in _MAIN_FILES if name in names), None):
+                watch(path := child / main_file)
+                reading[path] = read_text(_inside(child, main_file))
+        except OSError as error:
+            reading[path] = Unreadable(f"{child} cannot be read: {error.strerror}")
+        except UnreadableError as error:
+            reading[path] = Unreadable(f"{path} {error}")
+    return reading
 
 
-def _read_skill(folder: Path, main_file: str) -> Skill:
-    path = folder / main_file
-    try:
-        front = _FRONT_MATTER.match(read_text(_inside(folder, main_file)))
-    except UnreadableError as error:
-        raise SkillError(f"{path} {error}") from None
+def parse_skill(path: Path, text: str) -> Skill:
+    """The skill whose main file has this text. Raises `SkillError`."""
+    front = _FRONT_MATTER.match(text)
     if not front:
         raise SkillError(f"{path} must start with a name and a description between two --- lines")
+    if len(front[1]) > _FRONT_MATTER_CHARS:
+        raise SkillError(f"{path} has over {_FRONT_MATTER_CHARS} characters between its --- lines")
     name, description = (_field(front[1], key) for key in ("name", "description"))
     if not description:
         raise SkillError(f"{path} has no description between its --- lines")
-    return Skill(name or clean(folder.name), description, folder, main_file)
+    return Skill(name or clean(path.parent.name), description, path.parent, path.name)
 
 
 def _field(front_matter: str, key: str) -> str:
@@ -102,7 +110,7 @@ def _field(front_matter: str, key: str) -> str:
     lines = re.search(rf"^{key}[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", front_matter, re.MULTILINE)
     value = lines[1] if lines else ""
     for text in (front_matter, f"{key}: {value}"):
-        with suppress(yaml.YAMLError, RecursionError):
+        with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
             # This loader makes only strings, lists and dicts, so "no" and "1.0" stay as they are.
             fields = yaml.load(text, yaml.BaseLoader)
             if isinstance(fields, dict) and isinstance(fields.get(key), str):

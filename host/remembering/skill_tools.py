@@ -1,15 +1,15 @@
-"""How an agent learns of its skills, and the tools with which it reads them.
+"""The tools with which an agent reads its skills.
 
-The list is made once, as the host starts, and all else comes as a tool's result. So using a skill
-leaves the cached prefix as it is.
+All that they give comes as a result, so using a skill leaves the cached prefix as it is.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import attrs
 
 from tarry.plugin import StartJob, Tool, ToolOutput, function_tool
 from tarry.remembering.skill_folders import Skill
+from tarry.remembering.skills import Skills
 from tarry.remembering.texts import UnreadableError
 
 _FILES_LISTED = 100
@@ -28,13 +28,8 @@ def _with_files(skill: Skill) -> str:
 class SkillTools:
     """One agent's skills. A tool's docstring here is written for the model."""
 
-    _skills: Mapping[str, Skill]
+    _skills: Skills
     _start_job: StartJob
-
-    def instructions(self) -> str:
-        lines = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
-        heading = "You have these skills. Before a task that one of them covers, call load_skill."
-        return "\n".join([heading, *lines])
 
     def tools(self) -> list[Tool]:
         return [
@@ -51,8 +46,8 @@ class SkillTools:
         return await self._read(name, path, lambda skill: skill.read(path))
 
     async def _read(self, name: str, path: str, read: Callable[[Skill], str]) -> ToolOutput:
-        if not (skill := self._skills.get(name)):
-            known = ", ".join(self._skills)
+        if not (skill := self._skills.by_name.get(name)):
+            known = ", ".join(self._skills.by_name) or "none"
             return ToolOutput.error(f"There is no skill {name!r}. The skills are: {known}.")
         try:
             text = await self._start_job(lambda: read(skill)).wait_result()
