@@ -63,6 +63,8 @@ class Turn:
     must_read: bool = False  # The model has yet to read the write that held its calls back.
     set_aside: SetAside | None = None
     is_followed: bool = False  # Someone has asked for another turn after this one.
+    # The address was last erased at this date. A context that was cached before then is stale.
+    erased_at: float | None = None
 
 
 @statically_frozen

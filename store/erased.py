@@ -77,6 +77,12 @@ def is_waiting(db: Database, address: str, write_id: str) -> bool:
     return bool(db.query("SELECT 1 FROM arrivals WHERE hash = ?", (hash_of(address, write_id),)))
 
 
+def date_of(db: Database, address: str) -> float:
+    """When an address that has been erased was last erased."""
+    [(at,)] = db.query("SELECT at FROM erased_addresses WHERE hash = ?", (hash_of(address),))
+    return float(at)
+
+
 def erased_since(db: Database, date: float) -> dict[int, float]:
     """The hashes of the addresses that were erased after a date, and when."""
     return dict(db.query("SELECT hash, at FROM erased_addresses WHERE at > ?", (date,)))

@@ -13,7 +13,7 @@ from tarry.messages.frozen import statically_frozen
 from tarry.messages.history import Entry, Message, View
 from tarry.messages.turns import SetAside, StepResult, StepStatus, Turn
 from tarry.messages.writes import AT_ONCE
-from tarry.store import admission, alarms, queue, spare_alarms
+from tarry.store import admission, alarms, erased, queue, spare_alarms
 from tarry.store.address import Address
 from tarry.store.database import Database, Row
 from tarry.store.operation import AddressOperation, Operation
@@ -89,6 +89,8 @@ class BeginTurn(AddressOperation[StepResult]):
         if not blocks_due_write and not alarms.owes_turn(pending.alarms, tx.now):
             return StepResult("idle", address.head, pending.view)
         pending.turn = Turn(owner=tx.host, after=address.read_mark, channel_key=pending.channel_key)
+        if self.address in tx.erasures:
+            pending.turn.erased_at = erased.date_of(tx.db, self.address)
         mark_read(tx, address)
         entries = [entry_from_row(row) for row in rows]
         return result_of("done", address, pending.turn, entries)

@@ -43,6 +43,7 @@ class Inference:
         self._events = events
         self._address = address
         self._context: ContextWindow | None = None
+        self._erased_at: float | None = None  # The context was loaded after this erasure.
         self._reply_rate = ReplyRateLimit(alerts, agent.config.max_replies_per_hour, address)
         self._truncation = TruncationWatch()
         self._more_room: int | None = None  # The next request has this limit on output.
@@ -70,6 +71,8 @@ class Inference:
             await agent.router.prepare(log)
         if not log.turn.steps and (log.channel or agent.config.reply_url):
             await self._reply_rate.wait(log)
+        if log.turn.erased_at != self._erased_at:  # Another host's signal can be late, or lost.
+            self._context, self._erased_at = None, log.turn.erased_at
         self._rejections = 0
         while True:
             if agent.prompt.files:

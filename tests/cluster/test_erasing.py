@@ -93,3 +93,20 @@ def test_another_hosts_turn_and_cached_context_go_too(hosts, model, postgres_url
     assert [files_with(host.data_dir, "secret") for host in hosts] == [[], []]
     audit = runner.tarry("audit")
     assert audit.returncode == 0, audit.stdout
+
+
+def test_a_host_that_misses_the_signal_drops_its_cached_context(
+    hosts, model, postgres_url, postgres_server
+):
+    eraser, runner = hosts
+    runner.send("a:idle", "secret", id="1", wait=True)
+    database = postgres_url.rpartition("/")[2]
+    for host in hosts:  # Each keeps a connection for reads, as it can open no new one below.
+        host.history("a:idle")
+    postgres_server.administer(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+    postgres_server.administer(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+        f"WHERE datname = '{database}' AND query LIKE 'LISTEN %'"
+    )
+    assert eraser.request("DELETE", "/agents/a:idle").status == 200
+    check_starts_afresh(runner, "a:idle", model)
