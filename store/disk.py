@@ -20,12 +20,6 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def is_past(file_time_ns: int, now_ns: int) -> bool:
-    """Whether a later change must get another time. File systems keep coarse times, or seconds."""
-    has_fraction = file_time_ns % 1_000_000_000 != 0
-    return now_ns - file_time_ns > (50_000_000 if has_fraction else 3_000_000_000)
-
-
 class Disk:
     """The real file system.
 

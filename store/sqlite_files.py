@@ -21,7 +21,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tarry.store.disk import is_past
 from tarry.store.forks import close_private, open_private
 
 # These are the byte ranges that SQLite locks, each as a start and a length. The first is in the
@@ -48,6 +47,12 @@ def _lock(descriptor: int, command: int, kind: int, where: tuple[int, int]) -> N
 
 def _checkpoints(index_header: bytes) -> tuple[bytes, bytes, bytes]:
     return index_header[_SALT], index_header[_FRAMES_COPIED], index_header[_FRAMES_TO_COPY]
+
+
+def _is_past(file_time_ns: int, now_ns: int) -> bool:
+    """Whether a later change must get another time. File systems keep coarse times, or seconds."""
+    has_fraction = file_time_ns % 1_000_000_000 != 0
+    return now_ns - file_time_ns > (50_000_000 if has_fraction else 3_000_000_000)
 
 
 class StoreFiles:
@@ -145,7 +150,7 @@ class StoreFiles:
             if stamp == self._sound_folder:
                 return []
         gone = self._find_missing()
-        if stamp and not gone and is_past(stamp[2], now_ns):
+        if stamp and not gone and _is_past(stamp[2], now_ns):
             self._sound_folder = stamp
         return gone
 

@@ -4,13 +4,11 @@ Published skills often stray from the format, so only what cannot be done withou
 """
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
 
 import attrs
-import yaml
 
 from tarry.messages.text import clean
 from tarry.remembering.texts import UnreadableError, read_text
@@ -69,21 +67,19 @@ def _inside(folder: Path, path: str) -> Path:
     return target
 
 
-def read_main_files(folder: Path, watch: Callable[[Path], None]) -> Reading:
+def read_main_files(folder: Path) -> Reading:
     """The SKILL.md of each of the folder's folders, or else what is wrong with the folder."""
     reading: Reading = {}
-    watch(folder)
     try:
         children = [child for child in folder.iterdir() if not child.name.startswith(".")]
     except OSError as error:
         return {folder: Unreadable(f"{folder} cannot be read: {error.strerror}")}
     for child in children:
-        watch(child)
         path = child / _MAIN_FILES[0]
         try:
             names = {each.name for each in child.iterdir()} if child.is_dir() else set()
             if main_file := next((name for name in _MAIN_FILES if name in names), None):
-                watch(path := child / main_file)
+                path = child / main_file
                 reading[path] = read_text(_inside(child, main_file))
         except OSError as error:
             reading[path] = Unreadable(f"{child} cannot be read: {error.strerror}")
@@ -107,6 +103,8 @@ def parse_skill(path: Path, text: str) -> Skill:
 
 def _field(front_matter: str, key: str) -> str:
     """One field, on one line. Front matter is often not quite YAML, as with an unquoted colon."""
+    import yaml  # It is slow to import, and only a host with skills needs it.
+
     lines = re.search(rf"^{key}[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", front_matter, re.MULTILINE)
     value = lines[1] if lines else ""
     for text in (front_matter, f"{key}: {value}"):

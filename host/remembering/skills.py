@@ -3,7 +3,6 @@
 The list has only names and descriptions, so no other edit of a skill spoils the cached prefix.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 
 from tarry.plugin import Alerts
@@ -17,15 +16,15 @@ class Skills:
     """Owns the last good version of each skill in one folder."""
 
     key = "skills"
-    look_seconds = 1.0  # A look takes two calls of `stat` for each skill.
+    look_seconds = 1.0  # A look reads the main file of each skill.
 
     def __init__(self, folder: Path) -> None:
         self.by_name: dict[str, Skill] = {}
         self._folder = folder
         self._parsed: dict[Path, tuple[str, Skill]] = {}  # Each main file's last good text.
 
-    def read(self, watch: Callable[[Path], None]) -> Reading:
-        return read_main_files(self._folder, watch)
+    def read(self) -> Reading:
+        return read_main_files(self._folder)
 
     def take(self, reading: Reading) -> tuple[str, str | None]:
         if isinstance(found := reading.get(self._folder), Unreadable):

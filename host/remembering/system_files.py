@@ -1,6 +1,6 @@
 """An agent's `system_files`, as a source of its prompt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tarry.plugin import Alerts
@@ -18,10 +18,9 @@ class SystemFiles:
         self._paths = paths
         self._texts = dict.fromkeys(paths, "")
 
-    def read(self, watch: Callable[[Path], None]) -> Reading:
+    def read(self) -> Reading:
         reading: Reading = {}
         for path in self._paths:
-            watch(path)
             try:
                 reading[path] = read_text(path)
             except UnreadableError as error:

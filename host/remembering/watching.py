@@ -1,13 +1,10 @@
 """A part of a system prompt that follows some files. They are looked at before a model call.
 
-On a local disk the loop looks itself, and reads the files only if `stat` shows a change. Any other
-file system may hang, or show a change late, so there a thread reads them. A change counts only
-once two readings agree, since an editor may be in the middle of saving it.
+A thread reads them, since a disk may hang. A change counts only once two readings agree, since an
+editor may be in the middle of saving it.
 """
 
 import math
-import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -17,8 +14,6 @@ import trio
 
 from tarry.messages.errors import ConfigError
 from tarry.plugin import Alerts, Job, Signal, StartJob
-from tarry.remembering.local_disks import are_local
-from tarry.store.disk import is_past
 
 _SETTLE_SECONDS = 0.05  # A new text must stay the same for this long.
 _READ_SECONDS = 0.5  # Calls wait no longer than this for a slow disk.
@@ -33,7 +28,6 @@ class Unreadable:
 
 
 Reading = dict[Path, str | Unreadable]
-_Stamp = tuple[int, int, int, int] | None  # A file's time of change, device, inode and size.
 
 
 class Source(Protocol):
@@ -42,22 +36,14 @@ class Source(Protocol):
     key: str  # The key of the agent's config that names the files.
     look_seconds: float  # After a look, calls do without one for this long.
 
-    def read(self, watch: Callable[[Path], None]) -> Reading:
-        """Read the files, and give `watch` each file or folder before looking at it. It blocks."""
+    def read(self) -> Reading:
+        """Read the files. It blocks."""
 
     def take(self, reading: Reading) -> tuple[str, str | None]:
         """Take in a reading. Gives the prompt's text, and a problem if there is one."""
 
     def alert(self, alerts: Alerts, agent: str, problem: str) -> None:
         """Tell the operator of a problem that has lasted."""
-
-
-def _stamp_of(path: Path) -> _Stamp:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ctime_ns, status.st_dev, status.st_ino, status.st_size
 
 
 class Watched:
@@ -76,15 +62,12 @@ class Watched:
         self._start_job = start_job
         self._alerts = alerts
         self._now = now
-        self._is_local = True
-        self._stamps: dict[Path, _Stamp] = {}  # While these hold, so does the latest reading.
-        self._latest: Reading = {}
         self._job: Job[Reading] | None = None  # This is a thread's reading, which may be running.
         self._job_deadline = 0.0
         self._next_look = -math.inf
         self._has_answered = True
         self._troubled = Signal()
-        self._taken = self._read_here()
+        self._taken = source.read()
         self.text, self._problem = source.take(self._taken)
         self.changed_at = 0.0
         if self._problem:
@@ -124,28 +107,13 @@ class Watched:
 
     async def _read(self) -> Reading | None:
         """None if the disk does not answer. It is never asked twice at once."""
-        if self._is_local:
-            return self._read_here()
         finished = self._job if self._job and self._job.done else None
         await trio.lowlevel.checkpoint()  # The turns that one commit has woken all get this far.
         if self._job is None or self._job is finished:
-            self._job = self._start_job(lambda: self._source.read(lambda path: None))
+            self._job = self._start_job(self._source.read)
             self._job_deadline = trio.current_time() + _READ_SECONDS
         job, seconds = self._job, max(0.0, self._job_deadline - trio.current_time())
         return job.result() if await job.wait(seconds) else None
-
-    def _read_here(self) -> Reading:
-        if self._stamps and all(_stamp_of(path) == it for path, it in self._stamps.items()):
-            return self._latest
-        stamps: dict[Path, _Stamp] = {}
-        now_ns = time.time_ns()
-        self._latest = self._source.read(lambda path: stamps.update({path: _stamp_of(path)}))
-        self._is_local = are_local(stamps)
-        # A failure to read may pass with no change to the file.
-        is_whole = not any(isinstance(each, Unreadable) for each in self._latest.values())
-        is_sure = is_whole and all(is_past(it[0], now_ns) for it in stamps.values() if it)
-        self._stamps = stamps if is_sure else {}
-        return self._latest
 
     def _take_settled(self, first: Reading, second: Reading) -> None:
         unsettled = {path for path in first | second if first.get(path) != second.get(path)}

@@ -108,7 +108,6 @@ async def listed_a_second_later(host, fake):
     return system_of(fake).splitlines()[2:]
 
 
-@pytest.mark.usefixtures("disk")
 async def test_the_list_follows_the_folder(anthropic, skills, autojump_clock):
     shutil.rmtree(skills / "geese")
     fake = anthropic.fake

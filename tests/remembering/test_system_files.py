@@ -1,13 +1,10 @@
 """`system_files`: a change shows at the next call, and a bad moment keeps the last good text."""
 
-import time
-
 import pytest
 import trio
 
 from tarry.messages.errors import ConfigError
 from tarry.plugin import Job
-from tarry.remembering import system_files
 from tests.models.conftest import alerts
 from tests.models.fakes import Call, Think
 
@@ -102,41 +99,21 @@ async def test_a_file_counts_against_the_budget(anthropic, persona, autojump_clo
         assert "context-too-small" in alerts(host)
 
 
-async def test_a_local_file_is_read_only_if_it_has_changed(
-    anthropic, persona, disk, monkeypatch, autojump_clock
-):
+async def test_a_file_behind_a_link_that_moves_is_followed(anthropic, persona, autojump_clock):
     """The file is replaced as Kubernetes does it, by moving a link to a folder."""
     for name in ("goose", "swans"):
         (persona.parent / name).mkdir()
         (persona.parent / name / "persona.md").write_text(name)
     (link := persona.parent / "current").symlink_to("goose")
     async with anthropic.host(system_files=[str(link / "persona.md")]) as host:
-        reads, read_text = [], system_files.read_text
-        monkeypatch.setattr(system_files, "read_text", lambda it: reads.append(it) or read_text(it))
         await host.ask("a", "Go")
-        assert len(reads) == {"ext4": 0, "nfs4": 1}[disk]
         link.unlink()
         link.symlink_to("swans")
         await host.ask("a", "Go")
         assert system_of(anthropic.fake) == "swans"
 
 
-async def test_a_change_that_leaves_the_same_size_and_time_shows(
-    anthropic, persona, monkeypatch, autojump_clock
-):
-    """A file's times are coarse, so two saves in a row may get the same one."""
-    stamp = time.time_ns() + 3_600 * 10**9, 1, 1, 12
-    monkeypatch.setattr("tarry.remembering.watching._stamp_of", lambda path: stamp)
-    async with anthropic.host(system_files=[str(persona)]) as host:
-        persona.write_text("Be a moose.\n")
-        await host.ask("a", "Go")
-        assert system_of(anthropic.fake) == "Be a moose."
-
-
-@pytest.mark.parametrize("disk", ["nfs4"], indirect=True)
-async def test_a_server_that_hangs_holds_up_no_turn(
-    anthropic, persona, disk, monkeypatch, autojump_clock
-):
+async def test_a_disk_that_hangs_holds_up_no_turn(anthropic, persona, monkeypatch, autojump_clock):
     async with anthropic.host(system_files=[str(persona)]) as host:
         [files] = host.wiring.agents["a"].prompt.files.parts
         monkeypatch.setattr(files, "_start_job", lambda call: Job())
