@@ -18,23 +18,22 @@ parser.add_argument("count", type=int, nargs="?", default=1, help="how many seed
 parser.add_argument("--trace", action="store_true", help="print all that happens, with the log")
 parser.add_argument("--postgres", action="store_true", help="run on a real PostgreSQL server")
 parser.add_argument(
-    "--with",
-    dest="forced",
+    "--focus",
     nargs="+",
     default=(),
     choices=[kind.__name__ for kind in features.ALL],
     metavar="FEATURE",
-    help="give every seed these features, such as TwoHosts, besides those that it picks",
+    help="give every seed these features, such as TwoHosts, and use them more often",
 )
 options = parser.parse_args()
 if options.postgres and not find_programs():
     parser.error("--postgres needs PostgreSQL and psycopg to be installed")
-forced = [kind for kind in features.ALL if kind.__name__ in options.forced]
+focus = [kind for kind in features.ALL if kind.__name__ in options.focus]
 
 seen, failed = Counter(), 0
 with postgres_stores() if options.postgres else nullcontext(SqliteStore) as open_store:
     for seed in range(options.first, options.first + options.count):
-        world, raised = World(seed, forced, open_store), []
+        world, raised = World(seed, (), open_store, focus), []
         try:
             run_world(world, seed, with_logs=options.trace)
         except Exception:

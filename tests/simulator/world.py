@@ -24,6 +24,7 @@ from tests.simulator.stores.sqlite import SqliteStore
 
 ACTIONS = 40
 HEALING_SECONDS = 180  # For each round. The longest backoffs take a minute each.
+_FOCUS_FACTOR = 6
 _GAP_SECONDS = {0: 5, 0.01: 5, 0.1: 5, 0.7: 5, 3: 0.5}  # Between actions, with weights.
 
 
@@ -37,9 +38,13 @@ def choose_features(seed, forced=()):
 
 
 class World:
-    """All that one run has. After it, `broken` lists the checks that failed, each with why."""
+    """All that one run has. After it, `broken` lists the checks that failed, each with why.
 
-    def __init__(self, seed, forced=(), open_store=SqliteStore):
+    It has the `forced` features besides those that its seed picks. It also has those in `focus`,
+    and their actions are more frequent, so that fewer seeds meet their rare events.
+    """
+
+    def __init__(self, seed, forced=(), open_store=SqliteStore, focus=()):
         self.rng = random.Random(seed)
         self.tick = count(1).__next__
         self.broken = []
@@ -53,11 +58,12 @@ class World:
         self.exits = ExitStack()  # Closed when the run ends.
         self.healing_since = None
         self._open_store = open_store
+        self._focus = focus
         self._numbers = count()
         self._troubles = []  # Pairs of times, from and until.
         self._lasting_troubles = {}
         self._unsynced = None  # The stamp of the first commit since the last sync.
-        self.features = {kind: kind(self) for kind in choose_features(seed, forced)}
+        self.features = {kind: kind(self) for kind in choose_features(seed, (*forced, *focus))}
 
     # For features.
 
@@ -190,8 +196,9 @@ class World:
 
     async def _storm(self):
         rng, weights = self.rng, {}
-        for feature in self.features.values():
-            weights |= feature.actions()
+        for kind, feature in self.features.items():
+            factor = _FOCUS_FACTOR if kind in self._focus else 1
+            weights |= {action: weight * factor for action, weight in feature.actions().items()}
         async with trio.open_nursery() as users:
             for action in rng.choices(list(weights), list(weights.values()), k=ACTIONS):
                 await trio.sleep(*rng.choices(list(_GAP_SECONDS), list(_GAP_SECONDS.values())))
@@ -290,6 +297,6 @@ def run_world(world, seed, *, with_logs=False):
     return world
 
 
-def simulate(seed, forced=(), open_store=SqliteStore):
-    """Run one seed, with the `forced` features besides those that it picks. Returns its world."""
-    return run_world(World(seed, forced, open_store), seed)
+def simulate(seed, forced=(), open_store=SqliteStore, focus=()):
+    """Run one seed, and return its world."""
+    return run_world(World(seed, forced, open_store, focus), seed)
