@@ -157,7 +157,7 @@ class _Connection(PostgresDatabase):
 
     def signal(self, host, names):
         self._has_signals |= bool(names)
-        super().signal(host, names)
+        super().signal(host, sorted(names))  # The order of a set differs between processes.
 
     def commit(self):
         if self._fault == "limbo":
