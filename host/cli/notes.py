@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tarry.cli import Add
-from tarry.client import Client
+from tarry.client import Client, RefusedError
 from tarry.printing import say_answer
 
 _PAGE = 500
@@ -31,9 +31,19 @@ def _describe(note: dict[str, Any]) -> str:
     return f"{'  '.join(head)}\n{note['text']}".replace("\n", "\n    ")
 
 
+def _call(args: Namespace, name: str, /, **params: Any) -> Any:
+    try:
+        return Client(args.config).call(name, address=args.address, **params)
+    except RefusedError as error:
+        if not str(error).startswith(f"There is no command {name!r}"):
+            raise
+        reason = "No agent of the running host has notes. Set an agent's `memory`, and restart."
+        raise RefusedError(error.answer | {"error": reason}) from None
+
+
 def notes(args: Namespace) -> None:
     """List the notes that an address can search, or change one."""
-    call = partial(Client(args.config).call, address=args.address)
+    call = partial(_call, args)
     if args.set:
         answer = call("note.set", name=args.set[0], text=args.set[1])
         text = _describe(answer)

@@ -26,9 +26,9 @@ class Skills:
     def read(self) -> Reading:
         return read_main_files(self._folder)
 
-    def take(self, reading: Reading) -> tuple[str, str | None]:
+    def take(self, reading: Reading) -> tuple[str, list[str]]:
         if isinstance(found := reading.get(self._folder), Unreadable):
-            return self._listed(), found.problem
+            return self._listed(), [found.problem]
         self._parsed = {path: it for path, it in self._parsed.items() if path in reading}
         problems = [it for path in sorted(reading) if (it := self._parse(path, reading[path]))]
         holders = {name: skill.folder for name, skill in self.by_name.items()}
@@ -39,7 +39,7 @@ class Skills:
             if (other := by_name.setdefault(skill.name, skill)) is not skill:
                 problems.append(f"{other.folder} and {skill.folder} are both named {skill.name!r}")
         self.by_name = by_name
-        return self._listed(), next(iter(problems), None)
+        return self._listed(), problems
 
     def alert(self, alerts: Alerts, agent: str, problem: str) -> None:
         reason = f"{problem}. The agent goes on with the last good version of each skill."

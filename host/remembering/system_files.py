@@ -27,7 +27,7 @@ class SystemFiles:
                 reading[path] = Unreadable(f"{path} {error}")
         return reading
 
-    def take(self, reading: Reading) -> tuple[str, str | None]:
+    def take(self, reading: Reading) -> tuple[str, list[str]]:
         problems = []
         for path, kept in self._texts.items():
             if isinstance(found := reading[path], Unreadable):
@@ -39,7 +39,7 @@ class SystemFiles:
                 self._texts[path] = found
         texts = (self._texts[path] for path in self._paths)
         joined = "\n\n".join(text.strip("\n") for text in texts if text.strip())
-        return joined, next(iter(problems), None)
+        return joined, problems
 
     def alert(self, alerts: Alerts, agent: str, problem: str) -> None:
         reason = f"{problem}. The agent goes on with the text that it had before."

@@ -17,6 +17,7 @@ from tarry.plugin import Alerts, Job, Signal, StartJob
 
 _SETTLE_SECONDS = 0.05  # A new text must stay the same for this long.
 _READ_SECONDS = 0.5  # Calls wait no longer than this for a slow disk.
+_MOST_NAMED = 10  # A message names this many problems, and counts the rest.
 ALERT_SECONDS = 10.0
 
 
@@ -39,11 +40,16 @@ class Source(Protocol):
     def read(self) -> Reading:
         """Read the files. It blocks."""
 
-    def take(self, reading: Reading) -> tuple[str, str | None]:
-        """Take in a reading. Gives the prompt's text, and a problem if there is one."""
+    def take(self, reading: Reading) -> tuple[str, list[str]]:
+        """Take in a reading. Gives the prompt's text, and a sentence for each problem."""
 
     def alert(self, alerts: Alerts, agent: str, problem: str) -> None:
         """Tell the operator of a problem that has lasted."""
+
+
+def _joined(problems: list[str]) -> str:
+    rest = len(problems) - _MOST_NAMED
+    return ". ".join(problems[:_MOST_NAMED]) + (f". Other problems: {rest}" if rest > 0 else "")
 
 
 class Watched:
@@ -68,10 +74,10 @@ class Watched:
         self._has_answered = True
         self._troubled = Signal()
         self._taken = source.read()
-        self.text, self._problem = source.take(self._taken)
+        self.text, self._problems = source.take(self._taken)
         self.changed_at = 0.0
-        if self._problem:
-            raise ConfigError(f"agents.{agent}.{source.key}: {self._problem}.")
+        if self._problems:
+            raise ConfigError(f"agents.{agent}.{source.key}: {_joined(self._problems)}.")
 
     async def refresh(self) -> None:
         if trio.current_time() < self._next_look:
@@ -100,9 +106,9 @@ class Watched:
                 self._source.alert(self._alerts, self._agent, alerted)
 
     @property
-    def _trouble(self) -> str | None:
+    def _trouble(self) -> str:
         if self._has_answered:
-            return self._problem
+            return _joined(self._problems)
         return f"The disk that has the agent's {self._source.key} does not answer"
 
     async def _read(self) -> Reading | None:
@@ -119,6 +125,6 @@ class Watched:
         unsettled = {path for path in first | second if first.get(path) != second.get(path)}
         as_before = {path: it for path, it in self._taken.items() if path in unsettled}
         self._taken = {path: it for path, it in second.items() if path not in unsettled} | as_before
-        text, self._problem = self._source.take(self._taken)
+        text, self._problems = self._source.take(self._taken)
         if text != self.text:
             self.text, self.changed_at = text, self._now()

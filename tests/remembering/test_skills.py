@@ -170,3 +170,16 @@ async def test_a_broken_skill_changes_nothing_and_alerts(anthropic, skills, dama
         write_skill(skills / "swans", "description: Counts swans.")
         await listed_a_second_later(host, anthropic.fake)
         assert "swans: Counts swans." in system_of(anthropic.fake)
+
+
+async def test_a_skill_that_breaks_after_another_is_named_too(anthropic, skills, autojump_clock):
+    async with anthropic.host(skills=str(skills)) as host:
+        for broken in (["auks"], ["ducks"], [f"swans-{number}" for number in range(10)]):
+            for name in broken:
+                write_skill(skills / name, "name: nothing")
+            await listed_a_second_later(host, anthropic.fake)
+            await trio.sleep(60)
+        first, second, third = (alert.reason for alert in host.status().alerts)
+        assert "auks" in first and "ducks" not in first
+        assert "auks" in second and "ducks" in second
+        assert third.count("SKILL.md") == 10 and "Other problems: 2." in third

@@ -69,6 +69,12 @@ def test_a_wrong_token_is_named(host, tarry, monkeypatch):
     assert ran.status == 1 and "TARRY_TOKEN" in ran.err
 
 
+@pytest.mark.parametrize("change", [[], ["--set", "a", "b"], ["--delete", "a"]])
+def test_notes_says_when_no_agent_has_memory(host, tarry, change):
+    ran = tarry(host.folder, "notes", "oncall", *change)
+    assert ran.status == 1 and "Set an agent's `memory`" in ran.err
+
+
 def test_send_prints_the_receipt_or_the_reply(host, address, tarry):
     assert tarry(host.folder, "send", address, "a", "--id", "1", "--no-wake").out == "1 landed\n"
     assert tarry(host.folder, "send", address, "a", "--id", "1", "--json").json["duplicate"]
