@@ -222,16 +222,20 @@ class Ask(Operation[None]):
 
 
 @attrs.frozen
-class Decide(AddressOperation[tuple[Approval, bool]]):
-    """Decide an approval. Gives it as it then stands, and whether this call has changed it."""
+class Decide(AddressOperation[tuple[Approval, bool] | None]):
+    """Decide an approval. Gives it as it then stands, and whether this call has changed it.
+
+    Gives None if the approval has been erased, with its address, since it was read.
+    """
 
     id: str
     verdict: Verdict
 
-    def apply(self, tx: Transaction) -> tuple[Approval, bool]:
-        [(row_state, body)] = tx.db.query(
-            "SELECT state, body FROM approvals WHERE id = ?", (self.id,)
-        )
+    def apply(self, tx: Transaction) -> tuple[Approval, bool] | None:
+        rows = tx.db.query("SELECT state, body FROM approvals WHERE id = ?", (self.id,))
+        if not rows:
+            return None
+        [(row_state, body)] = rows
         record, state = from_json(body, ApprovalRecord), self.verdict.state
         if row_state != "pending" and (row_state, state) != ("unstarted", "denied"):
             return record.approval, False

@@ -88,7 +88,10 @@ class Approvals:
         address = (await self._find(id, by)).approval.agent
         if verdict.state == "approved" and not self._shared:  # No other host could run it.
             self._intake.agent(address)
-        approval, changed = await self._writer.commit_soon(approvals.Decide(address, id, verdict))
+        decided = await self._writer.commit_soon(approvals.Decide(address, id, verdict))
+        if decided is None:
+            raise NotFoundError(f"There is no approval {id!r}. Its address has been erased.")
+        approval, changed = decided
         if approval.state != verdict.state:
             whose = f" The decision was {approval.decided_by}'s." if approval.decided_by else ""
             raise ConflictError(f"Approval {id} {_FATES[approval.state]}.{whose}")
@@ -155,7 +158,7 @@ class Approvals:
                 approvals.Decide(r.approval.agent, r.approval.id, Verdict("expired"))
                 for r in records
             ]
-            for approval, changed in await self._writer.commit(Atomic(expiries)):
+            for approval, changed in filter(None, await self._writer.commit(Atomic(expiries))):
                 if changed:
                     self._announce(approval)
         return earliest
