@@ -215,7 +215,9 @@ class _History:
             ending: Any = given.ending if given.ending in ("silent", "cut_off") else "replied"
             # In an export, a name marks a person's reply. Other programs put a bot's name there.
             person = _name_of(given) if given.seq is not None else None
-            return Message("assistant", content, person, ending=ending, reply_id=self._reply())
+            # The store knows a person's reply by its id, and an undo leaves such a reply alone.
+            reply_id = f"said_{self._new_id()}" if person else self._reply()
+            return Message("assistant", content, person, ending=ending, reply_id=reply_id)
         self._calls_index, self._are_calls_exported = index, given.seq is not None
         return Message("assistant", (*content, *map(self._call, given.tool_calls)))
 

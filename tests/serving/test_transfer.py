@@ -222,3 +222,14 @@ async def test_a_copy_quotes_nothing_hidden_and_keeps_who_said_what(autojump_clo
         copy = await host.history("desk:copy")
     assert not any("SECRET" in entry.text for entry in copy)
     assert copy[-1].message.sender == messages[-1]["name"]
+
+
+async def test_an_undo_in_a_copy_leaves_a_persons_reply(autojump_clock):
+    agent = api.AgentConfig(model=ScriptedModel(default="Wrong."))
+    async with open_test_host(api.Config(agents={"desk": agent})) as host:
+        await host.ask("desk", "Where is it?")
+        await host.say("desk", "I am Ada.")
+        await host.import_history("desk:copy", (await host.export("desk")).messages)
+        await host.undo("desk:copy")
+        messages = (await host.export("desk:copy")).messages
+    assert [each["content"] for each in messages if "hidden" in each] == ["Wrong."]
