@@ -118,6 +118,12 @@ class _TakingBack(BetweenTurns[ViewChange]):
         ids = [id for (id,) in db.query(_NEWEST_UNSENT, (self.address,))]
         return [name for id in ids for name in outbox.Discard(id).locks(db)]
 
+    def apply(self, tx: Transaction) -> ViewChange | ConflictError:
+        """A reply that was stored after the locks were chosen could not be withdrawn."""
+        if not all(map(tx.has_lock, self.locks(tx.db))):
+            return ConflictError(f"{self.address} has replied at this very moment. Try again.")
+        return super().apply(tx)
+
     def withdraw(self, tx: Transaction, walker: Walker, taken: Iterable[Outline]) -> None:
         """Approvals and reminders are found by the results that name them, as in format 1 too."""
         own = [entry for entry in taken if not entry.is_write]

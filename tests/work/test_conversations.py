@@ -8,6 +8,7 @@ import trio
 import tarry
 from tarry.store.audit import audit
 from tarry.testing import ScriptedModel, call, open_test_host
+from tests.faults import Machine
 from tests.work.helpers import CHAT, config, crashing, new_store, texts
 
 A, SMALL = "oncall", {"context_tokens": 3_000, "max_output_tokens": 100}
@@ -121,6 +122,21 @@ async def test_undo_withdraws_what_its_turn_left_waiting(
             await host.features.approvals.decide(approval.id, "approve")
         await trio.sleep(700)
     assert (ran, texts(store)) == ([], ["fine", "said KEPT"])
+
+
+async def test_an_undo_in_the_commit_that_ends_the_turn_is_refused(nursery, autojump_clock):
+    """It would otherwise succeed, and leave the turn's reply on its way."""
+    machine = Machine(nursery)
+    agent = tarry.AgentConfig(model=ScriptedModel(seconds=1), reply_url=CHAT)
+    async with open_test_host(tarry.Config(agents={A: agent}), machine) as host:
+        await host.send(A, "one")
+        await trio.sleep(0.9)
+        machine.stalls["commit"] = 0.5, 0
+        nursery.start_soon(host.pause, f"{A}:other")  # The next commit waits behind this one.
+        await trio.sleep(0.3)
+        with pytest.raises(tarry.ConflictError, match="Try again"):
+            await host.undo(A)
+        assert (await host.undo(A)).count == 1
 
 
 @pytest.mark.parametrize("seqs", [(2, 2), (3, 3), (4, 3), (1, 3), (1, 1), (5, 6)])
