@@ -20,6 +20,7 @@ from tarry.actors.runtime.retry import retrying
 from tarry.actors.signals import Signals
 from tarry.actors.writer import DiskView, Writer
 from tarry.messages.errors import StoreUnavailableError
+from tarry.store import erased
 from tarry.store.database import Guard
 from tarry.store.leases import Heartbeat, Leave
 from tarry.store.queue import REPLY_SIGNAL
@@ -50,6 +51,7 @@ class Cluster:
         self._signals = signals
         self._on_turn_ended = on_turn_ended  # It is given the address of another host's turn.
         self._ended: set[str] = set()  # It was given these since the last heartbeat.
+        self._may_be_erased = False  # Another host may have erased an address since then.
 
     async def run(self) -> None:
         guard = self._platform.backend.lease_guard(self._platform.run_id)
@@ -74,7 +76,8 @@ class Cluster:
             standing_by = not gate.is_open and not gate.running
             about = {"name": socket.gethostname(), "pid": os.getpid(), "quiesced": gate.quiesced}
             ended, self._ended = self._ended, set()
-            self.hosts = await self._writer.commit(Heartbeat(standing_by, about))
+            follows_erasure, self._may_be_erased = self._may_be_erased, False
+            self.hosts = await self._writer.commit(Heartbeat(standing_by, about, follows_erasure))
             if guard:
                 guard.note_heartbeat()
             if standing_by != was_standing_by:
@@ -98,10 +101,12 @@ class Cluster:
         listener = await job.wait_result()
         try:
             self._signals.notify(REPLY_SIGNAL)  # Turns may have ended while nobody listened.
+            self._may_be_erased = True
             while True:
                 await trio.lowlevel.wait_readable(listener.fileno())
                 for signal in listener.receive():
                     name, _, address = signal.partition(" ")
+                    self._may_be_erased |= name == erased.SIGNAL
                     if name == REPLY_SIGNAL:
                         self._ended.add(address)
                         self._on_turn_ended(address)

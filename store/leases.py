@@ -57,6 +57,8 @@ class Heartbeat(Operation[list[dict[str, Any]]]):
     # The host runs no turn, so others may take over the turns that it has parked.
     standing_by: bool
     about: dict[str, Any]  # What `status` shows of this host.
+    # An erasure deletes its address's row, which a survey of the changed rows would not notice.
+    follows_erasure: bool = False
 
     def apply(self, tx: "Transaction") -> list[dict[str, Any]]:
         working = tx.serving or not self.standing_by
@@ -66,7 +68,7 @@ class Heartbeat(Operation[list[dict[str, Any]]]):
             "DELETE FROM hosts WHERE id IN (SELECT id FROM hosts "
             f"WHERE expires < {_NOW} - {_FORGET_SECONDS} FOR UPDATE SKIP LOCKED)"
         )
-        tx.survey(only_changes=True)
+        tx.survey(only_changes=not self.follows_erasure)
         rows = tx.db.query(
             f"SELECT id, expires > {_NOW}, body FROM hosts WHERE body <> ? ORDER BY id", ("{}",)
         )

@@ -9,6 +9,8 @@ import trio
 import tarry
 from tarry.messages.writes import AT_ONCE
 from tarry.store import lease_guard, leases
+from tarry.store.erasure import BeginErasure, DeleteSome
+from tarry.store.family import Family
 from tarry.store.leases import Heartbeat, Leave
 from tarry.store.steps import BeginTurn
 from tarry.store.store import Store
@@ -69,3 +71,13 @@ async def test_a_busy_host_keeps_its_lease_and_a_stuck_one_loses_it(
             assert leases.is_alive(db, host.wiring.platform.run_id)
             monkeypatch.setattr(lease_guard, "PATIENCE_SECONDS", 0.1)
             wait_until(lambda: not is_alive_after_lapsing())
+
+
+def test_a_heartbeat_after_an_erasure_drops_the_queue_whose_row_has_gone(backend):
+    with closing(Store(backend, "one")) as one, closing(Store(backend, "two")) as two:
+        commit(two, write("x", "a:jane", AT_ONCE), BeginTurn("a:jane", 1_000))
+        assert commit(one, BEAT).queues.keys() == {"a:jane"}
+        commit(two, BeginErasure(Family(("a:jane",), ())))
+        commit(two, DeleteSome(["a:jane"]))
+        after = commit(one, Heartbeat(standing_by=False, about={}, follows_erasure=True))
+        assert (after.surveyed, after.queues) == (True, {})
