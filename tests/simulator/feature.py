@@ -42,6 +42,24 @@ class Setup:
         )
 
 
+@attrs.frozen
+class DivertedPoster:
+    """Passes the posts below one URL to `receive(url, body)`, and all others to another poster."""
+
+    url: str
+    receive: object
+    others: object
+
+    async def post(self, url, body, headers):
+        if url.startswith(self.url):
+            await self.receive(url, body)
+        else:
+            await self.others.post(url, body, headers)
+
+    async def aclose(self):
+        await self.others.aclose()
+
+
 class Feature:
     """One part of the product, or one kind of bad luck, with its users and its checks.
 
@@ -97,6 +115,9 @@ class Feature:
 
     def on_run(self, run):
         """A tool starts."""
+
+    def on_quiesced(self, life, mode):
+        """A quiesce of this host has answered, and no resume came between."""
 
     def on_stored(self, entries, life):
         """A commit of this host has added entries to histories."""

@@ -11,7 +11,6 @@ import trio
 import tarry
 from tarry.actors.agent import turn
 from tarry.actors.agent.turn import TurnRunner
-from tarry.actors.agent.window import ContextWindow
 from tarry.actors.host_mode.canceller import Canceller
 from tarry.actors.host_mode.gate import Gate
 from tarry.actors.outbox.actor import Outbox
@@ -22,7 +21,6 @@ from tarry.mcp.mcpl.outbound import ChannelClient
 from tarry.messages import results
 from tarry.messages.writes import Receipt
 from tarry.store import alarms, approvals, calls, outbox, queue, reads, subjects, timers
-from tarry.store.address import PendingWork
 from tarry.store.admission import Accept
 from tarry.store.cancel import CancelFile
 from tarry.store.marks import Reset
@@ -436,17 +434,3 @@ def move_the_cursor_before_the_messages_are_stored(patch):
         await take(self, events, None)
 
     patch(Connection, "_take", cursor_first)
-
-
-# Managing.
-
-
-@caught_by("hidden", features.Managing)
-def show_what_was_hidden(patch):
-    patch(ContextWindow, "_mark_over", lambda self, entry: None)
-
-
-@caught_by("pause-holds", features.Managing)
-def forget_a_pause_at_an_idle_address(patch):
-    is_blank = PendingWork.is_blank.fget
-    patch(PendingWork, "is_blank", property(lambda it: is_blank(attrs.evolve(it, is_paused=False))))

@@ -1,7 +1,10 @@
 """Bugs to plant in jobs and delegated tasks."""
 
-from tarry.store import jobs, tasks
+from tarry.offloading import delegation
+from tarry.store import jobs, task_steps, tasks
 from tests.simulator.features.crashes import HostCrashes
+from tests.simulator.features.desk.delegation import Delegation
+from tests.simulator.features.desk.errands import Errands
 from tests.simulator.features.offloading import Jobs, Tasks
 from tests.simulator.planted import caught_by
 
@@ -23,3 +26,21 @@ def forget_a_lost_job(patch):
 @caught_by("task", Tasks)
 def take_a_waiting_childs_reply_for_its_answer(patch):
     patch(tasks, "_CHILD_IS_DONE", "1 = 1")
+
+
+@caught_by("task-approval", Errands)
+def take_an_answer_while_an_approval_waits(patch):
+    patch(tasks, "_CHILD_IS_DONE", tasks._CHILD_IS_DONE.replace("'pending', ", ""))
+
+
+@caught_by("task-limits", Delegation)
+def let_every_task_delegate(patch):
+    async def always_room(self, address):
+        return address, 10
+
+    patch(delegation.Delegation, "_find_room", always_room)
+
+
+@caught_by("task-cancel", Delegation)
+def leave_tasks_running_at_a_cancel(patch):
+    patch(task_steps, "_stop_tasks_of", lambda tx, address: [])

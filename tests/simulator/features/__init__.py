@@ -1,5 +1,6 @@
 """The features that a seed may have. Each comes after those that it needs."""
 
+from tests.simulator.features import desk
 from tests.simulator.features.approvals import Approvals
 from tests.simulator.features.cancels import Cancels
 from tests.simulator.features.channels import Channels
@@ -9,8 +10,6 @@ from tests.simulator.features.cluster import TwoHosts
 from tests.simulator.features.compaction import Compaction
 from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
-from tests.simulator.features.erasure import Erasure
-from tests.simulator.features.managing import Managing
 from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.notes import Notes
 from tests.simulator.features.odd_answers import OddAnswers
@@ -62,8 +61,7 @@ ALL = (
     Jobs,
     Tasks,
     Notes,
-    Erasure,
     Streams,
     TypedAsks,
-    Managing,  # It comes last, so that no other feature configures its agent.
+    *desk.ALL,  # They come last, so that no other feature configures their agents.
 )

@@ -74,7 +74,7 @@ class Approvals(Feature):
 
     async def decide(self, life):
         approvals, rng = adapter.approvals_of(life.host), self.rng
-        listed = await approvals.pending()
+        listed = await self._pending(life)
         self._known |= {approval.id: approval for approval in listed}
         for approval in listed if rng.random() < 0.8 else list(self._known.values())[-2:]:
             for decision in rng.choice([["approve"]] * 4 + [["deny"], ["approve", "deny"], []]):
@@ -106,7 +106,12 @@ class Approvals(Feature):
 
     async def tend(self, life):
         self._listed = ["unknown"]
-        self._listed = await adapter.approvals_of(life.host).pending()
+        self._listed = await self._pending(life)
+
+    async def _pending(self, life):
+        """The help desk's approvals are decided by its own people."""
+        pending = await adapter.approvals_of(life.host).pending()
+        return [it for it in pending if not it.agent.startswith(adapter.AGENT_APART)]
 
     # Judging.
 

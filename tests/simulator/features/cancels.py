@@ -9,6 +9,7 @@ from tests.simulator.feature import ADDRESSES, Feature
 from tests.simulator.features.approvals import Approvals
 from tests.simulator.features.crashes import ActorCrashes, HostCrashes
 from tests.simulator.features.disk import DiskFaults
+from tests.simulator.features.offloading import Jobs, Tasks
 from tests.simulator.features.quiesce import Quiesce
 from tests.simulator.features.turns import Turns
 from tests.simulator.features.writes import Writes
@@ -97,10 +98,17 @@ class Cancels(Feature):
         self._revocations += [(stop, name) for name in approved]
         if store.turns_ended(address) != turn or not store.is_in_turn(address):
             return  # The turn has ended meanwhile, so all that it sends was stored before.
-        if cancelled and (was_open or not self._approved(address, surely=False)):
-            self._stops.append(stop)  # Otherwise True may be for a call, and this turn a later one.
+        if cancelled and (was_open or not self._may_have_other_work(address)):
+            self._stops.append(stop)  # Otherwise True may be for that, and this turn a later one.
         elif not cancelled and was_open:
             self._refusals.append(stop)
+
+    def _may_have_other_work(self, address):
+        """A cancel also stops approved calls, jobs and tasks."""
+        offloading = filter(None, map(self.world.get, (Jobs, Tasks)))
+        started = [stored for feature in offloading for stored in feature.started().values()]
+        has_offloaded = any(stored.entry.address == address for stored in started)
+        return has_offloaded or self._approved(address, surely=False)
 
     def _approved(self, address, *, surely):
         approvals, homes = self.world.get(Approvals), self.world.get(Turns).homes

@@ -11,7 +11,11 @@ class Notes(Feature):
 
     chance = 0.2
     checks = ("note",)
-    events = ("note",)
+    events = ("note", "note corrected")
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._corrected = set()
 
     def configure(self, setup):
         setup.agents["a"]["memory"] = "address"
@@ -25,6 +29,27 @@ class Notes(Feature):
     def calls(self, address, name):
         return [call("write_note", name=name, text=name)]
 
+    def actions(self):
+        return {self.correct_a_note: 1.5}
+
+    async def correct_a_note(self, life):
+        memory = life.host.features.memory
+        for address in ADDRESSES:
+            for note in (await memory.page(address))[-1:] if life.host else ():
+                await memory.set(address, note.name, "Corrected.")
+                if life.alive:
+                    self.world.saw("note corrected", note.name)
+                    self._corrected.add(note.name)
+
+    def _check_source(self, note):
+        if stored := self.store.calls[note.name][-1:]:
+            source = stored[0].entry.address, stored[0].call.id
+            is_right = (note.address, note.call_id) == source
+            self.check("note", is_right, f"the note {note.name} has a wrong source")
+        if note.name in self._corrected:
+            is_kept = note.text == "Corrected." and note.set_by
+            self.check("note", is_kept, f"the correction of {note.name} is lost")
+
     async def cross_check(self, host):
         written = {
             (stored.entry.address, name)
@@ -35,11 +60,11 @@ class Notes(Feature):
         addresses = sorted(
             {*ADDRESSES, *(it for it in self.store.histories if it.startswith("a:"))}
         )
-        kept = {
-            (address, note.name)
-            for address in addresses
-            for note in await host.features.memory.page(address, limit=1_000)
-        }
+        kept = set()
+        for address in addresses:
+            for note in await host.features.memory.page(address, limit=1_000):
+                kept.add((address, note.name))
+                self._check_source(note)
         self.world.seen["note"] += len(kept)
         self.check("note", written <= kept, f"these notes were lost: {sorted(written - kept)}")
         self.check("note", kept <= written, f"no result tells of {sorted(kept - written)}")

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 import trio
 
 import tarry
 from tarry.testing import ScriptedModel, call
 from tests.simulator.feature import Feature
+from tests.simulator.features.crashes import HostCrashes
 from tests.simulator.features.quiesce import Quiesce
 from tests.simulator.features.turns import Turns
 from tests.simulator.hosts import LIFE
@@ -60,19 +62,26 @@ class Jobs(Offloading):
 
     chance = 0.25
     checks = ("job",)
-    events = ("job finished", "job cut off", "job cancelled")
+    events = ("job finished", "job cut off", "job cancelled", "quiesce names a job")
     kind, tool, id_pattern = "job", "grind", r"(?<=[Jj]ob )[0-9a-f]{16}"
 
     def __init__(self, world):
         super().__init__(world)
         self._ran = set()
+        self._running = {}  # The life that runs each job, and the time at which it began.
 
     def configure(self, setup):
         @tarry.background
         async def grind(name: str) -> str:
             if (life := LIFE.get()).alive:
                 self._note_start(life, name)
-            await trio.sleep(self.rng.choice([0, 1, 8]))
+            self._running[name] = life, trio.current_time()
+            if (seconds := self.rng.choice([0, 1, 4, 4])) > 1:
+                self.world.nursery.start_soon(self._interfere, life)
+            try:
+                await trio.sleep(seconds)
+            finally:
+                self._running.pop(name, None)
             return "It worked."
 
         setup.add_to_all_agents("tools", grind)
@@ -87,11 +96,26 @@ class Jobs(Offloading):
         if quiesce := self.world.get(Quiesce):
             quiesce.on_request(Work(life, "", 0, self.world.tick(), trio.current_time()))
 
+    def on_quiesced(self, life, mode):
+        running = sum(it is life and at < trio.current_time() for it, at in self._running.values())
+        named = sum(job.tool == "grind" for job in mode.jobs)
+        self.world.seen["quiesce names a job"] += bool(named)
+        self.check("job", named >= running, f"a quiesce named {named} of {running} running jobs")
+
     def calls(self, address, name):
-        return [call("grind", name=name)]
+        return [call("grind", name=name)] * 4
 
     def actions(self):
         return {self.cancel_a_job: 1}
+
+    async def _interfere(self, life):
+        """Chance alone would seldom line up a running job with a cancel, a quiesce or a crash."""
+        quiesce, crashes = self.world.get(Quiesce), self.world.get(HostCrashes)
+        ways = self.cancel_a_job, quiesce and quiesce.quiesce, crashes and crashes.crash_host
+        await trio.sleep(0.2)
+        if life.host and self.world.healing_since is None:
+            with suppress(tarry.TarryError, OSError):
+                await self.rng.choice(list(filter(None, ways)))(life)
 
     async def cancel_a_job(self, life):
         jobs = life.host.features.jobs
@@ -124,7 +148,7 @@ class Tasks(Offloading):
         }
 
     def calls(self, address, name):
-        return [call("delegate", agent="helper", task=name)] * (address != "b")
+        return [call("delegate", agent="helper", task=name)] * 2 * (address != "b")
 
     def on_stored(self, entries, life):
         """A child's replies have no name, and are owed to no receiver."""
@@ -134,7 +158,7 @@ class Tasks(Offloading):
         if not LIFE.get().alive:
             await trio.sleep_forever()
         await trio.sleep(self.rng.choice([0, 1, 4]))
-        if len(messages) == 1 and self.rng.random() < 0.3:
+        if len(messages) == 1 and self.rng.random() < 0.6:
             name = self.world.new_name("t")
             self.world.get(Turns).homes[name] = None
             return call("delegate", agent="helper", task=name)

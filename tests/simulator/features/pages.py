@@ -1,11 +1,10 @@
 """Pages: an urgent write that no model answers reaches the chat, and not before its time."""
 
-import attrs
 import trio
 
 import tarry
 from tests.simulator import adapter
-from tests.simulator.feature import Feature
+from tests.simulator.feature import DivertedPoster, Feature
 from tests.simulator.features.clock import ClockJumps
 from tests.simulator.features.writes import Writes
 from tests.simulator.hosts import LIFE
@@ -13,20 +12,6 @@ from tests.simulator.hosts import LIFE
 URL = "https://pages.invalid/hook"
 ADDRESS = "b:asleep"  # Nothing wakes it, so no model answers there.
 PAGE_SECONDS = 30
-
-
-@attrs.frozen
-class _Poster:
-    """Passes pages to the feature, and all other posts to whoever had them before."""
-
-    pages: "Pages"
-    others: object
-
-    async def post(self, url, body, headers):
-        await (self.pages.receive(body) if url == URL else self.others.post(url, body, headers))
-
-    async def aclose(self):
-        await self.others.aclose()
 
 
 class Pages(Feature):
@@ -46,7 +31,7 @@ class Pages(Feature):
     def configure(self, setup):
         setup.for_all_agents(page_to=URL)
         for machine in self.world.machines:
-            machine.poster = _Poster(self, machine.poster)
+            machine.poster = DivertedPoster(URL, self.receive, machine.poster)
 
     def actions(self):
         return {self.send_urgent: 3}
@@ -63,7 +48,7 @@ class Pages(Feature):
         self._sent_at[write] = trio.current_time()
         await writes.deliver(life, [write])
 
-    async def receive(self, body):
+    async def receive(self, url, body):
         life = LIFE.get()
         await trio.sleep(self.rng.choice([0, 0.5]))
         if self._failures_left and self.rng.random() < 0.3:

@@ -65,6 +65,7 @@ class Quiesce(Feature):
             return
         self.check("still", mode.quiesced, "a quiesce answered that the host is serving")
         world.saw(f"drained {mode.drained}", f"{life.machine.name} {mode.unabandonable}")
+        world.tell("on_quiesced", life, mode)
         promised.still_since = min(promised.still_since, world.tick())
         promised.drained |= mode.drained
         if life.host and life.host.host_mode().safe_to_restart:

@@ -10,7 +10,7 @@ from tests.simulator.features.messaging import Messaging
 from tests.simulator.features.reminders import Reminders
 from tests.simulator.records import name_in
 
-# No feature decides or expects the approvals of a task's child, so its one tool is trusted.
+# The marks and the approvals of a task's child are checked at the help desk.
 TRUSTED = ("look", "remote", "channel_publish", "message_agent", "set_reminder", "delegate")
 
 
