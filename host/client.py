@@ -44,6 +44,8 @@ class RefusedError(TarryError):
                 "The host refused the token. Set TARRY_TOKEN as it is for the host, "
                 "or to a secret in [tokens]."
             )
+        elif answer == {"error": "Not Found", "code": "not_found"}:  # It lacks the route.
+            answer["error"] = "The running host is too old for this command. Upgrade it."
         super().__init__(answer["error"])
         self.answer = answer
 

@@ -17,7 +17,7 @@ from tarry.store.database import Database
 
 # The host begins the ids of other sources' writes like this. The digits stand for a server.
 _HOSTS_PREFIX = re.compile(
-    r"(agent|approval|chat|page|plugin|reminder|schedule|server|token|webhook):|call_"
+    r"(agent|approval|chat|job|page|plugin|reminder|schedule|server|task|token|webhook):|call_"
     r"|[0-9a-f]{12}[:#]"
 )
 

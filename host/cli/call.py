@@ -4,9 +4,8 @@ from argparse import ArgumentTypeError, Namespace
 from typing import Any
 
 from tarry.cli import Add
-from tarry.client import ANSWER_SECONDS, Client, RefusedError, request_by_name
+from tarry.client import ANSWER_SECONDS, Client, request_by_name
 from tarry.messages import json
-from tarry.messages.errors import TarryError
 from tarry.printing import progress, say, say_json, say_table
 
 
@@ -31,16 +30,11 @@ def _parameter(text: str) -> tuple[str, Any]:
 def call(args: Namespace) -> None:
     """Run any command of the host or of its plugins, and print the result."""
     client = Client(args.config)
-    try:
-        if args.name is None:
-            _say_commands(client.request("GET", "/openapi.json", None, ANSWER_SECONDS), args.json)
-            return
-        with progress("Waiting for the host"):
-            result = client.request(*request_by_name(args.name, dict(args.params)), None)
-    except RefusedError as error:
-        if error.answer == {"error": "Not Found", "code": "not_found"}:
-            raise TarryError("The running host is too old for `tarry call`. Upgrade it.") from None
-        raise
+    if args.name is None:
+        _say_commands(client.request("GET", "/openapi.json", None, ANSWER_SECONDS), args.json)
+        return
+    with progress("Waiting for the host"):
+        result = client.request(*request_by_name(args.name, dict(args.params)), None)
     if args.json:
         say_json(result)
     elif isinstance(result, str):

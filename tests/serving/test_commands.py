@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tarry.client import OLDER_ROUTES
 from tests.processes import OFFLINE
 from tests.serving.helpers import start_long_turn
 
@@ -73,6 +74,12 @@ def test_a_wrong_token_is_named(host, tarry, monkeypatch):
 def test_notes_says_when_no_agent_has_memory(host, tarry, change):
     ran = tarry(host.folder, "notes", "oncall", *change)
     assert ran.status == 1 and "Set an agent's `memory`" in ran.err
+
+
+def test_a_host_that_lacks_the_route_is_called_too_old(host, tarry, monkeypatch):
+    monkeypatch.setitem(OLDER_ROUTES, "agent.list", "GET /no-such-route")
+    ran = tarry(host.folder, "list")
+    assert ran.status == 1 and "too old" in ran.err
 
 
 def test_send_prints_the_receipt_or_the_reply(host, address, tarry):

@@ -158,7 +158,7 @@ def test_a_token_cannot_take_an_id_that_the_host_gives(host):
     last = host.send("support:taken", "Hi").body["id"]
     coming = f"{last[:-6]}{int(last[-6:], 16) + 5:06x}"
     others = "webhook:a:1", "approval:1:approved", "reminder:1", "schedule:a:1", "token:send:1"
-    for id in (*others, "call_1", "0123456789ab:event", coming):
+    for id in (*others, "job:1", "task:a", "call_1", "0123456789ab:event", coming):
         assert send(host, "desk", "support:taken", id=id).status == 403
     own = send(host, "desk", "support:taken").body["id"]
     assert send(host, "desk", "support:taken", id=own).body["duplicate"]
