@@ -22,7 +22,7 @@ from tarry.store.admission import Accept
 from tarry.store.database import Database
 from tarry.store.erased import hash_of
 from tarry.store.facts import fact, lock_of, set_fact
-from tarry.store.family import Family, family_of, has_expired
+from tarry.store.family import Family, family_of, has_expired, is_short_lived
 from tarry.store.operation import Operation
 from tarry.store.outline import IS_SAID
 from tarry.store.queue import REPLY_SIGNAL
@@ -92,6 +92,9 @@ class BeginErasure(Operation[bool]):
         ):
             return False
         erased.note_ids(db, [hash_of(*write) for write in self.held])
+        if self.cutoffs is not None and is_short_lived(db, names[0]):
+            for name in names:  # Nobody has asked for the agent to forget what it learnt there.
+                notes.leave_shared(db, name)
         for name in names:
             tx.begin_erasure(name)
             arrived = db.query("DELETE FROM arrivals WHERE address = ? RETURNING hash", (name,))

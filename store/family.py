@@ -89,6 +89,10 @@ def next_idle(
     return idle, rows[-1][0] if rows else None
 
 
+def is_short_lived(db: Database, address: str) -> bool:
+    return bool(db.query("SELECT 1 FROM short_lived WHERE address = ?", (address,)))
+
+
 def has_short_lived(db: Database) -> bool:
     return bool(db.query("SELECT 1 FROM short_lived LIMIT 1"))
 

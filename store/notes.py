@@ -13,6 +13,8 @@ from tarry.store.facts import lock_of
 from tarry.store.operation import Operation
 from tarry.store.transaction import Transaction
 
+SHARED = "agent/"  # The name of a shared notebook starts with this.
+
 
 def _folded(text: str) -> str:
     """The form that searches compare. The databases differ on case, and PostgreSQL takes no NUL."""
@@ -51,6 +53,12 @@ def search(db: Database, notebook: str, words: Sequence[str], skip: int, limit: 
 def erase(db: Database, address: str) -> None:
     """Delete the address's own notes, and the shared ones that it was the last to write."""
     db.query("DELETE FROM notes WHERE address = ?", (address,))
+
+
+def leave_shared(db: Database, address: str) -> None:
+    """Have the shared notes that the address was the last to write outlast its erasure."""
+    sql = "UPDATE notes SET address = NULL WHERE address = ? AND notebook LIKE ?"
+    db.query(sql, (address, f"{SHARED}%"))
 
 
 def _lock(notebook: str) -> str:

@@ -8,7 +8,7 @@ from tarry.messages.codec import to_json
 from tarry.messages.history import Entry
 from tarry.messages.writes import Receipt, Write
 from tarry.store.admission import Accept, look_up_ids
-from tarry.store.family import SHORT_LIVED_SIGNAL
+from tarry.store.family import SHORT_LIVED_SIGNAL, is_short_lived
 from tarry.store.operation import AddressOperation
 from tarry.store.schema import Place
 from tarry.store.transaction import NewEntry, Transaction
@@ -69,7 +69,7 @@ class BeginShortLived(AddressOperation[Receipt | None]):
     def apply(self, tx: Transaction) -> Receipt | None:
         address = tx.address(self.address)
         if address.is_in_use:
-            if not tx.db.query("SELECT 1 FROM short_lived WHERE address = ?", (self.address,)):
+            if not is_short_lived(tx.db, self.address):
                 return None
         elif self.address in tx.erasures:
             return None

@@ -37,7 +37,7 @@ class Notebooks:
         """The name of the address's notebook. Raises `ConflictError` if it has none."""
         if not self._intake.agent(address).memory:
             raise ConflictError(f"{agent_of(address)} has no notes, as its memory is not set.")
-        return f"agent/{agent_of(address)}" if self.is_shared(address) else f"address/{address}"
+        return notes.SHARED + agent_of(address) if self.is_shared(address) else f"address/{address}"
 
     async def check(self, notebook: str, note: Note) -> bool:
         """Whether the note would replace another. Raises if it is not within the limits."""

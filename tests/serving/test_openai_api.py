@@ -120,6 +120,16 @@ async def test_a_fresh_address_is_seeded_posts_nothing_and_expires_after_a_resta
         assert await api.host.history("a:jane")
 
 
+@pytest.mark.parametrize(("memory", "left"), [("agent", ["notes"]), ("address", [])])
+async def test_only_shared_notes_outlast_a_fresh_address(autojump_clock, memory, left):
+    model = ScriptedModel(call("write_note", name="hours", text="We close at nine."), "Noted.")
+    async with serving(model, memory=memory) as api:
+        await api.chat(grant=OWNER)
+        assert "notes" in await tables_with(api.host, "at nine")
+        await trio.sleep(5_000)
+        assert await tables_with(api.host, "at nine") == left
+
+
 async def test_a_fresh_address_takes_no_more_commits_than_a_users_and_counts_as_a_write(
     autojump_clock,
 ):
