@@ -10,6 +10,7 @@ import trio
 from tarry.chats.adapter import ChatError
 from tarry.messages import json, limits
 from tarry.messages.errors import InvalidInputError
+from tarry.messages.network_errors import name_failure
 from tarry.messages.secret_urls import urls_unlogged
 from tarry.messages.text import parse_json
 from tarry.plugin import new_http_client, parse_retry_after
@@ -74,7 +75,7 @@ class Web:
                 async with aclosing(await client.send(request, stream=True)) as response:
                     data = await _read(response, most_bytes)
         except (httpx2.HTTPError, httpx2.InvalidURL, trio.TooSlowError) as error:
-            raise ChatError("unreachable", f"no answer ({type(error).__name__})") from None
+            raise ChatError("unreachable", f"no answer ({name_failure(error)})") from None
         return Answer(response.status_code, response.headers, data)
 
     async def aclose(self) -> None:

@@ -24,6 +24,7 @@ from tarry.mcp.log import ServerLog, logger, shorten
 from tarry.mcp.rpc import Json, NotSentError, RpcError, ServerError
 from tarry.mcp.tool_changes import ToolChanges
 from tarry.messages.config import ServerConfig
+from tarry.messages.network_errors import name_failure
 from tarry.messages.secret_urls import urls_unlogged
 from tarry.messages.text import clean_json
 from tarry.plugin import root_cause
@@ -186,10 +187,10 @@ def _describe(error: BaseException) -> str:
         case trio_websocket.ConnectionRejected():
             return f"it refused the WebSocket with HTTP {error.status_code}"
         case OSError() | httpx2.ConnectError():
-            return f"it cannot be reached ({type(error).__name__})"
+            return f"it cannot be reached ({name_failure(error)})"
         case LookupError() | TypeError() | AttributeError() | AssertionError():
             logger.error("A fault in the host ended a server's connection", exc_info=error)
-    return f"the connection failed ({type(error).__name__})"
+    return f"the connection failed ({name_failure(error)})"
 
 
 @asynccontextmanager

@@ -3,14 +3,15 @@
 A *frame* is the text of one JSON-RPC message, and a *wire* carries frames in both directions.
 """
 
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Protocol
+from urllib.parse import SplitResult, urlsplit
 
 import trio
 import trio_websocket
+from wsproto import ConnectionType, WSConnection
 from wsproto.events import CloseConnection
 
 from tarry.mcp.log import ServerLog
@@ -76,15 +77,43 @@ class SocketWire:
 
 
 @asynccontextmanager
+async def _open_stream(url: SplitResult) -> AsyncIterator[trio.abc.Stream]:
+    """Connect, and finish TLS's handshake here, since the library would not say why it failed."""
+    host = url.hostname or ""
+    stream: trio.abc.Stream
+    if url.scheme == "ws":
+        stream = await trio.open_tcp_stream(host, url.port or 80)
+    else:
+        stream = await trio.open_ssl_over_tcp_stream(host, url.port or 443, https_compatible=True)
+    try:
+        if isinstance(stream, trio.SSLStream):
+            await stream.do_handshake()
+        yield stream
+    finally:
+        await trio.aclose_forcefully(stream)
+
+
+async def _read_socket(socket: trio_websocket.WebSocketConnection) -> None:
+    await socket._reader_task()
+    # The library's own opener waits for ever if the server hangs up before it has answered.
+    socket._open_handshake.set()
+
+
+@asynccontextmanager
 async def _open_socket(url: str, config: ServerConfig) -> AsyncIterator[Wire]:
-    async with trio.open_nursery() as nursery:
-        socket = await trio_websocket.connect_websocket_url(
-            nursery,
-            re.sub("(?i)^mcpl:", "wss:", url),
-            extra_headers=[(name.encode(), text.encode()) for name, text in config.headers.items()],
+    parts = urlsplit(url)
+    async with _open_stream(parts) as stream, trio.open_nursery() as nursery:
+        socket = trio_websocket.WebSocketConnection(
+            stream,
+            WSConnection(ConnectionType.CLIENT),
+            host=parts.netloc.rpartition("@")[2],
+            path=(parts.path or "/") + (parts.query and f"?{parts.query}"),
+            client_extra_headers=[(k.encode(), v.encode()) for k, v in config.headers.items()],
             max_message_size=limits.REQUEST_BYTES,
             receive_buffer_size=1 << 16,
         )
+        nursery.start_soon(_read_socket, socket)
+        await socket._open_handshake.wait()
         try:
             yield SocketWire(socket)
         finally:

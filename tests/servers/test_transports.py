@@ -2,8 +2,10 @@
 
 import fcntl
 import json
+import ssl
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,6 +16,7 @@ import trio
 import trio_websocket
 
 import tarry
+from benchmarks.certificate import write_certificate
 from tarry.messages.config import HostConfig, ServerConfig
 from tarry.messages.config.server import CoalescingConfig
 from tests.processes import OFFLINE, HostProcess, wait_until
@@ -140,6 +143,68 @@ async def test_a_missing_command_is_named(tmp_path):
     async with tarry.open_host(config(tmp_path, command="./absent")) as host:
         await host.ask("a", "hello")
         await until(lambda: "./absent cannot be run" in host.status().servers[0].get("error", ""))
+
+
+def tls_context(folder):
+    """A server's context, and the file of a client that trusts it."""
+    certificate, key = write_certificate(folder)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context, certificate
+
+
+async def first_error(folder, url):
+    async with tarry.open_host(config(folder, url=url, start_seconds=600)) as host:
+        await until(lambda: host.status().servers[0].get("error"))
+        return host.status().servers[0]["error"]
+
+
+async def hang_up(stream):
+    with suppress(trio.BrokenResourceError):
+        await stream.receive_some()
+
+
+@pytest.mark.parametrize("scheme", ["wss", "https"])
+async def test_a_certificate_that_is_not_trusted_is_named(tmp_path, nursery, scheme):
+    context, _ = tls_context(tmp_path)
+    serve = partial(trio.serve_ssl_over_tcp, hang_up, 0, context, host="127.0.0.1")
+    (listener,) = await nursery.start(partial(serve, https_compatible=True))
+    port = listener.transport_listener.socket.getsockname()[1]
+    error = await first_error(tmp_path, f"{scheme}://127.0.0.1:{port}")
+    assert "its TLS certificate was not accepted" in error
+
+
+async def test_a_hang_up_before_the_websocket_opens_fails_at_once(tmp_path, nursery):
+    (listener,) = await nursery.start(partial(trio.serve_tcp, hang_up, 0, host="127.0.0.1"))
+    error = await first_error(tmp_path, f"ws://127.0.0.1:{listener.socket.getsockname()[1]}")
+    assert error == "it closed the WebSocket"
+
+
+@pytest.mark.parametrize("scheme", ["ws", "http"])
+async def test_a_refused_connection_is_named(tmp_path, scheme):
+    with trio.socket.socket() as bound:
+        await bound.bind(("127.0.0.1", 0))
+        error = await first_error(tmp_path, f"{scheme}://127.0.0.1:{bound.getsockname()[1]}")
+    assert error == "it cannot be reached (connection refused)"
+
+
+@pytest.mark.parametrize("scheme", ["wss", "mcpl"])
+async def test_a_websocket_runs_over_tls(tmp_path, nursery, monkeypatch, scheme):
+    context, certificate = tls_context(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    paths = []
+
+    async def handle(request):
+        paths.append(request.path)
+        await relay(FakeServer(None), await request.accept())
+
+    server = await nursery.start(
+        partial(trio_websocket.serve_websocket, handle, "127.0.0.1", 0, context)
+    )
+    url = f"{scheme}://127.0.0.1:{server.port}/mcpl?team=1"
+    async with tarry.open_host(config(tmp_path, url=url)) as host:
+        await wait_ready(host)
+    assert paths == ["/mcpl?team=1"]
 
 
 async def test_mcpl_runs_over_a_websocket_and_reconnects(tmp_path, nursery):

@@ -17,6 +17,7 @@ from tarry.chats.adapter import ChatError
 from tarry.chats.slack.api import Api
 from tarry.messages import json, limits
 from tarry.messages.errors import InvalidInputError
+from tarry.messages.network_errors import name_failure
 from tarry.messages.text import parse_json
 
 PING_SECONDS = 20.0
@@ -102,7 +103,7 @@ class Sockets:
             trio.TooSlowError,
             trio_websocket.HandshakeError,
         ) as error:
-            why = f"Slack's WebSocket did not open ({type(error).__name__})"
+            why = f"Slack's WebSocket did not open ({name_failure(error)})"
             raise ChatError("unreachable", why) from None
 
     async def _read(self, socket: WebSocketConnection, warned: trio.Event) -> None:
