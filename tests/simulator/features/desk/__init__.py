@@ -30,11 +30,11 @@ _PARTS = (
 )
 
 
-class WholeDesk(Feature):
+class BusyDesk(Feature):
     """Brings the parts together, since most of what can go wrong lies between two of them."""
 
     chance = 0.2
     needs = _PARTS
 
 
-ALL = (Desk, *_PARTS, WholeDesk)
+ALL = (Desk, *_PARTS, BusyDesk)

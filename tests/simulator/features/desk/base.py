@@ -355,7 +355,7 @@ class Desk(Feature):
 
 
 class DeskPart(Feature):
-    """A feature of the desk. A seed has them all, through `WholeDesk`, or those it is given."""
+    """A feature of the desk. A seed has them all, through `BusyDesk`, or those it is given."""
 
     chance = 0
     needs = (Desk,)

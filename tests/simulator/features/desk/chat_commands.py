@@ -92,8 +92,9 @@ class ChatCommands(DeskPart):
         if await self._command(life, "unstick"):
             await trio.sleep(3)
             last = self.desk.history(ADDRESS)[-1].message
-            is_free = last.ending == "replied" or not self._is_undisturbed(started)
-            self.check("unstick", is_free, f"after an unstick, the last turn is {last.ending}")
+            # The turn that follows may still be making calls.
+            is_free = last.ending != "refused" or not self._is_undisturbed(started)
+            self.check("unstick", is_free, "after an unstick, the model still refuses")
 
     def refuses(self, request):
         return request.address == ADDRESS and self._offensive in request.shown
