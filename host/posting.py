@@ -14,6 +14,7 @@ from tarry.actors.outbox.formats import discord_headers, is_discord
 from tarry.actors.ports import PostError
 from tarry.messages import json
 from tarry.messages.limits import POST_SECONDS
+from tarry.messages.network_errors import name_failure
 from tarry.messages.secret_urls import urls_unlogged
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class HttpPoster:
             with urls_unlogged(), trio.fail_after(POST_SECONDS):
                 response = await client.send(request, stream=True)
         except (httpx2.HTTPError, httpx2.InvalidURL, trio.TooSlowError) as error:
-            raise PostError(f"no answer ({type(error).__name__})") from None
+            raise PostError(f"no answer ({name_failure(error)})") from None
         async with aclosing(response):
             # A success is read too, since only then can its connection be used again.
             answer = await _read_start(response)

@@ -389,7 +389,7 @@ class ModelCaller:
             names = tuple(tool.name for tool in tools if tool.name not in kept)
             if new := [name for name in names if name not in route.tools_set_aside]:
                 most = route.profile.current.most_tools
-                why = f"takes only {most} tools" if len(taken) == most else "rejects their schemas"
+                why = f"takes only {most} tools" if len(taken) == most else "rejects each schema"
                 self._alerts.alert(
                     "tools-set-aside",
                     f"{route.model.name} is not offered {', '.join(new)}, as it {why}. Mend them, "

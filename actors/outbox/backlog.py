@@ -110,7 +110,7 @@ class Backlog:
         if any(courier.throttle.seconds_paused for courier in self._couriers.values()):
             return "a destination has asked for a pause"
         if failing := self._count_failing():
-            return f"{failing} of them have failed and are being retried"
+            return f"failures are being retried for {failing} of them"
         if not self._couriers:
             return "they are left to another host"
         return "their destinations have yet to take them"

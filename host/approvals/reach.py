@@ -1,6 +1,7 @@
 """For `tarry check`: which source can reach which tool without a person."""
 
 import difflib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 import attrs
@@ -30,7 +31,7 @@ class Reach:
             yield from self._unmatched(source)
             yield from self._unmatched_globs(source)
             free = {
-                agent: [tool.spec.name for tool in self._free_tools(agent, source)]
+                agent: self._describe_free_tools(agent, source)
                 for agent in self._agents(source, with_approvals=False)
             }
             if free:
@@ -57,6 +58,16 @@ class Reach:
                 near = difflib.get_close_matches(entry, [tool.spec.name for tool in tools], 1)
                 hint = f" Did you mean {near[0]!r}?" if near else ""
                 yield Finding(f"{kind}s.{name}.trusted_tools: {entry!r} matches no tool.{hint}")
+
+    def _describe_free_tools(self, agent: str, source: str) -> list[str]:
+        toolbox = self._toolboxes[agent]
+        uses = Counter(tool.spec.name for tool in toolbox.tools)
+        names = [
+            f"{it.server}__{it.spec.name}" if it.server and uses[it.spec.name] > 1 else it.spec.name
+            for it in self._free_tools(agent, source)
+        ]
+        unlisted = [server.name for server in toolbox.servers if not server.has_listed]
+        return names + [f"the unknown tools of {name}" for name in unlisted]
 
     def _free_tools(self, agent: str, source: str) -> list[Tool]:
         toolbox = self._toolboxes[agent]

@@ -98,7 +98,9 @@ def _first_mistake(errors: Any, where: str) -> str:
     prefix = f"{where}." if where else ""
     match errors.group_exceptions():
         case _, [cattrs.ForbiddenExtraKeysError(cl=cls, extra_fields=unknown)]:
-            key, keys = min(unknown), [name for name in attrs.fields_dict(cls) if name != "folder"]
+            key, keys = min(unknown), list(attrs.fields_dict(cls))
+            if cls is Config:  # Only code can give its folder.
+                keys.remove("folder")
             near = difflib.get_close_matches(key.lower(), keys, 1)
             near += [each for each in keys if each.startswith(f"{key}_")]  # The key lacks its unit.
             hint = f"Did you mean {near[0]}?" if near else f"The keys here are: {', '.join(keys)}."

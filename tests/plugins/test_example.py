@@ -76,6 +76,7 @@ def test_a_file_that_outlives_a_kill_is_read_once(host):
     ("mistake", "named"),
     [
         (('agent = "helper"', 'agnet = "helper"'), "plugins.drop.agnet. Did you mean agent?"),
+        (('agent = "helper"', 'agent = "helper"\nfoldr = "x"'), "Did you mean folder?"),
         (('agent = "helper"', 'agent = "nobody"'), "plugins.drop: There is no agent 'nobody'"),
         (("plugins.drop", "plugins.dorp"), "The installed plugins are: drop"),
     ],
