@@ -1,6 +1,7 @@
 """The small interface that SQLite and PostgreSQL both stand behind."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from tarry.messages.errors import StoreUnavailableError
@@ -42,6 +43,9 @@ class Database(Protocol):
 
     def insert(self, table: str, rows: Sequence[Row], suffix: str = "") -> None:
         """Add rows to `table (columns)` in as few statements as the database allows."""
+
+    def together(self) -> AbstractContextManager[None]:
+        """A block of inserts into different tables, which may all be sent at its end."""
 
     def lock(self, names: Collection[str]) -> None:
         """Keep other hosts away from these names until the transaction ends."""

@@ -103,6 +103,7 @@ class PostgresDatabase:
         self.connection = connection
         self._name = name
         self._cursor = connection.cursor()
+        self._gathered: dict[str, str] | None = None  # `together` has each insert and its rows.
 
     def begin(self, *, write: bool) -> None:
         if not write:
@@ -142,11 +143,28 @@ class PostgresDatabase:
         if rows:
             name, *columns = re.findall(r"\w+", table)
             records = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
-            self.query(
+            sql = (
                 f"INSERT INTO {table} SELECT {', '.join(columns)} "
-                f"FROM json_populate_recordset(NULL::{name}, ?::json) {suffix}",
-                (records.decode(),),
+                f"FROM json_populate_recordset(NULL::{name}, ?::json) {suffix}"
             )
+            if self._gathered is None:
+                self.query(sql, (records.decode(),))
+            else:
+                self._gathered[sql] = records.decode()
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """One statement does them all, which saves a round trip for each but the last."""
+        gathered: dict[str, str] = {}
+        self._gathered = gathered
+        try:
+            yield
+        finally:
+            self._gathered = None
+        if gathered:
+            *first, last = gathered
+            parts = ", ".join(f"part{index} AS ({sql})" for index, sql in enumerate(first))
+            self.query(f"WITH {parts} {last}" if first else last, list(gathered.values()))
 
     def lock(self, names: Collection[str]) -> None:
         sql = "SELECT count(pg_advisory_xact_lock(hashtextextended(x, 0))) FROM unnest(?::text[]) x"

@@ -10,7 +10,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -89,6 +89,9 @@ class SqliteDatabase:
             chunk = rows[start : start + _ROWS_PER_INSERT]
             sql = _insert_sql(table, len(chunk[0]), len(chunk), suffix)
             self.connection.execute(sql, list(chain.from_iterable(chunk)))
+
+    def together(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def lock(self, names: Collection[str]) -> None:
         """A write transaction has the whole file to itself already."""

@@ -235,18 +235,19 @@ class Transaction:
         self._surveyed += map(Address.from_row, rows)
 
     def finish(self, results: list[Any]) -> Committed:
-        self._insert_entries()
-        if self.new_model_calls:
-            self.db.insert("model_calls (address, at, body)", self.new_model_calls)
-            totals.add_to_addresses(self.db, self.new_spend)
-            totals.add_to_agents(self.db, self.new_spend, self.host if self.shared else "")
         touched = self._addresses.values()
         for address in touched:
             if address.pending.alarms:
                 spare_alarms.put_away(self.db, address.name, address.pending.alarms)
-        stored = self._without_erased() if self.erasures else touched
-        rows = [(*each.to_row(), self.erasures.get(each.name), self.now) for each in stored]
-        self.db.insert(_ADDRESSES, rows, _UPSERT)
+        with self.db.together():
+            self._insert_entries()
+            if self.new_model_calls:
+                self.db.insert("model_calls (address, at, body)", self.new_model_calls)
+                totals.add_to_addresses(self.db, self.new_spend)
+                totals.add_to_agents(self.db, self.new_spend, self.host if self.shared else "")
+            stored = self._without_erased() if self.erasures else touched
+            rows = [(*each.to_row(), self.erasures.get(each.name), self.now) for each in stored]
+            self.db.insert(_ADDRESSES, rows, _UPSERT)
         if added := self._new_addresses - self._deleted_addresses - (len(touched) - len(stored)):
             self.db.query(_COUNT_ADDRESSES, (self.host if self.shared else "", added))
         queues: dict[str, QueueState | None] = {}

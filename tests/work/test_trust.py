@@ -216,7 +216,7 @@ agents = ["ops:*"]
 
 def test_check_does_not_say_that_a_server_which_is_down_has_no_tools(tmp_path):
     config = CHECKED.format('["*"]').replace("may_message =", 'servers = ["gone"]\nmay_message =')
-    (tmp_path / "tarry.toml").write_text(config + '[servers.gone]\ncommand = ["false"]\n')
+    (tmp_path / "tarry.toml").write_text(config + '[servers.gone]\ncommand = "false"\n')
     assert "the unknown tools of gone" in run_tarry(tmp_path, "check").stdout
 
 
