@@ -10,9 +10,11 @@ import pytest
 
 from tarry.store import leases
 from tests.simulator import features
-from tests.simulator.planted_notes import share_the_notes_of_every_address
+from tests.simulator.features.desk.erasure import Erasure
+from tests.simulator.planted import acknowledge_before_the_commit
+from tests.simulator.planted_erasure import keep_no_hashes_of_erased_ids
 from tests.simulator.stores.postgres_server import postgres_stores
-from tests.simulator.world import simulate
+from tests.simulator.world import World, run_world, simulate
 
 GROUPS = 3  # The features are dealt out among this many tests.
 MOST_SEEDS = 60  # Each search ends as soon as it has found what it looks for.
@@ -64,33 +66,29 @@ def test_a_seed_with_every_feature_replays_the_same_run(postgres):
     assert first.trace == second.trace != []
 
 
-@pytest.mark.usefixtures("postgres")  # It skips the test where PostgreSQL is not installed.
-def test_the_command_prints_the_same_trace_on_any_server():
-    def trace(hash_seed, *seeds):
-        command = [sys.executable, "-m", "tests.simulator", *seeds, "--postgres", "--trace"]
-        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
-        root = Path(__file__).parents[2]
-        return subprocess.check_output(command, env=environment, cwd=root, text=True)
-
-    alone, _, verdict = trace("1", "1").rpartition("0 of 1 seeds failed")
-    assert alone and verdict
-    assert alone in trace("2", "0", "2"), "The run before it has changed its course"
+def test_the_command_replays_a_run_in_another_process_and_on_another_server(postgres):
+    world = run_world(World(0, (), postgres, [features.TwoHosts]), 0, with_logs=True)
+    command = [sys.executable, "-m", "tests.simulator", "0", "--postgres", "--trace"]
+    printed = subprocess.check_output(
+        [*command, "--focus", "TwoHosts"],
+        env=os.environ | {"PYTHONHASHSEED": "random"},
+        cwd=Path(__file__).parents[2],
+        text=True,
+    )
+    expected = "".join(f"{time:9.3f}  {text}\n" for time, text in world.trace)
+    assert printed.partition("0 of 1 seeds failed")[0] == expected
 
 
 def keep_a_dead_hosts_lease(patch):
     patch(leases, "_ALIVE", "true")
 
 
-def take_a_rejection_for_an_outage(patch):
-    patch("tarry.store.postgres._CONTENT_FAULTS", ())
-
-
 @pytest.mark.parametrize(
     ("plant", "checks", "focus"),
     [
         (keep_a_dead_hosts_lease, {"wake"}, features.HostCrashes),
-        (take_a_rejection_for_an_outage, {"bounded", "wake"}, features.Rejections),
-        (share_the_notes_of_every_address, {"note"}, features.Notes),
+        (acknowledge_before_the_commit, {"durable"}, features.DiskFaults),
+        (keep_no_hashes_of_erased_ids, {"erasure"}, Erasure),
     ],
 )
 def test_it_catches_a_planted_bug(postgres, plant, checks, focus):
