@@ -10,6 +10,13 @@ from tarry.messages.history import Channel, Ending
 DeliveryState = Literal["waiting", "sending", "failed"]
 ApprovalState = Literal["pending", "approved", "denied", "expired"]
 
+REQUEST_PREFIX = "approval_"  # This and an approval's id make the id of the post that asks for it.
+
+
+def decision_id(approval_id: str, state: ApprovalState) -> str:
+    """The id of the write that tells an agent what has become of an approval."""
+    return f"approval:{approval_id}:{state}"
+
 
 @attrs.frozen
 class Outgoing:

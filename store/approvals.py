@@ -13,7 +13,15 @@ from tarry.messages import json
 from tarry.messages.access import Grant
 from tarry.messages.codec import from_json, iso_time, to_json
 from tarry.messages.history import OUTSIDE_SOURCES, Message, Text, ToolCall
-from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Outgoing, Verdict
+from tarry.messages.work import (
+    REQUEST_PREFIX,
+    Approval,
+    ApprovalRecord,
+    ApprovalState,
+    Outgoing,
+    Verdict,
+    decision_id,
+)
 from tarry.messages.writes import AT_ONCE, WakeTiming, Write
 from tarry.store import outbox, queue
 from tarry.store.address import Address
@@ -120,7 +128,7 @@ def waiting_at(db: Database, address: str) -> list[ApprovalRecord]:
 
 def unread_approving(tx: Transaction, address: Address) -> list[queue.Stored]:
     """The writes that carry an approved call, and that no turn has read yet."""
-    ids = [f"approval:{each.approval.id}:approved" for each in waiting_at(tx.db, address.name)]
+    ids = [decision_id(each.approval.id, "approved") for each in waiting_at(tx.db, address.name)]
     found = filter(None, [queue.find(tx, address.name, id) for id in ids])
     return [stored for stored in found if stored.is_unread(address.read_mark)]
 
@@ -148,7 +156,7 @@ def _outcome_text(approval: Approval) -> str:
 def _store_decision(tx: Transaction, record: ApprovalRecord, verdict: Verdict) -> Approval:
     """Store a decision, take back an approving write that is unread, and tell the chat."""
     state, by = verdict.state, verdict.by
-    approving = queue.find(tx, record.approval.agent, f"approval:{record.approval.id}:approved")
+    approving = queue.find(tx, record.approval.agent, decision_id(record.approval.id, "approved"))
     approval = attrs.evolve(
         as_of_now(tx.db, record),
         state=state,
@@ -163,7 +171,7 @@ def _store_decision(tx: Transaction, record: ApprovalRecord, verdict: Verdict) -
     if approving and approving.is_unread(address.read_mark):
         queue.remove(tx, address, approving, Place.RETRACTED)
     if (channel := record.channel) and channel.server.startswith("chat:"):
-        text, request = _outcome_text(approval), f"approval_{id}"
+        text, request = _outcome_text(approval), REQUEST_PREFIX + id
         item = Outgoing(
             f"{state}_{id}", address.name, text, tx.now, channel=channel, amends=request
         )
@@ -199,7 +207,7 @@ def _close(
     if is_approved:
         call = ToolCall(f"call_{id}", record.call_name, approval.arguments)
         message = attrs.evolve(message, approved=call, approval_id=id)
-    Accept(Write.of(approval.agent, f"approval:{id}:{state}", tx.now, message, wake)).apply(tx)
+    Accept(Write.of(approval.agent, decision_id(id, state), tx.now, message, wake)).apply(tx)
     return approval
 
 

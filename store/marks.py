@@ -12,6 +12,7 @@ from tarry.messages.codec import to_json
 from tarry.messages.conversations import NothingToChangeError, ViewChange
 from tarry.messages.errors import ConflictError
 from tarry.messages.history import Hidden, View
+from tarry.messages.work import REQUEST_PREFIX
 from tarry.store import approvals, outbox, queue, timers
 from tarry.store.address import Address, PendingWork
 from tarry.store.database import Database
@@ -135,7 +136,7 @@ class _TakingBack(BetweenTurns[ViewChange]):
             asked = record.approval
             if asked.call_id in call_ids if asked.call_id else asked.id in results:
                 approvals.void(tx, record)
-                unsent.add(f"approval_{asked.id}")
+                unsent.add(REQUEST_PREFIX + asked.id)
         reminder_ids = _REMINDER_SET.findall(results)
         for reminder in timers.reminders_of(tx.db, self.address):
             if reminder.id in reminder_ids:

@@ -14,7 +14,7 @@ from tarry.messages.access import Grant
 from tarry.messages.codec import iso_time
 from tarry.messages.deliveries import as_key
 from tarry.messages.history import Entry, Reply
-from tarry.messages.work import Approval
+from tarry.messages.work import Approval, decision_id
 from tarry.messages.writes import Receipt
 from tarry.store import approvals, reads
 from tarry.store.clock import SKEW_SECONDS
@@ -114,7 +114,7 @@ def trace_write(db: Database, address: str, write_id: str) -> Trace | None:
     for turn in turns:  # The list grows as approvals lead to later turns.
         asked = [it for it in _approvals_asked(db, address, turn.steps) if it.id not in found]
         found |= {approval.id: approval for approval in asked}
-        ids = dict.fromkeys(f"approval:{approval.id}:{approval.state}" for approval in asked)
+        ids = dict.fromkeys(decision_id(approval.id, approval.state) for approval in asked)
         decisions = filter(None, (_trace_turn(db, address, id) for id in ids))
         for later in sorted(decisions, key=lambda each: each.write.seq or reads.LAST_SEQ):
             # One turn may read several decisions. It is shown once, from the first of them.

@@ -9,7 +9,7 @@ import attrs
 
 from tarry.actors.outbox import slack
 from tarry.actors.outbox.parts import next_part
-from tarry.messages.work import Outgoing
+from tarry.messages.work import REQUEST_PREFIX, Outgoing
 
 # Chats are recognised by their paths, so that a relay in front of either is recognised too.
 _SLACK_PATH = re.compile(r"/services/T\w*/B\w*/\w+/?$")
@@ -66,7 +66,7 @@ class ReplyUrl:
             part, end = next_part(item.text, start, SLACK_CHARS, slack.escape)
             text = slack.escape(part)
             # Whoever approves a call must see its arguments whole, and a link would hide its URL.
-            if not item.id.startswith("approval_") and (blocks := slack.blocks(part)):
+            if not item.id.startswith(REQUEST_PREFIX) and (blocks := slack.blocks(part)):
                 body["blocks"] = blocks
         elif self.format == "discord":
             text, end = next_part(item.text, start, DISCORD_CHARS)

@@ -15,7 +15,14 @@ from tarry.messages.access import OWNER, Grant
 from tarry.messages.codec import iso_time
 from tarry.messages.errors import ConflictError, InvalidInputError, NotFoundError
 from tarry.messages.text import clean
-from tarry.messages.work import Approval, ApprovalRecord, ApprovalState, Outgoing, Verdict
+from tarry.messages.work import (
+    REQUEST_PREFIX,
+    Approval,
+    ApprovalRecord,
+    ApprovalState,
+    Outgoing,
+    Verdict,
+)
 from tarry.plugin import (
     Events,
     Intake,
@@ -131,7 +138,7 @@ class Approvals:
             invocation.origins,
             traceparent=invocation.traceparent,
         )
-        request = Outgoing(f"approval_{id}", address, request_text(approval), now, (), channel)
+        request = Outgoing(REQUEST_PREFIX + id, address, request_text(approval), now, (), channel)
         effects = approvals.Ask(record, now), *self._outbox.post(request)
         return ToolOutput.of(waiting_text(approval), *effects)
 

@@ -10,7 +10,7 @@ from tarry.chats.names import Names
 from tarry.chats.trouble import Trouble
 from tarry.messages.errors import StoreUnavailableError
 from tarry.messages.history import Channel
-from tarry.messages.work import Outgoing
+from tarry.messages.work import REQUEST_PREFIX, Outgoing
 from tarry.plugin import PostError, Reader, Writer, next_part
 from tarry.store import chats
 from tarry.store.chats import ChatMessage, NoteMessages
@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 TOPIC_SECONDS = 86_400  # An address that has not posted in a room for this long starts a thread.
 _OUTCOME_CHARS = 600  # A request for approval leaves this much room for its outcome.
-_REQUEST = "approval_"
 # The outbox tries any other failure again, so replies wait for a token to be mended.
 _STATUSES = {"too_fast": 429, "gone": 404, "rejected": 400}
 
@@ -30,7 +29,9 @@ def item_id_of(key: str) -> str:
 
 
 def approval_asked_by(key: str | None) -> str | None:
-    return item_id_of(key).removeprefix(_REQUEST) if key and key.startswith(_REQUEST) else None
+    if key and key.startswith(REQUEST_PREFIX):
+        return item_id_of(key).removeprefix(REQUEST_PREFIX)
+    return None
 
 
 def _without_instructions(request: str) -> str:

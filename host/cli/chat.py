@@ -30,7 +30,7 @@ from tarry.messages.errors import ForbiddenError, TarryError
 from tarry.messages.history import Reply
 from tarry.messages.stream import StreamEvent, TextDelta, TextVoid, ToolEnded, ToolStarted
 from tarry.messages.text import printable
-from tarry.messages.work import Approval
+from tarry.messages.work import Approval, decision_id
 from tarry.printing import say
 from tarry.remote import BlockingHost
 
@@ -170,7 +170,7 @@ class StreamedTurns:
     def decide(self, approval: Approval, decision: Decision, reason: str) -> Iterator[StreamEvent]:
         """The decision reaches the agent as a write, and this gives the turn that reads it."""
         decided = self._host.features.approvals.decide(approval.id, decision, reason or None)
-        return self._host.follow(approval.agent, f"approval:{approval.id}:{decided.state}")
+        return self._host.follow(approval.agent, decision_id(approval.id, decided.state))
 
 
 @attrs.frozen

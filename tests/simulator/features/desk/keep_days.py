@@ -22,6 +22,7 @@ class KeepDays(DeskPart):
         self._addresses = []
         self._writes = []  # The address, and the dates of sending and of the acknowledgement.
         self._to_read = set()  # The model is owed a write or a reminder with each of these names.
+        self._abandoned = set()  # The turns that took these names in were cancelled.
         self._paused = {}  # When each address was paused, with a write in its history.
 
     def configure(self, setup):
@@ -50,9 +51,23 @@ class KeepDays(DeskPart):
         is_brief = request.address in self._addresses
         return [call("set_reminder", text=name, in_seconds=KEEP_SECONDS * 1.4)] * (2 * is_brief)
 
+    def on_quiesced(self, life, mode):
+        self._note_abandoned()
+
+    def _note_abandoned(self):
+        """An abandon may end a turn before its first request. Only a history that is kept tells."""
+        for address in self._addresses:
+            in_turn = set()
+            for entry in self.desk.history(address):
+                in_turn |= names_in(entry.message) if entry.write_id else set()
+                if entry.message.ending:
+                    self._abandoned |= in_turn if entry.message.ending == "cancelled" else set()
+                    in_turn = set()
+
     def _unread(self):
         """The writes and the reminders that no request has had."""
-        owed, read = set(self._to_read), set()
+        self._note_abandoned()
+        owed, read = set(self._to_read), set(self._abandoned)
         for request in self.desk.requests:
             calls = {it.id: it for message in request.messages for it in message.calls}
             for message in request.messages if request.address in self._addresses else ():
