@@ -30,7 +30,7 @@ def look_up_ids(tx: Transaction, ids: set[str], addresses: set[str]) -> None:
     for write_id, address in rows:
         tx.known_ids[write_id].add(address)
     if len(rows) == limit:  # Rows may be missing, so each write has to check for itself.
-        tx.known_ids = dict.fromkeys(ids, addresses)
+        tx.known_ids.update(dict.fromkeys(ids, addresses))
 
 
 def admit_batch(tx: Transaction) -> None:

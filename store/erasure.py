@@ -150,6 +150,7 @@ class DeleteSome(Operation[bool]):
         return self.names
 
     def apply(self, tx: Transaction) -> bool:
+        tx.insert_model_calls()
         room, has_emptied = _ROWS_AT_ONCE, False
         for name in self.names:
             sql = "SELECT 1 FROM erasures WHERE address = ? AND is_emptied = 0"
@@ -261,6 +262,7 @@ class EndErasure(Operation[None]):
 
     def apply(self, tx: Transaction) -> None:
         db = tx.db
+        tx.insert_model_calls()
         for address, at in self.dates.items():
             if not (tx.has_touched(address) or find_address(db, address)):
                 _delete_model_calls(db, address, _ROWS_AT_ONCE)

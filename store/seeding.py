@@ -69,15 +69,15 @@ class BeginShortLived(AddressOperation[Receipt | None]):
     def apply(self, tx: Transaction) -> Receipt | None:
         address = tx.address(self.address)
         if address.is_in_use:
-            if not is_short_lived(tx.db, self.address):
-                return None
-        elif self.address in tx.erasures:
+            return Accept(self.write).apply(tx) if is_short_lived(tx.db, self.address) else None
+        if self.address in tx.erasures:
             return None
-        else:
-            self.seed.apply(tx)
-            address.pending.is_muted = True
-            sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"
-            tx.db.query(sql, (self.address, tx.now))
-            tx.signals.add(SHORT_LIVED_SIGNAL)
-            look_up_ids(tx, {self.write.id}, {self.address})
-        return Accept(self.write).apply(tx)
+        self.seed.apply(tx)
+        address.pending.is_muted = True
+        sql = "INSERT INTO short_lived VALUES (?, ?) ON CONFLICT DO NOTHING"
+        tx.db.query(sql, (self.address, tx.now))
+        tx.signals.add(SHORT_LIVED_SIGNAL)
+        look_up_ids(tx, {self.write.id}, {self.address})
+        receipt = Accept(self.write).apply(tx)
+        del tx.known_ids[self.write.id]  # That look was good for this address alone.
+        return receipt

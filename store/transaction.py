@@ -212,6 +212,15 @@ class Transaction:
         self._insert_entries()
         return self.db.query(sql, parameters)
 
+    def insert_model_calls(self) -> None:
+        """Store the calls recorded so far, and their cost, so that later statements see them."""
+        if self.new_model_calls:
+            self.db.insert("model_calls (address, at, body)", self.new_model_calls)
+            totals.add_to_addresses(self.db, self.new_spend)
+            totals.add_to_agents(self.db, self.new_spend, self.host if self.shared else "")
+            self.new_model_calls.clear()
+            self.new_spend.clear()
+
     def is_elsewhere(self, owner: str) -> bool:
         """Whether `owner` is another host, whose lease is good and which is not standing by."""
         return owner != self.host and owner in self._find_working_hosts()
@@ -241,10 +250,7 @@ class Transaction:
                 spare_alarms.put_away(self.db, address.name, address.pending.alarms)
         with self.db.together():
             self._insert_entries()
-            if self.new_model_calls:
-                self.db.insert("model_calls (address, at, body)", self.new_model_calls)
-                totals.add_to_addresses(self.db, self.new_spend)
-                totals.add_to_agents(self.db, self.new_spend, self.host if self.shared else "")
+            self.insert_model_calls()
             stored = self._without_erased() if self.erasures else touched
             rows = [(*each.to_row(), self.erasures.get(each.name), self.now) for each in stored]
             self.db.insert(_ADDRESSES, rows, _UPSERT)
