@@ -25,6 +25,7 @@ T = TypeVar("T")
 # These put their write in line at their first step, if they have one, and then wait for a reply.
 # So they are cancelled with their caller. Every other method runs to its end.
 _ONLY_WAIT = frozenset(["ask", "reply_to", "wait_for_reply"])
+_SEND_KEYWORDS = frozenset(Host.send.__kwdefaults__ or ())
 
 
 class AsyncEventIterator(Generic[T]):
@@ -141,7 +142,8 @@ def _forwarding(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
     async def send(self: AsyncioHost, /, address: str, text: Any = None, **fields: Any) -> object:
         """A task on trio that only waited for the receipt would add a quarter to its cost."""
-        if self._bridge.is_on_trio:
+        if self._bridge.is_on_trio or not fields.keys() <= _SEND_KEYWORDS:
+            # The method itself refuses a wrong keyword, before it touches the host.
             return await method(self._host, address, text, **fields)
         wiring, draft = self._host.wiring, Draft(text, **fields)
 

@@ -4,24 +4,13 @@ A thread that wants the GIL waits for the switch interval, and the caller's loop
 twice in one round. At Python's default of 5 ms, a busy host would stall that loop for 10 ms.
 """
 
-import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-_SECONDS = 0.001
-_PYTHONS_DEFAULT_SECONDS = 0.005
+from tarry.api.overriding import Override
 
-
-@contextmanager
-def quicker_thread_switches() -> Iterator[None]:
-    """A program that has chosen an interval of its own keeps it."""
-    if not math.isclose(sys.getswitchinterval(), _PYTHONS_DEFAULT_SECONDS):
-        yield
-        return
-    sys.setswitchinterval(_SECONDS)
-    try:
-        yield
-    finally:
-        if math.isclose(sys.getswitchinterval(), _SECONDS):
-            sys.setswitchinterval(_PYTHONS_DEFAULT_SECONDS)
+quicker_thread_switches = Override(
+    lambda: round(sys.getswitchinterval() * 1e6),
+    lambda microseconds: sys.setswitchinterval(microseconds / 1e6),
+    value=1_000,
+    defaults=(5_000,),
+).applied

@@ -1,8 +1,10 @@
 """A host under asyncio. Each test runs its own loop, since this suite is in trio mode."""
 
 import asyncio
+import gc
 import inspect
 import sys
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from functools import wraps
 
@@ -76,6 +78,33 @@ async def test_only_the_default_switch_interval_is_lowered_and_it_is_put_back(be
         assert sys.getswitchinterval() == pytest.approx(before)
     finally:
         sys.setswitchinterval(0.005)
+
+
+@on_asyncio
+async def test_pythons_settings_stay_changed_until_the_last_host_has_closed(tmp_path):
+    def settings():
+        return round(sys.getswitchinterval(), 6), gc.get_threshold()[0]
+
+    usual = gc.get_threshold()
+    gc.set_threshold(700)
+    try:
+        async with AsyncExitStack() as first:
+            await first.enter_async_context(tarry.aio.open_host(config(folder=tmp_path / "1")))
+            async with tarry.aio.open_host(config(folder=tmp_path / "2")):
+                await first.aclose()
+                assert settings() == (0.001, 20_000)
+        assert settings() == (0.005, 700)
+    finally:
+        gc.set_threshold(*usual)
+
+
+@pytest.mark.parametrize("keyword", ["output_schema", "wkae"])
+@on_asyncio
+async def test_a_send_takes_only_the_keywords_that_it_takes_under_trio(keyword):
+    async with open_test_host(config()) as host:
+        with pytest.raises(TypeError, match=f"send.*{keyword}"):
+            await host.send("a", "Hi", **{keyword: {"type": "object"}})
+        assert await texts(host) == []
 
 
 @on_asyncio
