@@ -22,6 +22,7 @@ from tarry.store.tasks import child_name
 from tarry.supervisor import expiry
 from tarry.testing import MemoryStore, ScriptedModel, call, open_test_host
 from tests.erasing.test_erasing import tables_with
+from tests.faults import Machine
 from tests.processes import HostProcess
 
 ONE, TWO = (Grant.of(name, f"token:{name}", ["send"], ["a:*"]) for name in ("one", "two"))
@@ -162,6 +163,19 @@ async def test_a_retry_belongs_to_its_tokens_latest_request(autojump_clock, user
         assert content(await api.chat(user=user, headers=key, grant=TWO)) == "5"
         await trio.sleep(3_700)
         assert content(await api.chat(user=user, headers=RETRY)) == "6"
+
+
+@pytest.mark.parametrize("fault", ["fail", "lie"])
+async def test_a_fresh_request_that_got_503_has_one_turn_for_its_retry(autojump_clock, fault):
+    machine, model, key = Machine(), ScriptedModel("one", "two"), {b"idempotency-key": b"k"}
+    async with serving(model, machine) as api:
+        machine.broken = {"commit": fault}
+        assert (await api.chat(headers=key))["error"]["code"] == "store_unavailable"
+        machine.broken = {}
+        await trio.sleep(10)
+        assert len(model.requests) == 1
+        assert content(await api.chat(headers=key)) == "one"
+        assert (len(model.requests), api.host.status().counters.writes) == (1, 1)
 
 
 async def test_a_client_that_leaves_loses_no_turn(autojump_clock):
