@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from functools import cache
 from importlib import import_module
 from itertools import combinations
 from pathlib import Path
@@ -19,29 +18,17 @@ for path in sorted(Path(__file__).parent.glob("planted_*.py")):  # Each adds to 
     import_module(f"tests.simulator.{path.stem}")
 
 SEEDS = 300
-SEEDS_PER_TEST = 50
 SEEDS_PER_PLANT = 300  # The search ends at the first seed that catches the bug.
 
 
-@cache
-def outcome(seed):
-    world = simulate(seed)
-    return world.broken, +world.seen, tuple(world.features)
-
-
-@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
-def test_the_promises_hold(first):
-    for seed in range(first, first + SEEDS_PER_TEST):
-        broken, _, _ = outcome(seed)
-        assert not broken, f"Replay it with: python -m tests.simulator {seed} --trace"
-
-
-def test_those_seeds_meet_every_event_and_every_pair_of_features():
+@pytest.mark.timeout(400)
+def test_the_promises_hold_in_seeds_that_meet_every_event_and_every_pair_of_features():
     seen, pairs = Counter(), set()
     for seed in range(SEEDS):
-        _, events, kinds = outcome(seed)
-        seen += events
-        pairs.update(combinations(kinds, 2))
+        world = simulate(seed)
+        assert not world.broken, f"Replay it with: python -m tests.simulator {seed} --trace"
+        seen += world.seen
+        pairs.update(combinations(world.features, 2))
     assert [event for kind in features.ALL for event in kind.events if not seen[event]] == []
     assert pairs == set(combinations(features.ALL, 2))
 
