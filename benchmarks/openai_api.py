@@ -14,7 +14,7 @@ from benchmarks.report import Figure, show
 from tests.processes import HostProcess
 
 SECONDS = 1.0
-ROUNDS = 3
+ROUNDS = 7
 TEXT = "x" * 200
 _numbers = count()
 

@@ -1,6 +1,7 @@
 """The OpenAI API, through the host's own routes, on the mock clock."""
 
 import json
+import re
 from contextlib import asynccontextmanager
 from itertools import pairwise
 from types import SimpleNamespace
@@ -129,6 +130,16 @@ async def test_only_shared_notes_outlast_a_fresh_address(autojump_clock, memory,
         assert "notes" in await tables_with(api.host, "at nine")
         await trio.sleep(5_000)
         assert await tables_with(api.host, "at nine") == left
+
+
+async def test_fresh_addresses_sort_by_their_requests_dates(autojump_clock):
+    async with serving(ScriptedModel()) as api:
+        for number in range(5):
+            await api.chat(str(number))
+            await trio.sleep(1)
+        names = [each.address for each in await api.host.addresses()]
+        assert [(await api.host.history(name))[0].text for name in names] == list("01234")
+        assert all(re.fullmatch("a:~[0-9a-f]{32}", name) for name in names)
 
 
 async def test_a_fresh_address_takes_no_more_commits_than_a_users_and_counts_as_a_write(

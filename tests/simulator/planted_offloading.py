@@ -1,7 +1,9 @@
 """Bugs to plant in jobs and delegated tasks."""
 
+from types import SimpleNamespace
+
 from tarry.offloading import delegation
-from tarry.store import jobs, task_steps, tasks
+from tarry.store import jobs, spend, task_steps, tasks
 from tests.simulator.features.crashes import HostCrashes
 from tests.simulator.features.desk.delegation import Delegation
 from tests.simulator.features.desk.errands import Errands
@@ -39,6 +41,11 @@ def let_every_task_delegate(patch):
         return address, 10
 
     patch(delegation.Delegation, "_find_room", always_room)
+
+
+@caught_by("task-spend", Delegation)
+def count_no_call_against_a_task(patch):
+    patch(spend, "tasks", SimpleNamespace(find=tasks.find, lineage=lambda db, child: []))
 
 
 @caught_by("task-cancel", Delegation)

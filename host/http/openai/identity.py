@@ -4,6 +4,7 @@ A write's id holds a digest of its token and its body, and then its date. So the
 ids finds the latest request like a retry, and a first attempt has nothing more to read or store.
 """
 
+import re
 from collections import OrderedDict
 from hashlib import sha256
 from urllib.parse import quote
@@ -17,6 +18,7 @@ from tarry.supervisor.expiry import IDLE_SECONDS
 
 _FRESH = "~"  # The key of a fresh address starts with this, and that of a user never does.
 _MOST_REMEMBERED = 10_000
+_DATED_ID = re.compile(r":openai-[0-9a-f]{32}(\d{17})")
 
 
 def digest(data: bytes) -> str:
@@ -24,7 +26,10 @@ def digest(data: bytes) -> str:
 
 
 def fresh_address(agent: str, write_id: str) -> str:
-    return f"{agent}:{_FRESH}{digest(write_id.encode())}"
+    """If the id has a date, that comes first, so new addresses share the pages of each index."""
+    dated = _DATED_ID.search(write_id)
+    milliseconds = f"{int(dated[1]) // 1_000:011x}" if dated else ""
+    return f"{agent}:{_FRESH}{milliseconds}{digest(write_id.encode())[len(milliseconds) :]}"
 
 
 def user_address(agent: str, user: str) -> str:

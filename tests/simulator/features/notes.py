@@ -1,4 +1,4 @@
-"""Notes: a note is in the store if, and only if, its call's result says so."""
+"""Notes: a note is in the store if its call's result says so, and nobody has deleted it."""
 
 from tarry.testing import call
 from tests.simulator.feature import ADDRESSES, Feature
@@ -11,11 +11,13 @@ class Notes(Feature):
 
     chance = 0.2
     checks = ("note",)
-    events = ("note", "note corrected")
+    events = ("note", "note corrected", "note deleted")
 
     def __init__(self, world):
         super().__init__(world)
         self._corrected = set()
+        self._deleted = set()
+        self._fates = {}  # People either correct a note or delete it, so the two never race.
 
     def configure(self, setup):
         setup.agents["a"]["memory"] = "address"
@@ -30,16 +32,20 @@ class Notes(Feature):
         return [call("write_note", name=name, text=name)]
 
     def actions(self):
-        return {self.correct_a_note: 1.5}
+        return {self.tend_a_note: 1.5}
 
-    async def correct_a_note(self, life):
+    async def tend_a_note(self, life):
         memory = life.host.features.memory
         for address in ADDRESSES:
             for note in (await memory.page(address))[-1:] if life.host else ():
-                await memory.set(address, note.name, "Corrected.")
+                fate = self._fates.setdefault(note.name, self.rng.choice(["corrected", "deleted"]))
+                if fate == "corrected":
+                    await memory.set(address, note.name, "Corrected.")
+                else:
+                    await memory.delete(address, note.name)
                 if life.alive:
-                    self.world.saw("note corrected", note.name)
-                    self._corrected.add(note.name)
+                    self.world.saw(f"note {fate}", note.name)
+                    (self._corrected if fate == "corrected" else self._deleted).add(note.name)
 
     def _check_source(self, note):
         if stored := self.store.calls[note.name][-1:]:
@@ -66,5 +72,8 @@ class Notes(Feature):
                 kept.add((address, note.name))
                 self._check_source(note)
         self.world.seen["note"] += len(kept)
-        self.check("note", written <= kept, f"these notes were lost: {sorted(written - kept)}")
+        lost = [name for _, name in written - kept if self._fates.get(name) != "deleted"]
+        self.check("note", not lost, f"these notes were lost: {sorted(lost)}")
+        back = [name for _, name in kept if name in self._deleted]
+        self.check("note", not back, f"these notes were deleted, and are there: {sorted(back)}")
         self.check("note", kept <= written, f"no result tells of {sorted(kept - written)}")

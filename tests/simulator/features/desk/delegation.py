@@ -1,5 +1,6 @@
-"""The tasks of the desk: their depth and number are bounded, and a cancel reaches them all."""
+"""The tasks of the desk: their depth, number and spend are bounded, and a cancel reaches them."""
 
+import json
 import re
 
 import trio
@@ -16,16 +17,19 @@ class Delegation(DeskPart):
     """Lets a task delegate in its turn, has the model ask for too many, and cancels."""
 
     needs = (Errands,)
-    checks = ("task-limits", "task-cancel")
-    events = ("too many tasks", "cancel with a task open")
+    checks = ("task-limits", "task-spend", "task-cancel")
+    events = ("too many tasks", "task out of tokens", "cancel with a task open")
 
     def __init__(self, world):
         super().__init__(world)
         self._depth = self.rng.choice([1, 2])
+        self._most_tokens = self.rng.choice([1_200, 2_000_000, 2_000_000])
         self._cancelled = {}  # The time at which each child's delegator was cancelled.
 
     def configure(self, setup):
-        setup.agents[AGENT].update(max_tasks=MOST_TASKS, max_task_depth=self._depth)
+        setup.agents[AGENT].update(
+            max_tasks=MOST_TASKS, max_task_depth=self._depth, max_task_tokens=self._most_tokens
+        )
         setup.agents[HELPER]["may_delegate"] = [HELPER]
 
     def steps(self):
@@ -47,12 +51,22 @@ class Delegation(DeskPart):
     def on_desk_request(self, request):
         desk, address, last = self.desk, request.address, request.messages[-1]
         self.world.seen["too many tasks"] += last.is_error and "tasks are open" in last.text
+        self.world.seen["task out of tokens"] += "max_task_tokens" in last.text
         tasks = [it for it in desk.lineage(address) if it.startswith(HELPER)]
         if not tasks:
             return
         count = desk_adapter.open_tasks(desk.db, desk.parents[tasks[-1]])
         self.check("task-limits", count <= MOST_TASKS, f"{count} tasks are open beside {address}")
         self.check("task-limits", len(tasks) <= self._depth, f"{address} is {len(tasks)} deep")
+        self._check_spend(request)
         for since in [self._cancelled[it] for it in tasks if it in self._cancelled]:
             is_late = trio.current_time() > since + 0.1
             desk.check_request(request, "task-cancel", not is_late, f"{address} outlived a cancel")
+
+    def _check_spend(self, request):
+        """Each call costs at least the tokens of its tools, at three bytes a token."""
+        tools = json.dumps([[it.name, it.description, it.schema] for it in request.tools])
+        calls = 1 + sum(entry.role == "assistant" for entry in request.history)
+        least = calls * (len(tools) // 3)
+        complaint = f"{request.address} has come to {least} tokens or more"
+        self.desk.check_request(request, "task-spend", least <= self._most_tokens, complaint)
