@@ -168,8 +168,9 @@ class Workers(Feature):
         self.check("worker", not (tools and is_calm), f"no alert told of a death in {tools}")
 
     def _is_only_trouble(self, since):
-        """A crash of the workers' supervisor at that moment would end the worker with no alert."""
-        return not any(at >= since and "actor crash" in text for at, text in self.world.trace[-50:])
+        """A crash of the workers' supervisor would lose the alert, and a freeze would delay it."""
+        recent = [text for at, text in self.world.trace[-50:] if at >= since]
+        return not any("actor crash" in text or text.startswith("freeze:") for text in recent)
 
     def unfinished(self):
         for worker in self._workers:
