@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
+import attrs
 import tenacity
 import trio
 
@@ -358,8 +359,16 @@ class FlushSupervisor:
         for accept in accepts:
             failed = id(accept) not in receipts and accept.write.address not in held.at_cap
             self._pending.accepts.popleft()
-            receipt = self._receipts.answer(accept, receipts.get(id(accept)), failed=failed)
-            if not receipt.durable and receipt.id in self._suspects:
-                self._refused.append((receipt.agent, receipt.id))
+            receipt = receipts.get(id(accept))
+            if accept.write.id in self._suspects:
+                self._suspects.remove(accept.write.id)  # Any later write with this id is a retry.
+                accept = accept if receipt else self._withdraw_later(accept)
+            self._receipts.answer(accept, receipt, failed=failed)
         if any(filed):
             self._receipts.durability_alerts.succeeded()
+
+    def _withdraw_later(self, accept: AcceptWrite) -> AcceptWrite:
+        """The refusal gets a new id, as a retry with the withdrawn one would count as a repeat."""
+        write = accept.write
+        self._refused.append((write.address, write.id))
+        return AcceptWrite(attrs.evolve(write, id=f"{write.id}-refused"), accept.reply_to)

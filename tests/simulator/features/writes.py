@@ -133,7 +133,8 @@ class Writes(Feature):
         self.check("bounded", waited < ANSWER_SECONDS, f"a sender waited {waited:.0f} s")
 
     def _note_receipt(self, write, receipt, life):
-        write.id = receipt.id
+        if receipt.durable or receipt.kept:  # The id of any other names no write.
+            write.id = receipt.id
         self.world.saw(f"duplicate {receipt.duplicate}" if receipt.durable else "held", write.name)
         differs = getattr(receipt, "content_differs", False)
         self.check("same-id", not differs, f"a retry of {write.name} is said to differ")
