@@ -275,13 +275,17 @@ class Transaction:
 
     def _without_erased(self) -> list[Address]:
         """The addresses to store. A late operation that stores nothing brings no name back."""
-        stored = []
-        for name, address in self._addresses.items():
-            if self.erasures.get(name) == Erasure.UNDER_WAY:
-                self._check_unused(address)
-            if not (name in self._gone and _is_blank(address)):
-                stored.append(address)
-        return stored
+        self._check_erasures()
+        return [
+            address
+            for name, address in self._addresses.items()
+            if not (name in self._gone and _is_blank(address))
+        ]
+
+    def _check_erasures(self) -> None:
+        for name, erasure in self.erasures.items():
+            if erasure == Erasure.UNDER_WAY:
+                self._check_unused(self._addresses[name])
 
     @staticmethod
     def _check_unused(address: Address) -> None:
@@ -295,6 +299,7 @@ class Transaction:
 
     def _insert_entries(self) -> None:
         if self.new_entries:
+            self._check_erasures()  # An old row that has yet to go may have a new one's seq.
             self.db.insert(_ENTRIES, self.new_entries)
             if self._gone:
                 self._gone.difference_update(entry.address for entry in self.new_entries)

@@ -104,10 +104,21 @@ async def test_a_repeat_of_an_erased_state_brings_nothing_back(rig, autojump_clo
         assert not (await report("3", "resolved")).duplicate
 
 
-async def test_a_fork_onto_an_address_that_is_being_erased_is_refused(rig, autojump_clock):
+@pytest.mark.parametrize(
+    "give_a_history",
+    [
+        lambda host: host.fork("a:1", "a:jane"),
+        lambda host: host.say("a:jane", "A person here."),
+        lambda host: host.import_history("a:jane", [{"role": "user", "content": "Hi"}]),
+    ],
+    ids=["fork", "say", "import"],
+)
+async def test_an_address_that_is_being_erased_takes_no_history(
+    rig, autojump_clock, give_a_history
+):
     async with rig.open() as host:
         await host.ask("a:1", "hello")
         await host.send_many("a:jane", [tarry.Draft("secret", wake=False)] * 1_000)
         await host.wiring.erasing.eraser.begin(Family(("a:jane",), ()))
         with pytest.raises(ConflictError, match="being erased"):
-            await host.command("agent.fork", address="a:1", to="a:jane")
+            await give_a_history(host)
