@@ -89,10 +89,12 @@ class Writer:
         while self._disk.waiting_writes >= MOST_WAITING_WRITES:
             await self._disk.answered.wait()
 
-    def commit_nowait(self, operation: Operation[T], *, urgent: bool = False) -> ReplyTo[T]:
+    def commit_nowait(
+        self, operation: Operation[T], *, urgent: bool = False, accepts: Write | None = None
+    ) -> ReplyTo[T]:
         """Put an operation in line. An urgent one passes all whose commit has not started."""
         reply_to: ReplyTo[T] = ReplyTo()
-        self._mailbox.send(Commit(operation, reply_to, urgent))
+        self._mailbox.send(Commit(operation, reply_to, urgent, accepts))
         return reply_to
 
     async def commit(self, operation: Operation[T]) -> T:
@@ -103,10 +105,8 @@ class Writer:
         """`commit`, for a person who waits: it raises `StoreUnavailableError` and never hangs."""
         if outage := self._disk.outage:
             raise StoreUnavailableError(f"Nothing was changed, because {outage}.")
-        reply_to: ReplyTo[T] = ReplyTo()
-        self._mailbox.send(Commit(operation, reply_to, accepts=accepts))
         with trio.move_on_after(_SOON_SECONDS):
-            return await reply_to.wait()
+            return await self.commit_nowait(operation, accepts=accepts).wait()
         raise StoreUnavailableError("The store is away. The change may be made when it is back.")
 
     async def persist_held(self, *, abandoning: bool = False) -> HeldReport | None:

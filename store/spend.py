@@ -12,16 +12,10 @@ from tarry.messages.history import Usage
 from tarry.store import tasks
 from tarry.store.database import Database
 from tarry.store.operation import Operation
-from tarry.store.totals import Totals
+from tarry.store.totals import Totals, add_to_delegator
 from tarry.store.transaction import Transaction
 
 DAY_SECONDS = 86_400
-
-_ADD_TO_DELEGATOR = (
-    "INSERT INTO task_spend VALUES (?, ?, ?, ?, ?) ON CONFLICT (address, day) DO UPDATE SET "
-    "tokens = task_spend.tokens + excluded.tokens, usd = task_spend.usd + excluded.usd, "
-    "unpriced_tokens = task_spend.unpriced_tokens + excluded.unpriced_tokens"
-)
 
 
 @lru_cache(maxsize=4)
@@ -86,5 +80,4 @@ class RecordCall(Operation[None]):
             for task in tasks.lineage(tx.db, self.address):
                 sql = "UPDATE tasks SET tokens = tokens + ? WHERE child = ?"
                 tx.db.query(sql, (tokens, task.child))
-                amounts = tokens, self.usd or 0.0, tokens * (self.usd is None)
-                tx.db.query(_ADD_TO_DELEGATOR, (task.address, day, *amounts))
+                add_to_delegator(tx.db, task.address, day, tokens, self.usd)

@@ -41,6 +41,7 @@ def _adding(table: str, key: tuple[str, ...], *others: str) -> tuple[str, str]:
 
 _AGENTS, _ADD_TO_AGENTS = _adding("spend", ("day", "agent", "host"))
 _ADDRESSES, _ADD_TO_ADDRESSES = _adding("address_spend", ("day", "address"), "agent")
+_DELEGATORS, _ADD_TO_DELEGATORS = _adding("task_spend", ("address", "day"))
 
 
 def add_to_addresses(db: Database, spent: Mapping[tuple[str, str], Totals]) -> None:
@@ -62,3 +63,10 @@ def add_to_agents(db: Database, spent: Mapping[tuple[str, str], Totals], host: s
         totals.unpriced_tokens += more.unpriced_tokens
     rows = [(*key, host, it.tokens, it.usd, it.unpriced_tokens) for key, it in by_agent.items()]
     db.insert(_AGENTS, rows, _ADD_TO_AGENTS)
+
+
+def add_to_delegator(db: Database, address: str, date: str, tokens: int, usd: float | None) -> None:
+    """Count a call of a task against an address above it."""
+    spent = Totals()
+    spent.add(tokens, usd)
+    db.insert(_DELEGATORS, [(address, date, *attrs.astuple(spent))], _ADD_TO_DELEGATORS)

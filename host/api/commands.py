@@ -204,15 +204,12 @@ async def _with_reply(host: Host, receipt: Receipt, draft: Draft | None, grant: 
 
 
 def _answered(receipt: Receipt, reply: Reply) -> Receipt:
-    return Receipt(
-        receipt.id,
-        receipt.agent,
-        "read",
+    return attrs.evolve(
+        receipt,
+        state="read",
         durable=True,
-        duplicate=receipt.duplicate,
-        coalesce=receipt.coalesce,
+        kept=None,
         reply=reply.text,
         ending=reply.ending,
-        content_differs=receipt.content_differs,
         output=reply.output,
     )

@@ -44,9 +44,7 @@ class Receipts:
     def has_room(self, write: Write) -> bool:
         return self.held.has_room(self.unwatched_bytes + write.size)
 
-    def answer(
-        self, accept: AcceptWrite, receipt: Receipt | None, *, failed: bool = False
-    ) -> Receipt:
+    def answer(self, accept: AcceptWrite, receipt: Receipt | None, *, failed: bool = False) -> None:
         """Without a receipt, the write is not on disk: it failed, or else is over the cap."""
         write = accept.write
         if accept.reply_to is None:
@@ -57,7 +55,6 @@ class Receipts:
             self.writes += not receipt.duplicate
         if accept.reply_to:
             accept.reply_to.answer(receipt)
-        return receipt
 
     def release(self, writes: Sequence[Write], receipts: Sequence[Receipt | None]) -> bool:
         """Let go of the held writes that are on disk now. Returns whether there were any."""
